@@ -1,0 +1,46 @@
+// The memory of one message, seen as `size` bytes in sending order.
+#pragma once
+
+#include <cstring>
+
+#include "base/layout.h"
+
+namespace pinion {
+
+struct Buffer {
+  uintptr_t base = 0;
+  size_t size = 0;
+  Layout::Ref layout;  // Null when the bytes are simply [base, base + size).
+
+  static Buffer of(const void* start, size_t size) { return {address_of(start), size, nullptr}; }
+
+  bool contiguous() const { return !layout; }
+  uintptr_t first_address() const { return layout ? base + layout->first_offset() : base; }
+
+  void pack(size_t position, size_t length, std::byte* packed) const {
+    if (layout) {
+      layout->pack(base, position, length, packed);
+    } else if (length > 0) {
+      std::memcpy(packed, pointer_to(base + position), length);
+    }
+  }
+
+  void unpack(size_t position, size_t length, const std::byte* packed) const {
+    if (layout) {
+      layout->unpack(base, position, length, packed);
+    } else if (length > 0) {
+      std::memcpy(pointer_to(base + position), packed, length);
+    }
+  }
+
+  template <class Visit>
+  void for_each_run(size_t length, Visit&& visit) const {
+    if (layout) {
+      layout->for_each_run(base, 0, length, visit);
+    } else if (length > 0) {
+      visit(Run{base, length, 1, 0});
+    }
+  }
+};
+
+}  // namespace pinion

@@ -1,0 +1,21 @@
+// Pinion's only way to stderr: one whole line a call, prefixed "pinion: ". Never from a hook.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace pinion {
+
+enum class LogLevel { kError, kInfo, kDebug };
+
+void set_log_level(LogLevel level);
+
+[[gnu::format(printf, 2, 3)]] void log(LogLevel level, const char* format, ...);
+
+// Logs an error and ends the process with status 1; the launcher then ends the job.
+[[noreturn, gnu::format(printf, 1, 2)]] void fatal(const char* format, ...);
+
+// `text` cut to a readable length, with control characters escaped so that it stays on its line.
+std::string printable(std::string_view text);
+
+}  // namespace pinion

@@ -1,0 +1,159 @@
+#include "base/options.h"
+
+#include <algorithm>
+#include <array>
+#include <initializer_list>
+
+#include "base/option_values.h"
+
+namespace pinion {
+namespace {
+
+using Text = std::string_view;
+
+template <class Target, class Value>
+bool assign(Target& target, const std::optional<Value>& value) {
+  if (value) target = *value;
+  return value.has_value();
+}
+
+// `names` lists the enumerators in their order.
+template <class Enum>
+bool choose(Enum& target, Text text, std::initializer_list<Text> names) {
+  const auto* found = std::find(names.begin(), names.end(), normalized(text));
+  if (found != names.end()) target = static_cast<Enum>(found - names.begin());
+  return found != names.end();
+}
+
+bool set_folder(std::string& target, Text text) {
+  target = trimmed(text);
+  return true;
+}
+
+std::optional<LaneChoice> parse_lanes(Text text) {
+  const std::string list = normalized(text);
+  if (list == "auto") return LaneChoice{};
+  LaneChoice lanes{.automatic = false, .shm = false, .verbs = false};
+  if (list == "host") return lanes;
+  for (Text rest = list; !rest.empty();) {
+    const Text name = rest.substr(0, rest.find_first_of(", \t"));
+    rest.remove_prefix(std::min(name.size() + 1, rest.size()));
+    if (name == "shm") {
+      lanes.shm = true;
+    } else if (name == "verbs") {
+      lanes.verbs = true;
+    } else if (!name.empty()) {
+      return std::nullopt;
+    }
+  }
+  return lanes.shm || lanes.verbs ? std::optional(lanes) : std::nullopt;
+}
+
+std::optional<size_t> parse_seconds(Text text) {
+  constexpr size_t kDay = 86400;
+  std::string word = normalized(text);
+  if (word.ends_with('s')) word.pop_back();
+  if (word.find_first_not_of("0123456789 ") != std::string::npos) return std::nullopt;
+  const auto seconds = parse_size(word);
+  return seconds && *seconds >= 1 && *seconds <= kDay ? seconds : std::nullopt;
+}
+
+constexpr const char* kSwitch = "on, off (also 1, true, yes and 0, false, no)";
+
+constexpr std::array kTable = {
+    OptionSpec{"PINION_ENABLE", kSwitch, "on",
+               "off passes every call straight to the host MPI. Set it alike on all ranks.",
+               [](Text t, Options& o) { return assign(o.enable, parse_switch(t)); }},
+    OptionSpec{"PINION_LANES", "auto, host, or a list of shm, verbs", "auto",
+               "The lanes that carry messages. A named lane that cannot start is an error; verbs "
+               "alone is used within a node too; host forwards all traffic.",
+               [](Text t, Options& o) { return assign(o.lanes, parse_lanes(t)); }},
+    OptionSpec{"PINION_DEREG", "lazy, free, eager", "lazy",
+               "When memory is deregistered: when its pages go or on eviction (lazy), also when "
+               "the program frees the block (free), or after each transfer (eager).",
+               [](Text t, Options& o) {
+                 return choose(o.dereg, t, {"lazy", "free", "eager"});
+               }},
+    OptionSpec{"PINION_ALLOC_MEM", "pool, register, host", "pool",
+               "MPI_Alloc_mem gives pooled memory that is registered on first use (pool), memory "
+               "that is registered until MPI_Free_mem (register), or the host MPI's own (host).",
+               [](Text t, Options& o) {
+                 return choose(o.alloc_mem, t, {"pool", "register", "host"});
+               }},
+    OptionSpec{"PINION_CACHE_MAX_BYTES", "a size, such as 65536, 64M, 64MB or 1.5GiB",
+               "from RAM, the ranks on the node and ulimit -l",
+               "The most memory that the registration cache keeps pinned.",
+               [](Text t, Options& o) { return assign(o.cache_max_bytes, parse_size(t)); }},
+    OptionSpec{"PINION_CACHE_MAX_REGIONS", "a count, such as 1000 or 16K",
+               "from the ranks on the node", "The most registrations that the cache keeps.",
+               [](Text t, Options& o) { return assign(o.cache_max_regions, parse_size(t)); }},
+    OptionSpec{"PINION_STATS", "a folder", "none",
+               "Each rank writes stats.RANK.json there. The folder is made if missing.",
+               [](Text t, Options& o) { return set_folder(o.stats, t); }},
+    OptionSpec{"PINION_TRACE", "a folder", "none",
+               "Reserved for registration traces. This version writes only the statistics there, "
+               "and says so.",
+               [](Text t, Options& o) { return set_folder(o.trace, t); }},
+    OptionSpec{"PINION_CHECK", kSwitch, "off",
+               "Reserved for checks of the program's buffers. This version has none, and says so.",
+               [](Text t, Options& o) { return assign(o.check, parse_switch(t)); }},
+    OptionSpec{"PINION_LOG", "error, info, debug", "error",
+               "info says once which lanes and witnesses are in use, and why; debug says it for "
+               "every rank, and adds each fallback.",
+               [](Text t, Options& o) {
+                 return choose(o.log, t, {"error", "info", "debug"});
+               }},
+    OptionSpec{"PINION_INIT_TIMEOUT", "seconds, from 1 to 86400", "20",
+               "How long MPI_Init waits for every rank to show that it has Pinion.",
+               [](Text t, Options& o) { return assign(o.init_timeout_seconds, parse_seconds(t)); }},
+};
+
+const char* nearest_name(Text name) {
+  const std::string wanted = normalized(name);
+  const auto distance = [&](const OptionSpec& spec) {
+    const std::string known = normalized(spec.name);
+    // A name that was cut short or added to counts before a misspelt one.
+    const bool shares_stem = known.starts_with(wanted) || wanted.starts_with(known);
+    return std::pair(!shares_stem, edit_distance(wanted, known));
+  };
+  const auto nearer = [&](const auto& a, const auto& b) { return distance(a) < distance(b); };
+  return std::min_element(kTable.begin(), kTable.end(), nearer)->name;
+}
+
+void parse_variable(Text name, Text value, ParsedOptions& parsed) {
+  const auto* spec = std::find_if(kTable.begin(), kTable.end(),
+                                  [&](const OptionSpec& known) { return name == known.name; });
+  if (spec == kTable.end()) {
+    parsed.warnings.push_back("ignoring the unknown variable " + printable(name) +
+                              "; did you mean " + nearest_name(name) + "?");
+  } else if (!trimmed(value).empty() && !spec->parse(value, parsed.options) &&
+             parsed.error.empty()) {
+    parsed.error = std::string(name) + "=\"" + printable(value) +
+                   "\" is not valid; valid values: " + spec->values;
+  }
+}
+
+}  // namespace
+
+std::span<const OptionSpec> option_table() { return kTable; }
+
+ParsedOptions parse_options(const char* const* environment) {
+  constexpr Text kPrefix = "pinion_";
+  ParsedOptions parsed;
+  for (; environment != nullptr && *environment != nullptr; ++environment) {
+    const Text entry = *environment;
+    const size_t equals = entry.find('=');
+    if (equals != Text::npos && normalized(entry.substr(0, kPrefix.size())) == kPrefix) {
+      parse_variable(entry.substr(0, equals), entry.substr(equals + 1), parsed);
+    }
+  }
+  if (!parsed.options.trace.empty()) {
+    parsed.warnings.emplace_back("PINION_TRACE: this version records statistics, but no trace");
+  }
+  if (parsed.options.check) {
+    parsed.warnings.emplace_back("PINION_CHECK: this version has no checks");
+  }
+  return parsed;
+}
+
+}  // namespace pinion

@@ -1,0 +1,59 @@
+// The PINION_ variables. One table gives each its name, values, default, help and parser.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/log.h"
+
+namespace pinion {
+
+struct LaneChoice {
+  bool automatic = true;  // A lane that cannot start is left out; a named one is an error.
+  bool shm = true;
+  bool verbs = true;
+
+  bool operator==(const LaneChoice&) const = default;
+};
+
+enum class Dereg { kLazy, kFree, kEager };
+enum class AllocMem { kPool, kRegister, kHost };
+
+struct Options {
+  bool enable = true;
+  LaneChoice lanes;
+  Dereg dereg = Dereg::kLazy;
+  AllocMem alloc_mem = AllocMem::kPool;
+  std::optional<size_t> cache_max_bytes;
+  std::optional<size_t> cache_max_regions;
+  std::string stats;
+  std::string trace;
+  bool check = false;
+  LogLevel log = LogLevel::kError;
+  size_t init_timeout_seconds = 20;
+};
+
+struct OptionSpec {
+  const char* name;
+  const char* values;
+  const char* default_value;
+  const char* help;
+  bool (*parse)(std::string_view text, Options& options);
+};
+
+std::span<const OptionSpec> option_table();
+
+struct ParsedOptions {
+  Options options;    // A variable with a bad value keeps its default.
+  std::string error;  // One line about the first bad value, or empty.
+  std::vector<std::string> warnings;
+};
+
+// Reads a null-terminated list of NAME=VALUE. An empty value means the default.
+ParsedOptions parse_options(const char* const* environment);
+
+}  // namespace pinion

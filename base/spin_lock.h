@@ -1,0 +1,43 @@
+// A lock for short sections: one atomic exchange when free. A waiter soon yields, because the
+// holder may share its core.
+#pragma once
+
+#include <sched.h>
+
+#include <atomic>
+
+#include "base/system.h"
+
+namespace pinion {
+
+template <class Condition>
+void spin_until(Condition condition) {
+  constexpr int kSpinsBeforeYield = 64;
+  for (int spins = 0; !condition();) {
+    if (spins < kSpinsBeforeYield) {
+      ++spins;
+      cpu_relax();
+    } else {
+      sched_yield();
+    }
+  }
+}
+
+class SpinLock {
+ public:
+  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+  void lock() {
+    if (!try_lock()) [[unlikely]] lock_contended();
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+  bool held() const { return held_.load(std::memory_order_acquire); }
+
+ private:
+  [[gnu::noinline]] void lock_contended() {
+    spin_until([this] { return !held() && try_lock(); });
+  }
+
+  std::atomic<bool> held_{false};
+};
+
+}  // namespace pinion

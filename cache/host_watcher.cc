@@ -1,0 +1,68 @@
+#include "cache/host_watcher.h"
+
+#include <pthread.h>
+
+#include "hooks/large_blocks.h"
+#include "hooks/mappings.h"
+#include "hooks/releases.h"
+
+namespace pinion::cache {
+namespace {
+
+// A watched mapping no longer merges with its neighbours, and a process may have only 65,530.
+constexpr size_t kMostWatchedMappings = 8192;
+
+// Before Linux 5.12 a write after fork can move the parent off a pinned page.
+void after_fork() { hooks::announce(Range::everything(), hooks::Release::Kind::kDiscard); }
+
+}  // namespace
+
+HostWatcher::HostWatcher(Pool& pool, Dereg dereg) : pool_(pool), dereg_(dereg) {
+  hooks::announce_frees = dereg == Dereg::kFree || witnesses_.kernel() == nullptr;
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, after_fork, nullptr);
+}
+
+bool HostWatcher::watch(Range buffer) {
+  if (dereg_ == Dereg::kEager) return false;
+  if (witnesses_.kernel()) return watch_mappings(buffer.rounded_out(page_size()));
+  return pool_.contains(buffer) ||
+         (!witnesses_.symbols_failure() && hooks::large_blocks.contains(buffer));
+}
+
+// Asks the kernel every time. A record of earlier watches would not do: another thread may unmap
+// part of a mapping, unreported, between the look-up and the watch.
+bool HostWatcher::watch_mappings(Range pages) {
+  for (const hooks::Vma& vma : hooks::mappings_over(pages)) {
+    if (!vma.private_anonymous || vma.range.begin > pages.begin) return false;
+    if (watched_.count() >= kMostWatchedMappings && !watched_.covers(vma.range)) return false;
+    if (!witnesses_.kernel()->watch(vma.range)) return false;
+    watched_.add(vma.range);
+    pages.begin = vma.range.end;
+  }
+  return pages.empty();
+}
+
+void HostWatcher::settle() {
+  if (witnesses_.kernel()) witnesses_.kernel()->settle();
+}
+
+void HostWatcher::report_to(RegistrationCache& cache) {
+  hooks::releases.drain([&](const hooks::Release& release) {
+    if (release.kind == hooks::Release::Kind::kUnmap) watched_.remove(release.range);
+    cache.invalidate(release.range);
+  });
+}
+
+std::string HostWatcher::describe() const {
+  const auto state = [](const char* name, const std::optional<Failure>& failure) {
+    return std::string(name) + (failure ? " off (" + failure->reason + ")" : " proved");
+  };
+  const char* cached = dereg_ == Dereg::kEager        ? "nothing (PINION_DEREG=eager)"
+                       : witnesses_.kernel()          ? "private anonymous memory"
+                       : witnesses_.symbols_failure() ? "the pool"
+                                                      : "the pool and large malloc blocks";
+  return state("symbol hooks", witnesses_.symbols_failure()) + ", " +
+         state("userfaultfd", witnesses_.kernel_failure()) + "; the cache may hold " + cached;
+}
+
+}  // namespace pinion::cache

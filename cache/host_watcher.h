@@ -1,0 +1,40 @@
+// Decides which host memory may be cached, from the witnesses that passed their proof.
+//
+// With the kernel witness: private anonymous memory. Without it: the pool, and the large malloc
+// blocks that the hooks saw. Shared and file-backed pages can change through another process or a
+// descriptor with no event here, so they are never cached.
+//
+// Not thread-safe: the engine's lock covers it.
+#pragma once
+
+#include <string>
+
+#include "base/options.h"
+#include "base/range_set.h"
+#include "cache/pool.h"
+#include "cache/registration_cache.h"
+#include "hooks/witnesses.h"
+
+namespace pinion::cache {
+
+class HostWatcher final : public Watcher {
+ public:
+  HostWatcher(Pool& pool, Dereg dereg);
+
+  bool watch(Range buffer) override;
+  void settle() override;
+  void report_to(RegistrationCache& cache) override;
+
+  // Which witnesses are in use, why the others are not, and what is cached as a result.
+  std::string describe() const;
+
+ private:
+  bool watch_mappings(Range pages);
+
+  Pool& pool_;
+  const Dereg dereg_;
+  hooks::Witnesses witnesses_;
+  RangeSet watched_;  // Only to cap their number.
+};
+
+}  // namespace pinion::cache

@@ -1,0 +1,118 @@
+// Keeps memory registered between transfers, and never hands out a registration whose pages may
+// have changed.
+//
+// No cached region lies inside another, so regions sorted by start are sorted by end too. They may
+// overlap: merging them would pin pages that no transfer asked for. A region that is invalidated
+// while in use leaves the cache at once and is deregistered when its last user is done.
+//
+// Not thread-safe: the engine's lock covers it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/list.h"
+#include "base/range.h"
+
+namespace pinion::cache {
+
+// Rights beyond local reading, which every registration has.
+using Access = uint8_t;
+constexpr Access kLocalWrite = 1;
+constexpr Access kRemoteRead = 2;
+
+struct Registration {
+  void* handle = nullptr;
+  uint32_t local_key = 0;
+  uint32_t remote_key = 0;
+};
+
+// Pins pages.
+class Registrar {
+ public:
+  virtual ~Registrar() = default;
+  // On failure, errno says why.
+  virtual std::optional<Registration> register_pages(Range pages, Access access) = 0;
+  virtual void deregister(const Registration& registration) = 0;
+};
+
+class RegistrationCache;
+
+// Knows when pages go away.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+  // True if every later release of the pages under `buffer` will be reported.
+  virtual bool watch(Range buffer) = 0;
+  // Waits for the reports that are on their way.
+  virtual void settle() = 0;
+  // Invalidates in `cache` what has been reported. Cheap when that is nothing.
+  virtual void report_to(RegistrationCache& cache) = 0;
+};
+
+struct Limits {
+  size_t bytes;
+  size_t regions;
+
+  // The defaults for one of `local_ranks` on this node, whose lane pins `lane_bytes` itself.
+  static Limits for_this_node(int local_ranks, size_t lane_bytes);
+};
+
+struct Region {
+  Range pages;
+  Registration registration;
+  uint32_t users = 0;
+  Access access = 0;
+  bool cached = false;
+  Link<Region> idle;
+};
+
+class RegistrationCache {
+ public:
+  RegistrationCache(Registrar& registrar, Watcher& watcher, Limits limits);
+  RegistrationCache(const RegistrationCache&) = delete;
+  RegistrationCache& operator=(const RegistrationCache&) = delete;
+  ~RegistrationCache();
+
+  // A region that covers `buffer` until `release`. Null if the memory cannot be pinned, even after
+  // evicting every idle region: the caller then copies.
+  Region* acquire(Range buffer, Access access);
+  void release(Region& region);
+
+  // Gives back the pages that the program has released.
+  void collect() { watcher_.report_to(*this); }
+
+  void invalidate(Range range);
+
+  size_t pinned_bytes() const { return pinned_bytes_; }
+
+ private:
+  static constexpr int kHintBits = 15;  // Few collisions among ten thousand buffers.
+
+  Region* find_covering(Range buffer) const;
+  Region* acquire_slowly(Range buffer, Access access);
+  Region* use(Region& region);
+  Region* pin(Range pages, Access access);
+  bool evict_one();
+  void retire(Region& region);
+  void unpin(Region& region);
+  Region*& hint_for(Range buffer) { return hints_[hash_bits(buffer.begin, kHintBits)]; }
+
+  Registrar& registrar_;
+  Watcher& watcher_;
+  const Limits limits_;
+  std::map<uintptr_t, Region*> by_start_;
+  List<Region, &Region::idle> idle_;  // Cached and unused, the least recently used first.
+  // What last served a buffer at each address. Regions are recycled, never freed, so a stale hint
+  // is safe to examine.
+  std::vector<Region*> hints_ = std::vector<Region*>(size_t{1} << kHintBits);
+  std::deque<Region> storage_;
+  std::vector<Region*> spare_;
+  size_t pinned_bytes_ = 0;
+  size_t pinned_regions_ = 0;
+};
+
+}  // namespace pinion::cache

@@ -1,0 +1,103 @@
+#include "hooks/kernel_witness.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <array>
+
+#include "base/spin_lock.h"
+#include "hooks/releases.h"
+
+namespace pinion::hooks {
+namespace {
+
+std::atomic<int> event_fd{-1};
+
+// The watches last as long as any copy of the descriptor does. With a copy left in a forked child
+// and no reader, the parent's munmap would sleep for good.
+void close_events() {
+  const int fd = event_fd.exchange(-1);
+  if (fd >= 0) close(fd);
+}
+
+int open_userfaultfd() {
+  constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
+  constexpr int kUserModeOnly = 1;  // Needs no privilege; unknown before Linux 5.11.
+  const long fd = syscall(SYS_userfaultfd, kFlags | kUserModeOnly);
+  return static_cast<int>(fd < 0 && errno == EINVAL ? syscall(SYS_userfaultfd, kFlags) : fd);
+}
+
+Release release_of(const uffd_msg& event) {
+  if (event.event == UFFD_EVENT_REMAP) {
+    const auto& remap = event.arg.remap;
+    return {{remap.from, remap.from + remap.len}, Release::Kind::kUnmap, Release::Witness::kKernel};
+  }
+  const auto kind =
+      event.event == UFFD_EVENT_UNMAP ? Release::Kind::kUnmap : Release::Kind::kDiscard;
+  return {{event.arg.remove.start, event.arg.remove.end}, kind, Release::Witness::kKernel};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
+  Descriptor stop(eventfd(0, EFD_CLOEXEC));
+  if (!stop) return Failure::from_errno("eventfd");
+  const int events = open_userfaultfd();
+  if (events < 0) return Failure::from_errno("userfaultfd");
+  std::unique_ptr<KernelWitness> witness(new KernelWitness(events, std::move(stop)));
+
+  uffdio_api api{};
+  api.api = UFFD_API;
+  api.features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
+  if (ioctl(events, UFFDIO_API, &api) != 0) return Failure::from_errno("UFFDIO_API");
+  witness->reader_.emplace("pinion-witness", [self = witness.get()] { self->read_events(); });
+  if (!witness->reader_->started()) return Failure{"cannot start a thread"};
+  return witness;
+}
+
+KernelWitness::KernelWitness(int events, Descriptor stop) : stop_(std::move(stop)) {
+  event_fd = events;
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, close_events);
+}
+
+KernelWitness::~KernelWitness() {
+  eventfd_write(stop_.get(), 1);
+  reader_.reset();
+  close_events();
+}
+
+bool KernelWitness::watch(Range vma) {
+  uffdio_register request{};
+  request.range = {vma.begin, vma.size()};
+  request.mode = UFFDIO_REGISTER_MODE_WP;
+  return ioctl(event_fd, UFFDIO_REGISTER, &request) == 0;
+}
+
+void KernelWitness::settle() const {
+  // The kernel refuses this call with EAGAIN from the start of a release until its event is read.
+  uffdio_writeprotect nothing{};
+  spin_until([&] { return ioctl(event_fd, UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN; });
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  spin_until([this] { return !reading_.load(); });
+}
+
+void KernelWitness::read_events() {
+  std::array<pollfd, 2> sources = {{{event_fd, POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+  std::array<uffd_msg, 16> events{};
+  while (sources[1].revents == 0) {
+    poll(sources.data(), sources.size(), -1);
+    reading_.store(true);  // Before the read, which wakes the releasing thread.
+    const ssize_t got = read(sources[0].fd, events.data(), sizeof events);
+    for (ssize_t i = 0; i < got / ssize_t{sizeof(uffd_msg)}; ++i) {
+      releases.push(release_of(events[i]));
+    }
+    reading_.store(false);
+  }
+  close_events();  // Now, because this thread's exit discards its stack, which may be watched.
+}
+
+}  // namespace pinion::hooks

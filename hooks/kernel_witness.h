@@ -1,0 +1,41 @@
+// The second witness: userfaultfd events, which report the releases that pass no symbol (glibc's
+// own calls, raw system calls, dlclose).
+//
+// Mappings are registered in write-protect mode and never protected, so no page fault is ever
+// reported and the program's accesses are untouched. A releasing thread sleeps until its event is
+// read; the reader therefore has a thread of its own, and only pushes to `releases`.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "base/result.h"
+#include "base/system.h"
+
+namespace pinion::hooks {
+
+// At most one exists at a time.
+class KernelWitness {
+ public:
+  static Result<std::unique_ptr<KernelWitness>> start();
+  ~KernelWitness();
+
+  // Reports releases within `vma` from now on. Watching part of a mapping would split it, and so
+  // break the program's mremap.
+  bool watch(Range vma);
+
+  // Returns once every release that the kernel has begun is in `releases`. The kernel frees an
+  // address before it reports that, so another thread may already be using it anew.
+  void settle() const;
+
+ private:
+  KernelWitness(int events, Descriptor stop);
+  void read_events();
+
+  Descriptor stop_;
+  std::atomic<bool> reading_{false};
+  std::optional<Thread> reader_;
+};
+
+}  // namespace pinion::hooks

@@ -1,0 +1,92 @@
+#include "hooks/mappings.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+
+#include <array>
+#include <cerrno>
+#include <cinttypes>
+#include <cstdio>
+#include <optional>
+#include <string>
+
+#include "base/system.h"
+
+namespace pinion::hooks {
+namespace {
+
+// The kernel's struct procmap_query (Linux 6.11), which older headers lack.
+struct MapQuery {
+  static constexpr uint64_t kCoveringOrNext = 0x10;
+  static constexpr uint64_t kShared = 0x08;
+
+  uint64_t size = sizeof(MapQuery);
+  uint64_t query_flags = kCoveringOrNext;
+  uint64_t query_address = 0;
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t flags = 0;
+  uint64_t page_size = 0;
+  uint64_t offset = 0;
+  uint64_t inode = 0;
+  uint32_t device_major = 0;
+  uint32_t device_minor = 0;
+  std::array<uint64_t, 3> name_and_build_id{};
+};
+
+// Asks for one mapping at a time. Nothing where the kernel lacks the call.
+std::optional<std::vector<Vma>> query(const Descriptor& maps, Range range) {
+  std::vector<Vma> found;
+  while (!range.empty()) {
+    MapQuery vma{.query_address = range.begin};
+    if (ioctl(maps.get(), _IOWR('f', 17, MapQuery), &vma) != 0) {
+      return errno == ENOENT ? std::optional(found) : std::nullopt;
+    }
+    if (vma.start >= range.end) break;
+    const bool has_file = vma.inode != 0 || vma.device_major != 0 || vma.device_minor != 0;
+    found.push_back({{vma.start, vma.end}, !has_file && (vma.flags & MapQuery::kShared) == 0});
+    range.begin = vma.end;
+  }
+  return found;
+}
+
+std::optional<Vma> parse_line(const std::string& line) {
+  Range range;
+  std::array<char, 5> permissions{};
+  unsigned major = 0;
+  unsigned minor = 0;
+  uint64_t inode = 0;
+  if (sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %4s %*x %x:%x %" SCNu64, &range.begin,
+             &range.end, permissions.data(), &major, &minor, &inode) != 6) {
+    return std::nullopt;
+  }
+  return Vma{range, permissions[3] == 'p' && inode == 0 && major == 0 && minor == 0};
+}
+
+std::vector<Vma> read_listing(const Descriptor& maps, Range range) {
+  std::vector<Vma> found;
+  std::string text;
+  std::array<char, 4096> chunk{};
+  for (ssize_t got = 0; (got = read(maps.get(), chunk.data(), chunk.size())) > 0;) {
+    text.append(chunk.data(), got);
+    size_t start = 0;
+    for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
+      const auto vma = parse_line(text.substr(start, end - start));
+      if (!vma || vma->range.begin >= range.end) return found;
+      if (vma->range.overlaps(range)) found.push_back(*vma);
+    }
+    text.erase(0, start);
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<Vma> mappings_over(Range range) {
+  const Descriptor maps(open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
+  if (!maps) return {};
+  auto found = query(maps, range);
+  return found ? std::move(*found) : read_listing(maps, range);
+}
+
+}  // namespace pinion::hooks

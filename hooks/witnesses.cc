@@ -1,0 +1,91 @@
+#include "hooks/witnesses.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <cstdlib>
+
+#include "hooks/large_blocks.h"
+#include "hooks/mappings.h"
+#include "hooks/releases.h"
+
+namespace pinion::hooks {
+namespace {
+
+// Whether `witness` has reported `range`. Other threads' releases are dropped: nothing is cached
+// yet.
+bool reported(Range range, Release::Witness witness) {
+  bool seen = false;
+  releases.drain([&](const Release& release) {
+    seen |= release.witness == witness && release.range.contains(range);
+  });
+  return seen;
+}
+
+// These two make their calls as the program would: the loader decides whose definition runs.
+
+std::optional<Failure> prove_block_hooks() {
+  void* (*volatile allocate)(size_t) = malloc;  // Or the compiler would drop the pair.
+  void (*volatile deallocate)(void*) = free;
+  announce_frees = true;
+  void* block = allocate(LargeBlocks::kSmallest);
+  deallocate(block);
+  announce_frees = false;
+  if (reported(Range::of(block, LargeBlocks::kSmallest), Release::Witness::kSymbol)) {
+    return std::nullopt;
+  }
+  return Failure{"another malloc comes before Pinion's hooks"};
+}
+
+std::optional<Failure> prove_page_hooks() {
+  std::byte* page = raw_map(page_size());
+  if (page == nullptr) return Failure::from_errno("mmap");
+  const Range range = Range::of(page, page_size());
+  madvise(page, range.size(), MADV_DONTNEED);
+  const bool discard_seen = reported(range, Release::Witness::kSymbol);
+  munmap(page, range.size());
+  if (reported(range, Release::Witness::kSymbol) && discard_seen) return std::nullopt;
+  return Failure{"another munmap or madvise comes before Pinion's hooks"};
+}
+
+std::optional<Failure> prove_kernel(KernelWitness& kernel) {
+  std::byte* page = raw_map(page_size());
+  if (page == nullptr) return Failure::from_errno("mmap");
+  const Range range = Range::of(page, page_size());
+  const auto seen = [&] {
+    kernel.settle();
+    return reported(range, Release::Witness::kKernel);
+  };
+
+  std::optional<Failure> failure;
+  *page = std::byte{1};
+  if (mappings_over(range).empty()) {
+    failure = Failure{"cannot read /proc/self/maps"};
+  } else if (!kernel.watch(range)) {
+    failure = Failure::from_errno("userfaultfd in write-protect mode");
+  }
+  syscall(SYS_madvise, page, range.size(), MADV_DONTNEED);
+  if (!failure && !seen()) failure = Failure{"userfaultfd missed a raw madvise"};
+  raw_unmap(range);
+  if (!failure && !seen()) failure = Failure{"userfaultfd missed a raw munmap"};
+  return failure;
+}
+
+}  // namespace
+
+Witnesses::Witnesses() {
+  listening = true;
+  symbols_failure_ = prove_block_hooks();
+  if (!symbols_failure_) symbols_failure_ = prove_page_hooks();
+
+  auto kernel = KernelWitness::start();
+  kernel_failure_ = kernel ? prove_kernel(**kernel) : kernel.failure();
+  if (!kernel_failure_) kernel_ = std::move(*kernel);
+}
+
+Witnesses::~Witnesses() {
+  listening = false;
+  announce_frees = false;
+}
+
+}  // namespace pinion::hooks

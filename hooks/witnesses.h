@@ -1,0 +1,33 @@
+// Starts the witnesses and proves each by releasing real pages. One that fails is not trusted.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "base/result.h"
+#include "hooks/kernel_witness.h"
+
+namespace pinion::hooks {
+
+// At most one exists at a time; its owner is the consumer of `releases`.
+class Witnesses {
+ public:
+  Witnesses();
+  Witnesses(const Witnesses&) = delete;
+  Witnesses& operator=(const Witnesses&) = delete;
+  ~Witnesses();
+
+  // Null, with a failure below, unless userfaultfd passed its proof.
+  KernelWitness* kernel() const { return kernel_.get(); }
+  const std::optional<Failure>& kernel_failure() const { return kernel_failure_; }
+
+  // Empty if the program's malloc, free, munmap and madvise all reach the hooks.
+  const std::optional<Failure>& symbols_failure() const { return symbols_failure_; }
+
+ private:
+  std::unique_ptr<KernelWitness> kernel_;
+  std::optional<Failure> kernel_failure_;
+  std::optional<Failure> symbols_failure_;
+};
+
+}  // namespace pinion::hooks

@@ -1,0 +1,8 @@
+/* Sources compile with hidden visibility, so the exports are the functions marked PINION_EXPORT.
+   They stay unversioned, to satisfy a reference to any version; libc/pages.cc explains the two
+   nodes. The local patterns hide the standard library's templates and the hooks' own names. */
+GLIBC_2.2.5 {
+  local: _Z*; pinion_hook_*;
+};
+GLIBC_2.17 {
+};

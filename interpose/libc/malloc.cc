@@ -1,0 +1,140 @@
+// The malloc family. The program's allocator does all the work; these hooks only keep the table of
+// large blocks, and announce the end of such a block when the cache has asked for that.
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include "hooks/large_blocks.h"
+#include "hooks/releases.h"
+#include "interpose/libc/next.h"
+
+namespace pinion::interpose {
+namespace {
+
+using hooks::large_blocks;
+using hooks::LargeBlocks;
+
+constinit Next<void*(size_t)> next_malloc("malloc");
+constinit Next<void*(size_t, size_t)> next_calloc("calloc");
+constinit Next<void*(void*, size_t)> next_realloc("realloc");
+constinit Next<void(void*)> next_free("free");
+constinit Next<int(void**, size_t, size_t)> next_posix_memalign("posix_memalign");
+constinit Next<void*(size_t, size_t)> next_aligned_alloc("aligned_alloc");
+constinit Next<void*(size_t, size_t)> next_memalign("memalign");
+constinit Next<void*(size_t)> next_valloc("valloc");
+constinit Next<void*(size_t)> next_pvalloc("pvalloc");
+
+// dlsym may allocate while it finds the allocator. Those few blocks come from here, for good.
+alignas(std::max_align_t) constinit std::array<std::byte, 4 * kKiB> early_memory{};
+constinit std::atomic<size_t> early_used{0};
+constinit thread_local volatile bool finding_allocator = false;
+
+bool is_early(const void* block) {
+  return address_of(block) - address_of(early_memory.data()) < early_memory.size();
+}
+
+void* allocate_early(size_t size) {
+  if (size >= early_memory.size()) return nullptr;
+  size = round_up(size + 1, alignof(std::max_align_t));
+  const size_t start = early_used.fetch_add(size);
+  return start + size <= early_memory.size() ? &early_memory[start] : nullptr;
+}
+
+// False when called from within that search.
+bool find_allocator() {
+  if (finding_allocator) return false;
+  finding_allocator = true;
+  next_free.get();
+  next_realloc.get();
+  next_calloc.get();
+  next_malloc.get();
+  finding_allocator = false;
+  return true;
+}
+
+void* noted(void* block, size_t size) {
+  if (block != nullptr && size >= LargeBlocks::kSmallest) large_blocks.add(block, size);
+  return block;
+}
+
+// Returns the size under which the block was known, or 0.
+size_t forget(void* block) {
+  const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
+  if (size > 0 && hooks::announce_frees.load(std::memory_order_relaxed)) {
+    hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
+  }
+  return size;
+}
+
+// The slow paths stand apart so that the fast ones are a test and a jump.
+
+[[gnu::noinline]] void* malloc_slowly(size_t size) {
+  if (!next_malloc.known() && !find_allocator()) return allocate_early(size);
+  return noted(next_malloc.known()(size), size);
+}
+
+[[gnu::noinline]] void free_slowly(void* block) {
+  if (block == nullptr || is_early(block)) return;
+  forget(block);
+  if (next_free.known() || find_allocator()) next_free.known()(block);
+}
+
+void* move_out_of_early_memory(void* block, size_t size) {
+  void* moved = malloc_slowly(size);
+  const size_t rest = early_memory.data() + early_memory.size() - static_cast<std::byte*>(block);
+  if (moved != nullptr) std::memmove(moved, block, std::min(size, rest));
+  return moved;
+}
+
+}  // namespace
+
+PINION_EXPORT void* malloc(size_t size) noexcept {
+  auto* next = next_malloc.known();
+  return next && size < LargeBlocks::kSmallest ? next(size) : malloc_slowly(size);
+}
+
+PINION_EXPORT void free(void* block) noexcept {
+  auto* next = next_free.known();
+  if (next && !large_blocks.may_hold(block) && !is_early(block)) return next(block);
+  free_slowly(block);
+}
+
+// A product that overflows gives no block, so nothing is noted.
+PINION_EXPORT void* calloc(size_t count, size_t size) noexcept {
+  if (!next_calloc.known() && !find_allocator()) return allocate_early(count * size);
+  return noted(next_calloc.known()(count, size), count * size);
+}
+
+// glibc's reallocarray, strdup and the like reach these hooks through their own calls.
+PINION_EXPORT void* realloc(void* block, size_t size) noexcept {
+  if (is_early(block)) return move_out_of_early_memory(block, size);
+  if (!next_realloc.known() && !find_allocator()) return allocate_early(size);
+  const size_t old_size = forget(block);
+  void* moved = next_realloc.known()(block, size);
+  if (moved == nullptr && size > 0) noted(block, old_size);
+  return noted(moved, size);
+}
+
+PINION_EXPORT int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
+  const int error = next_posix_memalign.get()(block, alignment, size);
+  if (error == 0) noted(*block, size);
+  return error;
+}
+
+PINION_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
+  return noted(next_aligned_alloc.get()(alignment, size), size);
+}
+
+PINION_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
+  return noted(next_memalign.get()(alignment, size), size);
+}
+
+PINION_EXPORT void* valloc(size_t size) noexcept { return noted(next_valloc.get()(size), size); }
+
+PINION_EXPORT void* pvalloc(size_t size) noexcept { return noted(next_pvalloc.get()(size), size); }
+
+}  // namespace pinion::interpose

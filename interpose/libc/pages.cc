@@ -1,0 +1,132 @@
+// The calls that release or replace pages. Each announces the release, then lets it happen.
+//
+// shmdt and remap_file_pages need no hook: they act only on shared memory, which is never cached.
+
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <unistd.h>
+
+#include <cstdarg>
+
+#include "hooks/releases.h"
+#include "interpose/libc/next.h"
+
+// Open MPI, UCX and libfabric find these functions with dlsym and patch their entry points. Were
+// they to find Pinion's, they would leave glibc's alone, miss every release inside glibc, and send
+// stale data. So each hook is exported under glibc's version but not as the default: calls bind to
+// it, and dlsym passes over it.
+#if defined(__x86_64__)
+#define PINION_LIBC_VERSION "GLIBC_2.2.5"
+#elif defined(__aarch64__) || defined(__powerpc64__)
+#define PINION_LIBC_VERSION "GLIBC_2.17"
+#else
+#error "Add this architecture's first glibc version here and to exports.lds."
+#endif
+
+#define PINION_HOOK(name)                                                     \
+  asm(".symver pinion_hook_" #name ", " #name "@" PINION_LIBC_VERSION); \
+  PINION_EXPORT
+
+namespace pinion::interpose {
+namespace {
+
+using hooks::announce;
+using Kind = hooks::Release::Kind;
+
+constinit Next<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap");
+constinit Next<int(void*, size_t)> next_munmap("munmap");
+constinit Next<void*(void*, size_t, size_t, int, ...)> next_mremap("mremap");
+constinit Next<int(void*, size_t, int)> next_madvise("madvise");
+constinit Next<int(void*)> next_brk("brk");
+constinit Next<void*(intptr_t)> next_sbrk("sbrk");
+constinit Next<void*(int, const void*, int)> next_shmat("shmat");
+
+// From now on no hook calls dlsym, which a signal handler must not.
+[[gnu::constructor]] void look_up_all() {
+  next_mmap.get();
+  next_munmap.get();
+  next_mremap.get();
+  next_madvise.get();
+  next_brk.get();
+  next_sbrk.get();
+  next_shmat.get();
+}
+
+// Advice that is not known to be harmless counts as a release: kernels keep adding kinds.
+bool keeps_pinned_pages(int advice) {
+  constexpr int kCold = 20;
+  constexpr int kPopulateWrite = 23;  // Between the two: page out, populate for reading.
+  return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) ||
+         (advice >= MADV_DONTFORK && advice <= MADV_DODUMP) ||
+         (advice >= kCold && advice <= kPopulateWrite);
+}
+
+void* map(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
+  if ((flags & MAP_FIXED) != 0) announce(Range::of(start, size), Kind::kUnmap);
+  return next_mmap.get()(start, size, protection, flags, fd, offset);
+}
+
+uintptr_t current_break() { return address_of(next_sbrk.get()(0)); }
+
+}  // namespace
+
+PINION_HOOK(mmap)
+void* pinion_hook_mmap(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
+  return map(start, size, protection, flags, fd, offset);
+}
+
+static_assert(sizeof(off_t) == sizeof(off64_t));
+PINION_HOOK(mmap64)
+void* pinion_hook_mmap64(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
+  return map(start, size, protection, flags, fd, offset);
+}
+
+PINION_HOOK(munmap) int pinion_hook_munmap(void* start, size_t size) {
+  announce(Range::of(start, size), Kind::kUnmap);
+  return next_munmap.get()(start, size);
+}
+
+PINION_HOOK(mremap)
+void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flags, ...) {
+  constexpr int kDontUnmap = 4;
+  void* target = nullptr;
+  if ((flags & (MREMAP_FIXED | kDontUnmap)) != 0) {
+    va_list rest;
+    va_start(rest, flags);
+    target = va_arg(rest, void*);
+    va_end(rest);
+  }
+  announce(Range::of(start, old_size), Kind::kUnmap);
+  if ((flags & MREMAP_FIXED) != 0) announce(Range::of(target, new_size), Kind::kUnmap);
+  return next_mremap.get()(start, old_size, new_size, flags, target);
+}
+
+PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {
+  if (!keeps_pinned_pages(advice)) announce(Range::of(start, size), Kind::kDiscard);
+  return next_madvise.get()(start, size, advice);
+}
+
+PINION_HOOK(brk) int pinion_hook_brk(void* end) {
+  if (end != nullptr) announce({address_of(end), current_break()}, Kind::kUnmap);
+  return next_brk.get()(end);
+}
+
+PINION_HOOK(sbrk) void* pinion_hook_sbrk(intptr_t increment) {
+  if (increment < 0) announce({current_break() + increment, current_break()}, Kind::kUnmap);
+  return next_sbrk.get()(increment);
+}
+
+// The kernel witness does not report what SHM_REMAP replaces.
+PINION_HOOK(shmat) void* pinion_hook_shmat(int id, const void* start, int flags) {
+  if ((flags & SHM_REMAP) != 0) {
+    const int saved_errno = errno;
+    shmid_ds segment{};
+    const bool sized = shmctl(id, IPC_STAT, &segment) == 0;
+    errno = saved_errno;
+    announce(sized ? Range::of(start, segment.shm_segsz).rounded_out(SHMLBA) : Range::everything(),
+             Kind::kUnmap);
+  }
+  return next_shmat.get()(id, start, flags);
+}
+
+}  // namespace pinion::interpose

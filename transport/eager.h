@@ -1,0 +1,34 @@
+// The receiving half of the eager protocol: the bytes come with the envelope, in one kEager packet
+// and as many kMore as they need. A peer sends one such message at a time. Needs the engine's lock.
+#pragma once
+
+#include <vector>
+
+#include "transport/matcher.h"
+
+namespace pinion::transport {
+
+class Eager {
+ public:
+  Eager(Matcher& matcher, size_t peers) : matcher_(matcher), arriving_(peers) {}
+
+  // Both return true if they finished a receive.
+  bool on_first(Peer from, const Header& header, Bytes payload);
+  bool on_more(Peer from, Bytes payload);
+
+  // Gives a receive a message that came before it, and may still be arriving.
+  void deliver(Message& message, Transfer& receive);
+
+ private:
+  struct Arriving {
+    Transfer* receive = nullptr;
+    Message* message = nullptr;  // Where there is no receive yet.
+    size_t position = 0;
+    size_t size = 0;
+  };
+
+  Matcher& matcher_;
+  std::vector<Arriving> arriving_;  // By peer.
+};
+
+}  // namespace pinion::transport

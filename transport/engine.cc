@@ -1,0 +1,83 @@
+#include "transport/engine.h"
+
+#include <algorithm>
+
+namespace pinion::transport {
+
+Engine::Engine(Routes routes) : routes_(std::move(routes)) {
+  for (Lane* lane : routes_) {
+    if (lane && std::find(lanes_.begin(), lanes_.end(), lane) == lanes_.end()) {
+      lanes_.push_back(lane);
+    }
+  }
+}
+
+void Engine::send(Transfer& send, bool synchronous) {
+  if (!synchronous && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
+  send.finished.store(false, std::memory_order_relaxed);
+  const Lane::Traits& lane = routes_[send.peer]->traits;
+  lane.bytes_sent.add(send.buffer.size);
+  if (synchronous || send.buffer.size > lane.eager_limit) {
+    counters.messages_rendezvous.add();
+    rendezvous_.announce(send);
+  } else {
+    counters.messages_eager.add();
+    outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
+  }
+}
+
+void Engine::receive(Transfer& receive) {
+  if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
+  receive.finished.store(false, std::memory_order_relaxed);
+  matcher_.post(receive);
+}
+
+void Engine::receive(Transfer& receive, Message::Owner message) {
+  receive.finished.store(false, std::memory_order_relaxed);
+  receive.match(message->envelope, message->peer, message->size);
+  if (message->rendezvous) {
+    rendezvous_.accept(receive, *message->rendezvous);
+  } else {
+    eager_.deliver(*message, receive);
+  }
+}
+
+bool Engine::cancel(Transfer& receive) {
+  if (!receive.posted) return false;
+  matcher_.withdraw(receive);
+  receive.finish();
+  return true;
+}
+
+bool Engine::progress() {
+  polls_.add();
+  bool happened = false;
+  for (Lane* lane : lanes_) happened |= lane->poll(*this);
+  if (!outbox_.empty()) happened |= outbox_.flush();
+  return happened;
+}
+
+bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
+  if (header.kind == kEager) [[likely]] return eager_.on_first(from, header, payload);
+  switch (header.kind) {
+    case kMore: return eager_.on_more(from, payload);
+    case kReady: on_ready(from, envelope_of(header), decode<Ready>(from, payload)); return false;
+    case kAsk: return rendezvous_.on_ask(from, header, decode<Ask>(from, payload));
+    case kData: return rendezvous_.on_data(from, header, payload);
+    case kSettled: return rendezvous_.on_settled(from, header);
+    default: require_well_formed(false, from); return false;
+  }
+}
+
+void Engine::on_ready(Peer from, const Envelope& envelope, const Ready& ready) {
+  if (Transfer* receive = matcher_.take_receive(envelope)) {
+    receive->match(envelope, from, ready.size);
+    rendezvous_.accept(*receive, ready);
+  } else {
+    Message::Owner message = Message::make(envelope, from, ready.size, 0);
+    message->rendezvous = ready;
+    matcher_.hold(std::move(message));
+  }
+}
+
+}  // namespace pinion::transport

@@ -1,0 +1,71 @@
+// Tagged messages between the ranks of a job: picks the protocol, matches, and makes progress.
+//
+// Every call but `polls` needs the engine's lock. None waits, and none calls the host MPI or the
+// program, so any thread may drive it.
+#pragma once
+
+#include <vector>
+
+#include "transport/eager.h"
+#include "transport/ledger.h"
+#include "transport/matcher.h"
+#include "transport/outbox.h"
+#include "transport/rendezvous.h"
+
+namespace pinion::transport {
+
+class Engine final : private Sink {
+ public:
+  explicit Engine(Routes routes);
+
+  // Sends a small message at once, with no transfer to track. False if it needs `send`.
+  bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer) {
+    const Lane::Traits& lane = routes_[to]->traits;
+    if (buffer.size > lane.fragment_size ||
+        !outbox_.try_send(to, envelope_header(kEager, envelope, buffer.size), buffer)) {
+      return false;
+    }
+    lane.bytes_sent.add(buffer.size);
+    counters.messages_eager.add();
+    return true;
+  }
+
+  // The caller sets `buffer` and `envelope`, and for a send `peer`. A synchronous send finishes
+  // only after its receive has started.
+  void send(Transfer& send, bool synchronous);
+  void receive(Transfer& receive);
+
+  // Finishes a receive that has no message yet. False if it is too late.
+  bool cancel(Transfer& receive);
+
+  // The message that a receive for `wanted` would get now.
+  Message* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
+  // Withholds a probed message from other receives, for the second form of `receive`.
+  Message::Owner take(Message& message) { return matcher_.take(message); }
+  void receive(Transfer& receive, Message::Owner message);
+
+  // True if anything happened.
+  bool progress();
+
+  // Whether a transfer or a packet is waiting for progress.
+  bool busy() const { return matcher_.has_receives() || !ledger_.empty() || !outbox_.empty(); }
+
+  // Counts the calls of `progress`.
+  uint64_t polls() const { return polls_.value(); }
+
+ private:
+  bool on_packet(Peer from, const Header& header, Bytes payload) override;
+  void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
+  void on_ready(Peer from, const Envelope& envelope, const Ready& ready);
+
+  const Routes routes_;
+  std::vector<Lane*> lanes_;
+  Counter polls_;
+  Ledger ledger_{routes_};
+  Outbox outbox_{routes_, ledger_};
+  Rendezvous rendezvous_{routes_, ledger_, outbox_};
+  Matcher matcher_;
+  Eager eager_{matcher_, routes_.size()};
+};
+
+}  // namespace pinion::transport

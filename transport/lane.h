@@ -1,0 +1,99 @@
+// A lane moves bytes between ranks and knows nothing of messages.
+//
+// It offers packets, which arrive whole, once and in order, and direct reads of memory that a peer
+// has exposed. Every call needs the engine's lock, and none waits for a peer.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/counters.h"
+#include "cache/registration_cache.h"
+
+namespace pinion::transport {
+
+// A rank of the job.
+using Peer = int;
+using Bytes = std::span<const std::byte>;
+
+// No lane has a higher eager limit.
+constexpr size_t kMostEagerBytes = 64 * kKiB;
+
+// Travels with every packet; packets.h gives the fields their meaning.
+struct Header {
+  uint64_t subject;
+  uint64_t detail;
+  uint32_t size;
+  uint32_t kind;
+};
+
+// How a peer names exposed memory. An address of 0 means that there is none.
+struct RemoteMemory {
+  uint64_t address = 0;
+  uint64_t key = 0;
+
+  explicit operator bool() const { return address != 0; }
+  RemoteMemory operator+(size_t offset) const { return {address + offset, key}; }
+};
+
+struct Exposure {
+  RemoteMemory memory;
+  cache::Region* region = nullptr;  // On a lane that registers.
+};
+
+// What a lane reports to. Either call may use the lane, but not poll it.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  // `payload` lasts until the call returns. True if the packet completed a transfer: a lane may
+  // then leave the next one where it is, for the receive that will be posted for it.
+  virtual bool on_packet(Peer from, const Header& header, Bytes payload) = 0;
+  // `size` more bytes of a started read have arrived.
+  virtual void on_read(uint64_t token, size_t size) = 0;
+};
+
+class Lane {
+ public:
+  struct Traits {
+    size_t fragment_size;  // The most payload in a packet.
+    size_t eager_limit;    // Larger messages wait for their receive.
+    Counter& bytes_sent;
+  };
+
+  enum class Read { kDone, kStarted, kRefused };
+
+  explicit Lane(Traits lane_traits) : traits(lane_traits) {}
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  virtual ~Lane() = default;
+
+  // Room for a payload, or null while there is no credit or connection. `commit` follows at once.
+  virtual std::byte* reserve(Peer to, size_t size) = 0;
+  virtual void commit(Peer to, const Header& header, size_t size) = 0;
+
+  // True if anything happened.
+  virtual bool poll(Sink& sink) = 0;
+
+  // Makes memory usable for direct transfers until `conceal`. Empty if it has to be copied.
+  virtual Exposure expose(Range memory, cache::Access access) = 0;
+  virtual void conceal(const Exposure&) {}
+
+  // Reads `size` bytes at `offset` of `source` to the same offset of `target`.
+  virtual Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
+                    size_t size, uint64_t token) = 0;
+
+  // Where cores do the copying, the receiver may offer a share of it to the sender. It gets a
+  // ticket, 0 on other lanes, and must call `retract` before its next offer. Of `claim`, on the
+  // sender, and `retract`, exactly one succeeds; whoever wins copies the share.
+  virtual uint64_t offer(Peer) { return 0; }
+  virtual bool retract(Peer, uint64_t /*ticket*/) { return false; }
+  virtual bool claim(Peer, uint64_t /*ticket*/) { return false; }
+  // Copies a claimed share. False if that is refused.
+  virtual bool write(Peer, Range /*source*/, RemoteMemory /*target*/) { return false; }
+
+  const Traits traits;
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,49 @@
+// The transfers that take more than one step. Each has an id that a peer can name, and finishes
+// when all of its bytes are settled, by whichever means they went. Needs the engine's lock.
+#pragma once
+
+#include <vector>
+
+#include "base/pointer_map.h"
+#include "transport/transfer.h"
+
+namespace pinion::transport {
+
+// By peer; null where no lane reaches.
+using Routes = std::vector<Lane*>;
+
+class Ledger {
+ public:
+  explicit Ledger(const Routes& routes) : routes_(routes) {}
+
+  void open(Transfer& transfer, size_t bytes) {
+    transfer.id = next_id_++;
+    transfer.unsettled = bytes;
+    transfer.exposure = {};
+    open_.insert(transfer.id, &transfer);
+    ++count_;
+  }
+
+  Transfer* find(uint64_t id) const { return open_.find(id); }
+
+  // True if that finished the transfer, which may be gone by then.
+  bool settle(Transfer& transfer, size_t bytes) {
+    transfer.unsettled -= bytes;
+    if (transfer.unsettled > 0) return false;
+    if (transfer.exposure.memory) routes_[transfer.peer]->conceal(transfer.exposure);
+    open_.erase(transfer.id);
+    --count_;
+    transfer.finish();
+    return true;
+  }
+
+  bool empty() const { return count_ == 0; }
+
+ private:
+  const Routes& routes_;
+  PointerMap<Transfer> open_;
+  uint64_t next_id_ = 1;
+  size_t count_ = 0;
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,80 @@
+// What the protocols put into packets. All ranks of a job have the same byte order.
+#pragma once
+
+#include <cstring>
+
+#include "base/log.h"
+#include "transport/lane.h"
+
+namespace pinion::transport {
+
+// What a receive selects by. `source` is a rank of the communicator that `context` identifies.
+struct Envelope {
+  static constexpr int kAny = -1;
+
+  uint64_t context = 0;
+  int source = 0;
+  int tag = 0;
+
+  bool has_wildcard() const { return source == kAny || tag == kAny; }
+  bool accepts(const Envelope& message) const {
+    return context == message.context && (source == message.source || source == kAny) &&
+           (tag == message.tag || tag == kAny);
+  }
+};
+
+// clang-format off
+enum PacketKind : uint32_t {
+  //           subject         detail          size            payload
+  kEager,   // context         source and tag  of the message  its first bytes
+  kMore,    //                                                 its next bytes
+  kReady,   // context         source and tag                  Ready
+  kAsk,     // the send's id                                   Ask
+  kData,    // the receive's   position                        bytes
+  kSettled, // either's id     a byte count
+};
+// clang-format on
+
+struct Ready {
+  uint64_t send_id;
+  uint64_t size;
+  RemoteMemory source;
+};
+
+struct Ask {
+  uint64_t receive_id;
+  uint64_t position;
+  uint64_t size;
+  uint64_t ticket;  // Not 0: only an offer, to be written to `target`.
+  RemoteMemory target;
+};
+
+inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t size) {
+  const uint64_t source = static_cast<uint32_t>(envelope.source);
+  return {envelope.context, source << 32 | static_cast<uint32_t>(envelope.tag),
+          static_cast<uint32_t>(size), kind};
+}
+
+inline Envelope envelope_of(const Header& header) {
+  return {header.subject, static_cast<int>(header.detail >> 32), static_cast<int>(header.detail)};
+}
+
+// Lengths and ids from a peer are checked before they steer a copy.
+inline void require_well_formed(bool condition, Peer from) {
+  if (!condition) [[unlikely]] fatal("a malformed packet arrived from rank %d", from);
+}
+
+template <class T>
+T decode(Peer from, Bytes payload) {
+  require_well_formed(payload.size() == sizeof(T), from);
+  T value;
+  std::memcpy(&value, payload.data(), sizeof value);
+  return value;
+}
+
+template <class T>
+Bytes encode(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+}  // namespace pinion::transport

@@ -1,0 +1,105 @@
+#include "transport/rendezvous.h"
+
+namespace pinion::transport {
+
+void Rendezvous::announce(Transfer& send) {
+  ledger_.open(send, send.buffer.size);
+  expose(send, send.buffer.size, cache::kRemoteRead);
+  const Ready ready{send.id, send.buffer.size, send.exposure.memory};
+  outbox_.send(send.peer, envelope_header(kReady, send.envelope, 0), encode(ready));
+}
+
+void Rendezvous::accept(Transfer& receive, const Ready& ready) {
+  const size_t size = receive.accepted_size();
+  receive.peer_id = ready.send_id;
+  if (size < ready.size || size == 0) {
+    outbox_.send(receive.peer, {ready.send_id, ready.size - size, 0, kSettled});
+  }
+  if (size == 0) return receive.finish();
+
+  ledger_.open(receive, size);
+  if (ready.source) expose(receive, size, cache::kLocalWrite);
+  if (!receive.exposure.memory) {
+    ask(receive, {0, size});
+  } else if (const uint64_t ticket = routes_[receive.peer]->offer(receive.peer)) {
+    share_copy(receive, ready.source, ticket);
+  } else {
+    read(receive, ready.source, {0, size});
+  }
+}
+
+void Rendezvous::expose(Transfer& transfer, size_t size, cache::Access access) {
+  Lane& lane = *routes_[transfer.peer];
+  if (!transfer.buffer.contiguous() || size <= lane.traits.eager_limit) return;
+  transfer.exposure = lane.expose({transfer.buffer.base, transfer.buffer.base + size}, access);
+}
+
+// Each core copies a half. A sender that is busy elsewhere holds nothing up: the receiver takes
+// the offer back.
+void Rendezvous::share_copy(Transfer& receive, RemoteMemory source, uint64_t ticket) {
+  const size_t size = receive.accepted_size();
+  const size_t middle = round_up(receive.buffer.base + size / 2, kCacheLine) - receive.buffer.base;
+  const Part own{0, middle};
+  const Part offered{middle, size - middle};
+  ask(receive, offered, ticket);
+  read(receive, source, own);
+  if (routes_[receive.peer]->retract(receive.peer, ticket)) read(receive, source, offered);
+}
+
+void Rendezvous::read(Transfer& receive, RemoteMemory source, Part part) {
+  switch (routes_[receive.peer]->read(receive.peer, source, receive.exposure, part.position,
+                                      part.size, receive.id)) {
+    case Lane::Read::kDone: settle_both(receive, part.size); break;
+    case Lane::Read::kRefused: ask(receive, part); break;
+    case Lane::Read::kStarted: break;
+  }
+}
+
+void Rendezvous::on_read(uint64_t receive_id, size_t size) {
+  settle_both(*ledger_.find(receive_id), size);
+}
+
+void Rendezvous::ask(Transfer& receive, Part part, uint64_t ticket) {
+  const RemoteMemory target = ticket != 0 ? receive.exposure.memory : RemoteMemory{};
+  const Ask ask{receive.id, part.position, part.size, ticket, target};
+  outbox_.send(receive.peer, {receive.peer_id, 0, 0, kAsk}, encode(ask));
+}
+
+bool Rendezvous::on_ask(Peer from, const Header& header, const Ask& ask) {
+  Lane& lane = *routes_[from];
+  if (ask.ticket != 0 && !lane.claim(from, ask.ticket)) return false;
+  Transfer& send = named(from, header.subject, {ask.position, ask.size});
+  send.peer_id = ask.receive_id;
+  const uintptr_t start = send.buffer.base + ask.position;
+  if (ask.ticket != 0 && lane.write(from, {start, start + ask.size}, ask.target + ask.position)) {
+    return settle_both(send, ask.size);
+  }
+  outbox_.stream(send, ask.position, ask.size);
+  return false;
+}
+
+bool Rendezvous::on_data(Peer from, const Header& header, Bytes payload) {
+  Transfer& receive = named(from, header.subject, {header.detail, payload.size()});
+  receive.buffer.unpack(header.detail, payload.size(), payload.data());
+  return ledger_.settle(receive, payload.size());
+}
+
+bool Rendezvous::on_settled(Peer from, const Header& header) {
+  return ledger_.settle(named(from, header.subject, {0, header.detail}), header.detail);
+}
+
+bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
+  outbox_.send(transfer.peer, {transfer.peer_id, size, 0, kSettled});
+  return ledger_.settle(transfer, size);
+}
+
+// The open transfer with `from` that a packet names, which must still have room for `part`.
+Transfer& Rendezvous::named(Peer from, uint64_t id, Part part) {
+  Transfer* transfer = ledger_.find(id);
+  require_well_formed(transfer && transfer->peer == from && part.size <= transfer->unsettled &&
+                          part.position <= transfer->buffer.size - part.size,
+                      from);
+  return *transfer;
+}
+
+}  // namespace pinion::transport

@@ -1,0 +1,51 @@
+// The rendezvous protocol, for large and for synchronous sends: no byte moves before the match.
+//
+// The sender announces the message with kReady. The receiver then decides how each part travels:
+//
+//   it reads the part itself      read, then kSettled to the sender
+//   the sender writes it          kAsk with a ticket, write, then kSettled to the receiver
+//   the sender streams it         kAsk, then kData packets
+//   it does not fit the buffer    kSettled to the sender
+//
+// Each side finishes when all of its bytes are settled. Streaming always works, so it is the way
+// of scattered data and the fallback of everything else. Needs the engine's lock.
+#pragma once
+
+#include "transport/outbox.h"
+
+namespace pinion::transport {
+
+class Rendezvous {
+ public:
+  Rendezvous(const Routes& routes, Ledger& ledger, Outbox& outbox)
+      : routes_(routes), ledger_(ledger), outbox_(outbox) {}
+
+  void announce(Transfer& send);
+  // For a receive that has been matched.
+  void accept(Transfer& receive, const Ready& ready);
+
+  // These return true if they finished a transfer.
+  bool on_ask(Peer from, const Header& header, const Ask& ask);
+  bool on_data(Peer from, const Header& header, Bytes payload);
+  bool on_settled(Peer from, const Header& header);
+  void on_read(uint64_t receive_id, size_t size);
+
+ private:
+  struct Part {
+    size_t position;
+    size_t size;
+  };
+
+  void expose(Transfer& transfer, size_t size, cache::Access access);
+  void share_copy(Transfer& receive, RemoteMemory source, uint64_t ticket);
+  void read(Transfer& receive, RemoteMemory source, Part part);
+  void ask(Transfer& receive, Part part, uint64_t ticket = 0);
+  bool settle_both(Transfer& transfer, size_t size);
+  Transfer& named(Peer from, uint64_t id, Part part);
+
+  const Routes& routes_;
+  Ledger& ledger_;
+  Outbox& outbox_;
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,88 @@
+#include "transport/shm/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <bit>
+#include <string>
+
+namespace pinion::transport::shm {
+namespace {
+
+// Rings shrink as a node fills, so that a rank's incoming payloads stay within this.
+constexpr size_t kBytesPerRank = 4 * kMiB;
+constexpr size_t kSmallestRing = 32 * kKiB;
+constexpr size_t kLargestRing = 256 * kKiB;  // More only crowds the reader's cache.
+constexpr size_t kRingBytesPerCell = 512;
+
+RingShape shape_for(size_t ranks) {
+  const size_t bytes =
+      std::clamp(std::bit_floor(kBytesPerRank / ranks), kSmallestRing, kLargestRing);
+  return {static_cast<uint32_t>(bytes / kRingBytesPerCell), static_cast<uint32_t>(bytes)};
+}
+
+}  // namespace
+
+NodeIdentity NodeIdentity::own() {
+  NodeIdentity identity;
+  const Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  if (!file || read(file.get(), identity.boot_id.data(), identity.boot_id.size()) <= 0) {
+    gethostname(identity.boot_id.data(), identity.boot_id.size());
+  }
+  struct stat status {};
+  if (stat("/proc/self/ns/pid", &status) == 0) identity.pid_namespace = status.st_ino;
+  return identity;
+}
+
+Result<SegmentFile> SegmentFile::create() {
+  Descriptor file(memfd_create("pinion-shm", MFD_CLOEXEC));
+  struct stat status {};
+  if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || fstat(file.get(), &status) != 0) {
+    return Failure::from_errno("memfd_create");
+  }
+  const SegmentAddress address{getpid(), file.get(), status.st_dev, status.st_ino};
+  return SegmentFile{std::move(file), address};
+}
+
+Segment::Segment(int ranks)
+    : ranks_(ranks),
+      shape_(shape_for(ranks)),
+      door_size_(round_up(sizeof(uint32_t) + ranks, alignof(RingControl))) {}
+
+size_t Segment::size() const { return ranks_ * (door_size_ + ranks_ * shape_.footprint()); }
+
+Result<Segment> Segment::attach(const SegmentAddress& address, int ranks) {
+  const std::string path =
+      "/proc/" + std::to_string(address.pid) + "/fd/" + std::to_string(address.fd);
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return Failure::from_errno(path.c_str());
+  if (status.st_dev != address.device || status.st_ino != address.inode) {
+    return Failure{path + " is not the first rank's segment"};
+  }
+  Segment segment(ranks);
+  rlimit file_size{};
+  if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < segment.size()) {
+    return Failure{"ulimit -f is below the segment's size"};  // Going on would raise SIGXFSZ.
+  }
+  // Every rank sets the same size, so none has to wait for another.
+  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file || ftruncate(file.get(), segment.size()) != 0) return Failure::from_errno(path.c_str());
+  segment.memory_ = Mapping::shared(file, segment.size());
+  if (!segment.memory_) return Failure::from_errno("mmap");
+  madvise(segment.memory_.data(), segment.size(), MADV_DONTDUMP);  // A dump would fill every page.
+  return segment;
+}
+
+Door Segment::door(int receiver) const {
+  auto* knocks = reinterpret_cast<std::atomic<uint32_t>*>(memory_.data() + receiver * door_size_);
+  return {*knocks, reinterpret_cast<std::atomic<uint8_t>*>(knocks + 1)};
+}
+
+std::byte* Segment::ring(int sender, int receiver) const {
+  return memory_.data() + ranks_ * door_size_ + (receiver * ranks_ + sender) * shape_.footprint();
+}
+
+}  // namespace pinion::transport::shm

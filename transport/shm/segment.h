@@ -1,0 +1,66 @@
+// The memory that the ranks of a node share: a ring for each ordered pair, and a door for each.
+//
+// It is a memfd of the first rank, which the others open through /proc. So it has no name that
+// another user could open, needs no room in /dev/shm, and leaves nothing behind a killed job. Only
+// the pages of rings that are used ever exist.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "base/result.h"
+#include "base/system.h"
+#include "transport/shm/ring.h"
+
+namespace pinion::transport::shm {
+
+// Processes with equal identities run on one kernel and mean the same by a process id.
+struct NodeIdentity {
+  std::array<char, 40> boot_id{};
+  uint64_t pid_namespace = 0;
+
+  static NodeIdentity own();
+  auto operator<=>(const NodeIdentity&) const = default;
+};
+
+// How another process of the node finds a memfd.
+struct SegmentAddress {
+  int32_t pid = 0;
+  int32_t fd = -1;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+};
+
+// An empty memfd, to be kept until every rank has attached.
+struct SegmentFile {
+  static Result<SegmentFile> create();
+
+  Descriptor file;
+  SegmentAddress address;
+};
+
+// A sender knocks before its first packet, so that a rank polls only the rings that are in use.
+struct Door {
+  std::atomic<uint32_t>& knocks;
+  std::atomic<uint8_t>* knocked;  // By sender.
+};
+
+class Segment {
+ public:
+  static Result<Segment> attach(const SegmentAddress& address, int ranks);
+
+  RingShape shape() const { return shape_; }
+  Door door(int receiver) const;
+  std::byte* ring(int sender, int receiver) const;
+
+ private:
+  explicit Segment(int ranks);
+  size_t size() const;
+
+  size_t ranks_;
+  RingShape shape_;
+  size_t door_size_;
+  Mapping memory_;
+};
+
+}  // namespace pinion::transport::shm

@@ -1,0 +1,133 @@
+#include "transport/shm/shm_lane.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "base/log.h"
+
+namespace pinion::transport::shm {
+namespace {
+
+// The receiver copies one fragment out while the sender copies the next one in.
+constexpr size_t kFragmentSize = 4 * kKiB;
+// Up to here two copies through the ring beat a handshake and a system call.
+constexpr size_t kEagerLimit = 32 * kKiB;
+// So that one busy ring does not starve the others.
+constexpr int kPacketsAtOnce = 32;
+
+int index_of(const std::vector<Neighbour>& node, Peer peer) {
+  const auto is_peer = [&](const Neighbour& neighbour) { return neighbour.peer == peer; };
+  return std::find_if(node.begin(), node.end(), is_peer) - node.begin();
+}
+
+bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
+  return open_ticket.compare_exchange_strong(ticket, 0);
+}
+
+}  // namespace
+
+ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self)
+    : Lane({kFragmentSize, kEagerLimit, counters.bytes_sent_shm}),
+      segment_(std::move(segment)),
+      own_index_(index_of(node, self)),
+      door_(segment_.door(own_index_)),
+      by_peer_(node.back().peer + 1) {
+  pairs_.reserve(node.size());
+  for (const Neighbour& neighbour : node) {
+    const int index = pairs_.size();
+    pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
+                      RingReader(segment_.ring(index, own_index_), segment_.shape()), neighbour});
+    by_peer_[neighbour.peer] = &pairs_.back();
+  }
+}
+
+std::byte* ShmLane::reserve(Peer to, size_t size) { return pair(to).out.reserve(size); }
+
+void ShmLane::commit(Peer to, const Header& header, size_t size) {
+  Pair& with = pair(to);
+  with.out.commit(header, size);
+  if (!with.knocked) [[unlikely]] knock(with);
+}
+
+void ShmLane::knock(Pair& pair) {
+  const Door door = segment_.door(&pair - pairs_.data());
+  door.knocked[own_index_].store(1, std::memory_order_relaxed);
+  door.knocks.fetch_add(1, std::memory_order_release);
+  pair.knocked = true;
+}
+
+void ShmLane::answer_door() {
+  knocks_answered_ = door_.knocks.load(std::memory_order_acquire);
+  for (size_t i = 0; i < pairs_.size(); ++i) {
+    if (pairs_[i].heard || door_.knocked[i].load(std::memory_order_relaxed) == 0) continue;
+    pairs_[i].heard = true;
+    polled_.push_back(&pairs_[i]);
+  }
+}
+
+bool ShmLane::poll(Sink& sink) {
+  if (door_.knocks.load(std::memory_order_relaxed) != knocks_answered_) [[unlikely]] answer_door();
+  bool happened = false;
+  for (Pair* with : polled_) {
+    for (int taken = 0; taken < kPacketsAtOnce; ++taken) {
+      const Cell* cell = with->in.peek();
+      if (cell == nullptr) break;
+      happened = true;
+      const bool completed =
+          sink.on_packet(with->neighbour.peer, cell->header, with->in.payload(*cell));
+      with->in.consume(*cell);
+      if (completed) break;
+    }
+  }
+  return happened;
+}
+
+Exposure ShmLane::expose(Range memory, cache::Access) {
+  return cross_memory_allowed_ ? Exposure{{memory.begin}} : Exposure{};
+}
+
+Lane::Read ShmLane::read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
+                         size_t size, uint64_t) {
+  const uintptr_t start = target.memory.address + offset;
+  return copy(process_vm_readv, from, {start, start + size}, source.address + offset)
+             ? Read::kDone
+             : Read::kRefused;
+}
+
+bool ShmLane::write(Peer to, Range source, RemoteMemory target) {
+  return copy(process_vm_writev, to, source, target.address);
+}
+
+uint64_t ShmLane::offer(Peer to) {
+  pair(to).in.ticket().store(++last_ticket_, std::memory_order_release);
+  return last_ticket_;
+}
+
+bool ShmLane::retract(Peer to, uint64_t ticket) {
+  return take_ticket(pair(to).in.ticket(), ticket);
+}
+
+bool ShmLane::claim(Peer from, uint64_t ticket) {
+  return take_ticket(pair(from).out.ticket(), ticket);
+}
+
+bool ShmLane::copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remote) {
+  while (cross_memory_allowed_ && !local.empty()) {  // One call moves less than 2 GiB.
+    const iovec here{pointer_to(local.begin), local.size()};
+    const iovec there{pointer_to(remote), local.size()};
+    const ssize_t moved = call(pair(peer).neighbour.pid, &here, 1, &there, 1, 0);
+    if (moved <= 0) {
+      // EFAULT is about this buffer: the kernel cannot pin every kind of memory.
+      cross_memory_allowed_ = errno == EFAULT;
+      log(LogLevel::kDebug, "copying twice, because a cross-memory call failed: %s",
+          std::strerror(errno));
+      return false;
+    }
+    local.begin += moved;
+    remote += moved;
+  }
+  return local.empty();
+}
+
+}  // namespace pinion::transport::shm

@@ -1,0 +1,64 @@
+// The lane within a node: polled rings for packets, and the kernel's cross-memory calls for direct
+// transfers. Where those calls are refused, large messages stream through the rings.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <vector>
+
+#include "transport/lane.h"
+#include "transport/shm/segment.h"
+
+namespace pinion::transport::shm {
+
+struct Neighbour {
+  Peer peer;
+  pid_t pid;
+};
+
+class ShmLane final : public Lane {
+ public:
+  // `node` lists the ranks that share `segment`, `self` among them, in rank order.
+  ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self);
+
+  std::byte* reserve(Peer to, size_t size) override;
+  void commit(Peer to, const Header& header, size_t size) override;
+  bool poll(Sink& sink) override;
+
+  Exposure expose(Range memory, cache::Access access) override;
+  Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
+            uint64_t token) override;
+
+  uint64_t offer(Peer to) override;
+  bool retract(Peer to, uint64_t ticket) override;
+  bool claim(Peer from, uint64_t ticket) override;
+  bool write(Peer to, Range source, RemoteMemory target) override;
+
+ private:
+  struct Pair {
+    RingWriter out;
+    RingReader in;
+    Neighbour neighbour;
+    bool knocked = false;
+    bool heard = false;
+  };
+  using CrossMemoryCall = ssize_t(pid_t, const iovec*, unsigned long, const iovec*, unsigned long,
+                                  unsigned long);
+
+  Pair& pair(Peer peer) { return *by_peer_[peer]; }
+  void knock(Pair& pair);
+  void answer_door();
+  bool copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remote);
+
+  Segment segment_;
+  const int own_index_;
+  const Door door_;
+  std::vector<Pair> pairs_;  // By index within the node.
+  std::vector<Pair*> by_peer_;
+  std::vector<Pair*> polled_;
+  uint32_t knocks_answered_ = 0;
+  uint64_t last_ticket_ = 0;
+  bool cross_memory_allowed_ = true;
+};
+
+}  // namespace pinion::transport::shm

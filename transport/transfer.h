@@ -1,0 +1,71 @@
+// One send or receive as the engine sees it, and a message that arrived before its receive.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "base/buffer.h"
+#include "base/list.h"
+#include "transport/packets.h"
+
+namespace pinion::transport {
+
+// Its owner keeps it in place from the start until `done`; the engine never touches it afterwards.
+struct Transfer {
+  // Needs no lock.
+  bool done() const { return finished.load(std::memory_order_acquire); }
+  void finish() { finished.store(true, std::memory_order_release); }
+
+  void match(const Envelope& message, Peer from, size_t size) {
+    envelope = message;
+    peer = from;
+    message_size = size;
+  }
+
+  // Of a receive: the bytes that the buffer takes, fewer than the message's if it is truncated.
+  size_t accepted_size() const { return std::min(message_size, buffer.size); }
+
+  Buffer buffer;
+  Envelope envelope;  // Of a receive: what it accepts, and once matched, what it got.
+  Peer peer = 0;
+  bool posted = false;  // Waiting in the matcher.
+  std::atomic<bool> finished{false};
+  size_t message_size = 0;
+
+  uint64_t post_order = 0;
+  Link<Transfer> link;
+
+  // While in the ledger.
+  uint64_t id = 0;
+  uint64_t peer_id = 0;
+  size_t unsettled = 0;
+  Exposure exposure;
+};
+
+struct Message {
+  struct Free {
+    void operator()(Message* message) const { std::free(message); }
+  };
+  using Owner = std::unique_ptr<Message, Free>;
+
+  // With room for `capacity` bytes of payload.
+  static Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity) {
+    void* memory = std::malloc(sizeof(Message) + capacity);
+    if (memory == nullptr) fatal("out of memory for messages that have no receive yet");
+    return Owner(new (memory) Message{envelope, peer, size, std::nullopt, {}, {}});
+  }
+
+  std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
+
+  Envelope envelope;
+  Peer peer;
+  size_t size;
+  std::optional<Ready> rendezvous;  // If set, the bytes are still with the sender.
+  Link<Message> in_bucket;
+  Link<Message> in_arrivals;
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,113 @@
+#include "transport/verbs/datagrams.h"
+
+#include <cstring>
+
+namespace pinion::transport::verbs {
+namespace {
+
+constexpr size_t kReceiveSlots = 128;  // They come first; the send slots follow.
+constexpr size_t kSendSlots = 64;
+constexpr size_t kSlots = kReceiveSlots + kSendSlots;
+constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The device puts it before each datagram.
+constexpr size_t kSlotSize = kRoutingHeader + sizeof(Datagram);
+constexpr uint32_t kQueueKey = 0x50494e49;  // Any value without the top bit, which is privileged.
+
+}  // namespace
+
+Datagrams::Datagrams(const Device& device, Peer self, uint64_t secret, Slots slots)
+    : device_(device),
+      self_(self),
+      secret_(secret),
+      slots_(std::move(slots)),
+      completions_(device.create_cq(kSlots)) {
+  for (size_t slot = kReceiveSlots; slot < kSlots; ++slot) free_send_slots_.push_back(slot);
+}
+
+Result<std::unique_ptr<Datagrams>> Datagrams::open(const Device& device, Peer self,
+                                                   uint64_t secret) {
+  auto slots = device.create_slots(kSlots, kSlotSize);
+  if (!slots) return slots.failure();
+  std::unique_ptr<Datagrams> endpoint(new Datagrams(device, self, secret, std::move(*slots)));
+  bool good = endpoint->completions_ && endpoint->create_queue_pair();
+  for (size_t slot = 0; good && slot < kReceiveSlots; ++slot) good = endpoint->post_receive(slot);
+  if (!good) return Failure::from_errno("cannot make a datagram queue pair");
+  return endpoint;
+}
+
+bool Datagrams::create_queue_pair() {
+  ibv_qp_init_attr shape{};
+  shape.qp_type = IBV_QPT_UD;
+  shape.send_cq = shape.recv_cq = completions_.get();
+  shape.cap = {kSendSlots, kReceiveSlots, 1, 1, 0};
+  shape.sq_sig_all = 1;
+  qp_ = device_.create_qp(shape);
+
+  ibv_qp_attr settings{};
+  settings.port_num = device_.port();
+  settings.qkey = kQueueKey;
+  return qp_ &&
+         device_.move_to(IBV_QPS_INIT, *qp_, settings,
+                         IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) &&
+         device_.move_to(IBV_QPS_RTR, *qp_, settings, 0) &&
+         device_.move_to(IBV_QPS_RTS, *qp_, settings, IBV_QP_SQ_PSN);
+}
+
+bool Datagrams::post_receive(size_t slot) {
+  ibv_sge element = slots_.element(slot, kSlotSize);
+  ibv_recv_wr request{slot, nullptr, &element, 1};
+  ibv_recv_wr* rejected = nullptr;
+  return ibv_post_recv(qp_.get(), &request, &rejected) == 0;
+}
+
+Address Datagrams::own_address() const {
+  Address address = device_.address();
+  address.datagram_qp = qp_->qp_num;
+  return address;
+}
+
+void Datagrams::send(Peer to, Datagram datagram) {
+  auto path = paths_.find(to);
+  if (path == paths_.end()) {
+    Owned<ibv_ah> handle = device_.create_ah(addresses_[to]);
+    if (!handle) return;
+    path = paths_.emplace(to, std::move(handle)).first;
+  }
+  if (free_send_slots_.empty()) return;
+  const size_t slot = free_send_slots_.back();
+  datagram.from = self_;
+  datagram.to = to;
+  datagram.secret = secret_;
+  std::memcpy(slots_.at(slot), &datagram, sizeof datagram);
+
+  ibv_sge element = slots_.element(slot, sizeof datagram);
+  ibv_send_wr request{};
+  request.wr_id = slot;
+  request.sg_list = &element;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_SEND;
+  request.wr.ud = {path->second.get(), addresses_[to].datagram_qp, kQueueKey};
+  ibv_send_wr* rejected = nullptr;
+  if (ibv_post_send(qp_.get(), &request, &rejected) == 0) free_send_slots_.pop_back();
+}
+
+std::optional<Datagram> Datagrams::receive() {
+  for (ibv_wc completion; ibv_poll_cq(completions_.get(), 1, &completion) == 1;) {
+    const size_t slot = completion.wr_id;
+    if (slot >= kReceiveSlots) {
+      free_send_slots_.push_back(slot);
+      continue;
+    }
+    if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;  // It would only come back so.
+    Datagram datagram;
+    std::memcpy(&datagram, slots_.at(slot) + kRoutingHeader, sizeof datagram);
+    post_receive(slot);
+    if (completion.status == IBV_WC_SUCCESS && completion.byte_len == kSlotSize &&
+        datagram.secret == secret_ && datagram.to == self_ &&
+        static_cast<size_t>(datagram.from) < addresses_.size()) {
+      return datagram;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace pinion::transport::verbs

@@ -1,0 +1,74 @@
+// An active port of an RDMA device, with its protection domain. It pins memory for the cache.
+#pragma once
+
+#include <string>
+
+#include "base/system.h"
+#include "cache/registration_cache.h"
+#include "transport/verbs/library.h"
+
+namespace pinion::transport::verbs {
+
+// What a peer needs to reach a rank. One a rank is gathered at start.
+struct Address {
+  ibv_gid gid{};
+  uint32_t datagram_qp = 0;  // 0 for a rank without the lane.
+  uint16_t lid = 0;
+  uint8_t mtu = 0;          // An ibv_mtu.
+  uint8_t read_depth = 0;   // Reads that one connection may have in flight, either way.
+};
+
+// A lane's own registered memory, in slots of one size.
+struct Slots {
+  std::byte* at(size_t index) const { return memory.data() + index * slot_size; }
+  ibv_sge element(size_t index, size_t size) const {
+    return {address_of(at(index)), static_cast<uint32_t>(size), region->lkey};
+  }
+
+  size_t slot_size = 0;
+  Mapping memory;
+  Owned<ibv_mr> region{nullptr, nullptr};
+};
+
+class Device final : public cache::Registrar {
+ public:
+  // The first active port of the first device that has one.
+  static Result<std::unique_ptr<Device>> open();
+
+  std::optional<cache::Registration> register_pages(Range pages, cache::Access access) override;
+  void deregister(const cache::Registration& registration) override;
+
+  // Null, with errno, on failure.
+  Owned<ibv_cq> create_cq(int entries) const;
+  Owned<ibv_srq> create_srq(uint32_t entries) const;
+  Owned<ibv_qp> create_qp(ibv_qp_init_attr& attributes) const;
+  Owned<ibv_ah> create_ah(const Address& peer) const;
+  Result<Slots> create_slots(size_t count, size_t slot_size) const;
+
+  // False, with errno, on failure. `fields` names what is set besides the state.
+  bool move_to(ibv_qp_state state, ibv_qp& qp, ibv_qp_attr attributes, int fields) const;
+
+  ibv_ah_attr path_to(const Address& peer) const;
+
+  const Library& library() const { return verbs_; }
+  const Address& address() const { return address_; }
+  uint8_t port() const { return port_; }
+  size_t max_message_size() const { return port_attributes_.max_msg_sz; }
+  std::string describe() const;
+
+ private:
+  Device(const Library& verbs, ibv_context* context);
+  bool choose_port();
+  bool choose_gid();
+  bool is_roce() const { return port_attributes_.link_layer == IBV_LINK_LAYER_ETHERNET; }
+
+  const Library& verbs_;
+  Owned<ibv_context> context_;
+  Owned<ibv_pd> domain_;
+  uint8_t port_ = 0;
+  ibv_port_attr port_attributes_{};
+  int gid_index_ = 0;
+  Address address_;
+};
+
+}  // namespace pinion::transport::verbs
