@@ -26,9 +26,12 @@ def preload_library(name, linkopts = [], **kwargs):
     native.cc_binary(
         name = name,
         linkshared = True,
+        features = ["-supports_start_end_lib"],  # For GNU ld; see below.
         linkopts = [
+            # gold turns the hooks' non-default symbol versions into default ones.
+            "-fuse-ld=bfd",
             "-Wl,--version-script=$(location //interpose:exports.lds)",
-            "-Wl,-z,defs,-z,nodelete,--exclude-libs,ALL",
+            "-Wl,-z,defs,-z,nodelete,--exclude-libs,libstdc++.a:libgcc.a:libgcc_eh.a",
             "-static-libgcc",
             "-pthread",
             "-ldl",

@@ -1,0 +1,81 @@
+// The ABI of Open MPI 4 and 5. tests/abi checks it against mpi.h.
+#pragma once
+
+#include <cstddef>
+
+#include "interpose/mpi/host_library.h"
+
+namespace pinion::mpi::openmpi {
+
+using Comm = struct CommObject*;
+using Datatype = struct DatatypeObject*;
+using RequestHandle = struct RequestObject*;
+using MessageHandle = struct MessageObject*;
+using Group = struct GroupObject*;
+using Info = struct InfoObject*;
+using Errhandler = struct ErrhandlerObject*;
+
+struct Status {
+  void set_outcome(size_t size, bool was_cancelled) {
+    bytes = size;
+    cancelled = was_cancelled ? 1 : 0;
+  }
+  size_t size() const { return bytes; }
+  bool is_cancelled() const { return cancelled != 0; }
+
+  int source;
+  int tag;
+  int error;
+  int cancelled;
+  size_t bytes;
+};
+
+inline Status* status_ignore() { return nullptr; }
+
+constexpr const char* kAbiName = "Open MPI";
+constexpr int kAnySource = -1;
+constexpr int kProcNull = -2;
+constexpr int kTagUpperBoundKey = 0;
+
+constexpr int kErrTruncate = 15;
+constexpr int kErrOther = 16;
+constexpr int kErrRequest = 7;
+constexpr int kErrInStatus = 18;
+constexpr int kErrBase = 24;
+constexpr int kErrNoMem = 39;
+
+constexpr int kCombinerNamed = 0;
+constexpr int kOrderC = 0;
+constexpr int kDistributeBlock = 0;
+constexpr int kDistributeNone = 2;
+constexpr int kDefaultDistribution = -1;
+
+// The roll call's MPI_Comm_create_group sends on the parent with the caller's tag, where a
+// wildcard receive of the program would take it. No receive can match a negative tag, which only
+// the internal function accepts.
+constexpr const char* kRollCallFunction = "ompi_comm_create_group";
+constexpr int kRollCallTag = -3;
+
+struct Handles {
+  Handles() = default;
+  explicit Handles(const HostLibrary& library)
+      : world(static_cast<Comm>(library.variable("ompi_mpi_comm_world"))),
+        self(static_cast<Comm>(library.variable("ompi_mpi_comm_self"))),
+        no_comm(static_cast<Comm>(library.variable("ompi_mpi_comm_null"))),
+        byte(static_cast<Datatype>(library.variable("ompi_mpi_byte"))),
+        no_request(static_cast<RequestHandle>(library.variable("ompi_request_null"))),
+        no_message(static_cast<MessageHandle>(library.variable("ompi_message_null"))),
+        no_info(static_cast<Info>(library.variable("ompi_mpi_info_null"))),
+        errors_return(static_cast<Errhandler>(library.variable("ompi_mpi_errors_return"))) {}
+
+  Comm world{};
+  Comm self{};
+  Comm no_comm{};
+  Datatype byte{};
+  RequestHandle no_request{};
+  MessageHandle no_message{};
+  Info no_info{};
+  Errhandler errors_return{};
+};
+
+}  // namespace pinion::mpi::openmpi

@@ -1,0 +1,50 @@
+// The exported MPI symbols: a load and a jump each.
+
+#include "interpose/export.h"
+#include "interpose/mpi/binding.h"
+
+namespace pinion::mpi {
+namespace {
+
+// MPI_ERR_OTHER of Open MPI and of the standard ABI, and an error to any caller.
+constexpr int kNoSuchCall = 16;
+
+template <Call call, std::atomic<void*> Targets::*side, class... Words>
+[[gnu::noinline]] int first_call(Words... words) {
+  auto* function = reinterpret_cast<int (*)(Words...)>(bind(targets[index_of(call)].*side));
+  return function ? function(words...) : kNoSuchCall;
+}
+
+template <Call call, std::atomic<void*> Targets::*side, class... Words>
+[[gnu::always_inline]] inline int jump(Words... words) {
+  void* target = (targets[index_of(call)].*side).load(std::memory_order_acquire);
+  auto* function = target ? reinterpret_cast<int (*)(Words...)>(target)
+                          : &first_call<call, side, Words...>;
+  return function(words...);
+}
+
+}  // namespace
+
+// A list of N arguments, each preceded by `type`.
+#define PINION_LIST_1(type) type a
+#define PINION_LIST_2(type) PINION_LIST_1(type), type b
+#define PINION_LIST_3(type) PINION_LIST_2(type), type c
+#define PINION_LIST_4(type) PINION_LIST_3(type), type d
+#define PINION_LIST_5(type) PINION_LIST_4(type), type e
+#define PINION_LIST_6(type) PINION_LIST_5(type), type f
+#define PINION_LIST_7(type) PINION_LIST_6(type), type g
+#define PINION_LIST_9(type) PINION_LIST_7(type), type h, type i
+#define PINION_LIST_10(type) PINION_LIST_9(type), type j
+#define PINION_LIST_12(type) PINION_LIST_10(type), type k, type l
+
+#define PINION_STUBS(name, arguments)                                  \
+  PINION_EXPORT int MPI_##name(PINION_LIST_##arguments(Word)) {        \
+    return jump<Call::name, &Targets::mpi>(PINION_LIST_##arguments()); \
+  }                                                                    \
+  PINION_EXPORT int PMPI_##name(PINION_LIST_##arguments(Word)) {       \
+    return jump<Call::name, &Targets::pmpi>(PINION_LIST_##arguments()); \
+  }
+
+PINION_MPI_CALLS(PINION_STUBS)
+
+}  // namespace pinion::mpi

@@ -1,0 +1,60 @@
+// The communicators whose members are all ranks of this job, by handle. Any other is forwarded, as
+// is everything made from it. Needs the engine's lock.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/pointer_map.h"
+#include "interpose/mpi/logic/abi.h"
+#include "transport/lane.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+struct Communicator {
+  uint64_t context;  // The same on all members, and never used again.
+  int rank;
+  bool carried;
+  std::vector<transport::Peer> members;
+  uint64_t nonblocking_duplicates = 0;
+};
+
+class Communicators {
+ public:
+  Communicators() = default;
+  Communicators(const Communicators&) = delete;
+  Communicators& operator=(const Communicators&) = delete;
+  ~Communicators() {
+    known_.for_each([](Communicator* communicator) { delete communicator; });
+  }
+
+  Communicator* find(Comm comm) const { return known_.find(key_of(comm)); }
+
+  const Communicator* find_carried(Comm comm) const {
+    const Communicator* communicator = find(comm);
+    return communicator && communicator->carried ? communicator : nullptr;
+  }
+
+  void add(Comm comm, Communicator communicator) {
+    remove(comm);
+    known_.insert(key_of(comm), new Communicator(std::move(communicator)));
+  }
+
+  std::unique_ptr<Communicator> remove(Comm comm) {
+    return std::unique_ptr<Communicator>(known_.erase(key_of(comm)));
+  }
+
+  // An id that no other rank hands out: the serial number sits above the rank. The top bit is never
+  // set; ids with it are derived ones.
+  uint64_t fresh_context(transport::Peer self) { return ++serial_ << kRankBits | self; }
+
+  static constexpr uint64_t kWorldContext = 0;
+
+ private:
+  static constexpr int kRankBits = 24;
+
+  PointerMap<Communicator> known_;
+  uint64_t serial_ = 0;
+};
+
+}  // namespace pinion::mpi::PINION_ABI

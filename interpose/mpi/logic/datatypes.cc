@@ -1,0 +1,77 @@
+#include "interpose/mpi/logic/datatypes.h"
+
+#include <mutex>
+
+#include "interpose/mpi/logic/host.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+// Types, and their attributes, outlive the table.
+Datatypes* current = nullptr;
+
+}  // namespace
+
+KnownType::KnownType(const FlatType& flat)
+    : layout_(flat.layout),
+      extent_(flat.extent),
+      size_(layout_->size()),
+      offset_(layout_->first_offset()),
+      dense_(layout_->contiguous() && extent_ == static_cast<ptrdiff_t>(size_)) {}
+
+void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffer) const {
+  Layout::Ref whole = Layout::repeat(layout_, count, extent_);
+  if (whole->contiguous()) return;
+  buffer.base = address_of(data);
+  buffer.layout = std::move(whole);
+}
+
+Datatypes::Datatypes(transport::EngineLock& lock, Comm private_comm)
+    : lock_(lock), private_comm_(private_comm) {
+  host.Type_create_keyval(never_copy<Datatype>, on_free, &key_, nullptr);
+  current = this;
+}
+
+Datatypes::~Datatypes() {
+  current = nullptr;
+  host.Type_free_keyval(&key_);
+  types_.for_each([](KnownType* type) { delete type; });
+}
+
+int Datatypes::on_free(Datatype type, int, void*, void*) {
+  if (current != nullptr) {
+    const std::lock_guard guard(current->lock_);
+    delete current->types_.erase(key_of(type));
+  }
+  return kSuccess;
+}
+
+// Whether the handle is good, and the type committed.
+bool Datatypes::host_accepts(Datatype type, int count) const {
+  return host.run<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
+}
+
+Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype type,
+                                       Buffer& buffer) {
+  {
+    const std::lock_guard guard(lock_);
+    if (const KnownType* known = find(type)) {
+      known->describe(data, count, buffer);
+      return Verdict::kGood;
+    }
+  }
+  if (!host_accepts(type, 1)) {  // MPICH takes any type for an empty message.
+    return count == 0 && host_accepts(type, 0) ? Verdict::kGood : Verdict::kInvalid;
+  }
+  const auto flat = flatten(type);
+  if (!flat) return Verdict::kUnsupported;
+  if (!flat->predefined) host.Type_set_attr(type, key_, nullptr);
+  auto* known = new KnownType(*flat);
+  known->describe(data, count, buffer);
+  const std::lock_guard guard(lock_);
+  delete types_.erase(key_of(type));  // Another thread's.
+  types_.insert(key_of(type), known);
+  return Verdict::kGood;
+}
+
+}  // namespace pinion::mpi::PINION_ABI

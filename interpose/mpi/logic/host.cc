@@ -1,0 +1,17 @@
+#include "interpose/mpi/logic/host.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+Host::Host(const HostLibrary& library)
+    : Handles(library),
+      roll_call(reinterpret_cast<decltype(roll_call)>(library.function(kRollCallFunction))) {
+  for (size_t call = 0; call < kCalls.size(); ++call) {
+    calls[call] = library.function(kCalls[call].name);
+  }
+#define PINION_FIND_MEMBER(name, parameters) \
+  name = reinterpret_cast<decltype(name)>(library.function("PMPI_" #name));
+  PINION_HOST_FUNCTIONS(PINION_FIND_MEMBER)
+#undef PINION_FIND_MEMBER
+}
+
+}  // namespace pinion::mpi::PINION_ABI

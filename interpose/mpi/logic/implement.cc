@@ -1,0 +1,23 @@
+#include "interpose/mpi/logic/implement.h"
+
+#include "interpose/mpi/binding.h"
+#include "interpose/mpi/logic/host.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+CallTable implement(const HostLibrary& library) {
+  host = Host(library);
+  CallTable table{};
+  if (host.roll_call == nullptr) return table;  // A version that Pinion does not know.
+  implement_lifecycle(table);
+  implement_memory(table);
+  implement_constructors(table);
+  implement_send_receive(table);
+  implement_sendrecv(table);
+  implement_probes(table);
+  implement_single_requests(table);
+  implement_request_arrays(table);
+  return table;
+}
+
+}  // namespace pinion::mpi::PINION_ABI

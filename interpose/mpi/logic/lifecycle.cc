@@ -1,0 +1,144 @@
+// MPI_Init, and Pinion's part of MPI_Finalize.
+
+#include <sched.h>
+
+#include <cstdlib>
+
+#include "base/stop_signal.h"
+#include "base/version.h"
+#include "interpose/mpi/logic/implement.h"
+#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/process.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+bool test(RequestHandle& request) {
+  int done = 0;
+  if (host.run<Call::Test>(&request, &done, status_ignore()) != kSuccess) {
+    fatal("the host MPI failed one of Pinion's own collectives");
+  }
+  return done != 0;
+}
+
+class HostExchange final : public transport::Exchange {
+ public:
+  HostExchange(Comm comm, int own_rank, int rank_count)
+      : Exchange(own_rank, rank_count), comm_(comm) {}
+
+ private:
+  void gather_bytes(const void* own, void* all, size_t size, const Meanwhile& meanwhile) override {
+    RequestHandle request{};
+    if (host.Iallgather(own, size, host.byte, all, size, host.byte, comm_, &request) != kSuccess) {
+      fatal("the host MPI refused one of Pinion's own collectives");
+    }
+    for (; !test(request); sched_yield()) meanwhile();
+  }
+
+  Comm comm_;
+};
+
+// Makes Pinion's private communicator, by traffic that a rank without Pinion cannot mistake for the
+// program's. Such a rank never answers, so a timer ends the job.
+Comm call_the_roll(int rank) {
+  const size_t seconds = process().options.init_timeout_seconds;
+  StopSignal answered;
+  const Thread timer("pinion-timer", [&] {
+    if (answered.wait_for(std::chrono::seconds(seconds))) return;
+    fatal("rank %d stops the job: not every rank has answered within %zu s. All ranks need the "
+          "preload and the same PINION_ENABLE; PINION_INIT_TIMEOUT allows more time",
+          rank, seconds);
+  });
+  Group everyone{};
+  Comm comm{};
+  host.Comm_group(host.world, &everyone);
+  if (host.roll_call(host.world, everyone, kRollCallTag, &comm) != kSuccess) {
+    fatal("the host MPI could not make Pinion's communicator");
+  }
+  host.Group_free(&everyone);
+  host.Comm_set_errhandler(comm, host.errors_return);
+  answered.raise();
+  return comm;
+}
+
+// If any rank has an `error`, the first one prints it and all of them end in good order.
+void stop_on_error(transport::Exchange& exchange, Comm comm, const std::string& error) {
+  const auto first = exchange.first_rank_with(!error.empty());
+  if (!first) return;
+  if (*first == exchange.rank) log(LogLevel::kError, "%s", error.c_str());
+  exchange.first_rank_with(false);  // No rank exits, and so has the job killed, before that.
+  delete std::exchange(runtime, nullptr);
+  host.run<Call::Comm_free>(&comm);
+  host.Finalize();
+  std::exit(1);
+}
+
+void announce(const Runtime& started, int ranks) {
+  const LogLevel level = started.rank == 0 ? LogLevel::kInfo : LogLevel::kDebug;
+  log(level, "rank %d of %d: Pinion %s, on the %s ABI", started.rank, ranks, kVersion, kAbiName);
+  for (const auto& [topic, sentence] : started.notes) {
+    log(level, "rank %d: %s: %s", started.rank, topic.c_str(), sentence.c_str());
+  }
+}
+
+// Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so goes
+// last, after the program's callbacks, which may still send.
+int stop(Comm, int, void*, void*) {
+  // Past this barrier, every message that anyone waits for has arrived.
+  Comm comm = runtime->private_comm;
+  RequestHandle barrier{};
+  host.Ibarrier(comm, &barrier);
+  wait_until([&] { return test(barrier); });
+  delete std::exchange(runtime, nullptr);
+  host.run<Call::Comm_free>(&comm);
+  flush_statistics();
+  return kSuccess;
+}
+
+void start() {
+  int rank = 0;
+  int ranks = 0;
+  host.Comm_rank(host.world, &rank);
+  host.Comm_size(host.world, &ranks);
+  const Comm comm = call_the_roll(rank);
+  HostExchange exchange(comm, rank, ranks);
+
+  stop_on_error(exchange, comm, process().error);
+  if (exchange.first_rank_with(!process().warnings.empty()) == rank) {
+    for (const std::string& warning : process().warnings) {
+      log(LogLevel::kError, "%s", warning.c_str());
+    }
+  }
+  runtime = new Runtime(exchange, comm);
+  stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
+  announce(*runtime, ranks);
+  schedule_statistics(rank, ranks, runtime->notes);
+
+  int key = 0;
+  host.Comm_create_keyval(never_copy<Comm>, stop, &key, nullptr);
+  host.Comm_set_attr(host.self, key, nullptr);
+  host.Comm_free_keyval(&key);
+}
+
+bool entered = false;  // The host may implement one form of the call through the other.
+
+template <Call call, class... Parameters>
+int initialize(Parameters... arguments) {
+  const bool outermost = !std::exchange(entered, true);
+  const int error = host.run<call>(arguments...);
+  if (outermost && error == kSuccess) start();
+  return error;
+}
+
+}  // namespace
+
+void implement_lifecycle(CallTable& table) {
+  set<Call::Init>(table, +[](int* count, char*** words) {
+    return initialize<Call::Init>(count, words);
+  });
+  set<Call::Init_thread>(table, +[](int* count, char*** words, int required, int* provided) {
+    return initialize<Call::Init_thread>(count, words, required, provided);
+  });
+}
+
+}  // namespace pinion::mpi::PINION_ABI

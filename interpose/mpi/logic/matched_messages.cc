@@ -1,0 +1,57 @@
+#include "interpose/mpi/logic/matched_messages.h"
+
+#include <mutex>
+
+namespace pinion::mpi::PINION_ABI {
+
+MatchedMessages::~MatchedMessages() {
+  for (Entry& entry : all_) {
+    host.run<Call::Mrecv>(nullptr, 0, host.byte, &entry.handle, status_ignore());
+  }
+}
+
+MessageHandle MatchedMessages::new_handle() {
+  constexpr int kTag = 1;
+  RequestHandle send{};
+  MessageHandle handle{};
+  if (host.run<Call::Isend>(nullptr, 0, host.byte, own_rank_, kTag, private_comm_, &send) !=
+          kSuccess ||
+      host.run<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
+          kSuccess) {
+    fatal("the host MPI has no more message handles");
+  }
+  host.run<Call::Request_free>(&send);
+  return handle;
+}
+
+MessageHandle MatchedMessages::add(Comm comm, transport::Message::Owner message) {
+  std::unique_lock guard(lock_);
+  if (spare_.empty()) {
+    guard.unlock();
+    const MessageHandle handle = new_handle();
+    guard.lock();
+    spare_.push_back(&all_.emplace_back(Entry{handle, comm, nullptr}));
+    by_handle_.insert(key_of(handle), spare_.back());
+  }
+  Entry& entry = *spare_.back();
+  spare_.pop_back();
+  entry.comm = comm;
+  entry.message = std::move(message);
+  return entry.handle;
+}
+
+std::optional<MatchedMessages::Origin> MatchedMessages::origin_of(MessageHandle handle) {
+  const std::lock_guard guard(lock_);
+  const Entry* entry = by_handle_.find(key_of(handle));
+  if (entry == nullptr || !entry->message) return std::nullopt;
+  return Origin{entry->comm, entry->message->envelope.context};
+}
+
+transport::Message::Owner MatchedMessages::take(MessageHandle& handle) {
+  const std::lock_guard guard(lock_);
+  Entry* entry = by_handle_.find(key_of(std::exchange(handle, host.no_message)));
+  spare_.push_back(entry);
+  return std::move(entry->message);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,64 @@
+// Decodes the arguments of a send or a receive, and decides who performs it.
+#pragma once
+
+#include "base/buffer.h"
+#include "cache/memory_types.h"
+#include "interpose/mpi/logic/abi.h"
+#include "transport/packets.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+enum class Mode : uint8_t { kStandard, kSynchronous, kBuffered, kReady, kReceive };
+
+struct Arguments {
+  Mode mode;
+  const void* data;
+  long long count;
+  Datatype type;
+  int rank;
+  int tag;
+  Comm comm;
+};
+
+enum class Route : uint8_t {
+  kCarried,
+  kForwarded,
+  kNowhere,      // MPI_PROC_NULL.
+  kInvalid,      // The host gets the call, and raises the error that it would without Pinion.
+  kUnsupported,  // A datatype on a carried communicator that Pinion cannot lay out.
+};
+
+struct Plan {
+  explicit Plan(const Arguments& given);
+
+  // For the receive of a matched message, which has a route already.
+  Plan(const Arguments& given, Route known_route, uint64_t context);
+
+  // Whether the call can go to the host just as it is.
+  bool is_hosts() const {
+    return route != Route::kCarried && route != Route::kUnsupported && !memory.device;
+  }
+  bool receives() const { return arguments.mode == Mode::kReceive; }
+
+  // Adds a send to the statistics if it is the host that moves the bytes.
+  void count_forwarded() const;
+
+  Arguments arguments;
+  Route route = Route::kForwarded;
+  Buffer buffer;
+  cache::MemoryType memory;
+  transport::Envelope envelope;
+  transport::Peer peer = 0;
+
+ private:
+  void describe_buffer();
+  void classify_buffer();
+};
+
+struct Communicator;
+
+// The envelope that a receive or a probe asks for. Nothing if `source` or `tag` is out of range.
+std::optional<transport::Envelope> wanted_envelope(const Communicator& communicator, int source,
+                                                   int tag);
+
+}  // namespace pinion::mpi::PINION_ABI

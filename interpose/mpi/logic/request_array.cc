@@ -1,0 +1,171 @@
+#include "interpose/mpi/logic/request_array.h"
+
+#include "interpose/mpi/logic/runtime.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+Status* element(Status* statuses, size_t i) { return is_wanted(statuses) ? statuses + i : statuses; }
+
+}  // namespace
+
+RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
+    : handles_(handles, handles && count > 0 ? count : 0), effect_(effect) {
+  if (handles_.size() > few_.size()) many_.resize(handles_.size());
+  own_ = {many_.empty() ? few_.data() : many_.data(), handles_.size()};
+  std::unique_lock<transport::EngineLock> guard;
+  if (runtime) guard = std::unique_lock(runtime->lock);
+  for (size_t i = 0; i < handles_.size(); ++i) {
+    own_[i] = nullptr;
+    if (handles_[i] == host.no_request) continue;
+    if (runtime) own_[i] = runtime->requests.find(handles_[i]);
+    if (own_[i]) {
+      has_own_ = true;
+    } else {
+      hosts_.resize(handles_.size(), host.no_request);
+      hosts_[i] = handles_[i];
+    }
+  }
+}
+
+// Returns the request's error.
+int RequestArray::complete(size_t i, Status* status) {
+  const Outcome outcome = effect_ == Effect::kRetire
+                              ? runtime->requests.retire(*own_[i], handles_[i], status)
+                              : own_[i]->finish(status);
+  if (first_failure_.error == kSuccess) first_failure_ = outcome;
+  return outcome.error;
+}
+
+void RequestArray::copy_back() {
+  for (size_t i = 0; i < hosts_.size() && effect_ == Effect::kRetire; ++i) {
+    if (own_[i] == nullptr) handles_[i] = hosts_[i];
+  }
+}
+
+// A host that lacks the reporting calls of MPI 4.1 is asked about each request in turn.
+int RequestArray::ask_host_some(int* completed, int* indices, Status* statuses) {
+  const int count = hosts_.size();
+  if (effect_ == Effect::kRetire) {
+    return host.run<Call::Testsome>(count, hosts_.data(), completed, indices, statuses);
+  }
+  if (host.has(Call::Request_get_status_some)) {
+    return host.run<Call::Request_get_status_some>(count, hosts_.data(), completed, indices,
+                                                   statuses);
+  }
+  *completed = 0;
+  for (int i = 0; i < count; ++i) {
+    int done = 0;
+    if (hosts_[i] == host.no_request) continue;
+    const int error =
+        host.run<Call::Request_get_status>(hosts_[i], &done, element(statuses, *completed));
+    if (error != kSuccess) return error;
+    if (done != 0) indices[(*completed)++] = i;
+  }
+  return kSuccess;
+}
+
+int RequestArray::ask_host_any(int* index, int* flag, Status* status) {
+  if (effect_ == Effect::kRetire) {
+    return host.run<Call::Testany>(static_cast<int>(hosts_.size()), hosts_.data(), index, flag,
+                                   status);
+  }
+  std::vector<int> indices(hosts_.size());
+  std::vector<Status> statuses(hosts_.size());
+  int completed = 0;
+  const int error = ask_host_some(&completed, indices.data(), statuses.data());
+  *flag = completed != 0;
+  *index = completed > 0 ? indices[0] : kUndefined;
+  if (completed > 0 && is_wanted(status)) *status = statuses[0];
+  return error;
+}
+
+int RequestArray::ask_host_all(int* flag, Status* statuses) {
+  if (effect_ == Effect::kRetire) {
+    return host.run<Call::Testall>(static_cast<int>(hosts_.size()), hosts_.data(), flag, statuses);
+  }
+  int error = kSuccess;
+  *flag = 1;
+  for (size_t i = 0; i < hosts_.size() && *flag != 0 && error == kSuccess; ++i) {
+    error = host.run<Call::Request_get_status>(hosts_[i], flag, element(statuses, i));
+  }
+  return error;
+}
+
+bool RequestArray::try_host_all(Status* statuses) {
+  if (hosts_.empty() || hosts_done_) return true;
+  int flag = 0;
+  host_error_ = ask_host_all(&flag, statuses);
+  copy_back();
+  hosts_done_ = flag != 0 || host_error_ != kSuccess;
+  return hosts_done_;
+}
+
+bool RequestArray::try_all(Status* statuses) {
+  while (first_pending_ < own_.size() && (!is_active(first_pending_) || is_done(first_pending_))) {
+    ++first_pending_;
+  }
+  if (first_pending_ < own_.size() || !try_host_all(statuses)) return false;
+  for (size_t i = 0; i < own_.size(); ++i) {
+    Status* status = element(statuses, i);
+    int error = kSuccess;
+    if (is_active(i)) {
+      error = complete(i, status);
+    } else if (own_[i] || hosts_.empty()) {
+      set_empty(status);
+    } else if (host_error_ != kSuccess) {
+      continue;
+    }
+    if (is_wanted(status)) status->error = error;
+  }
+  return true;
+}
+
+bool RequestArray::try_any(int& index, Status* status) {
+  bool any_active = false;
+  for (size_t i = 0; i < own_.size(); ++i) {
+    any_active |= is_active(i);
+    if (!is_done(i)) continue;
+    complete(i, status);
+    index = i;
+    return true;
+  }
+  index = kUndefined;
+  int host_has_answer = 1;
+  if (!hosts_.empty()) {
+    host_error_ = ask_host_any(&index, &host_has_answer, status);
+    copy_back();
+    if (host_error_ != kSuccess || (host_has_answer != 0 && index != kUndefined)) return true;
+  }
+  if (any_active || host_has_answer == 0) return false;
+  set_empty(status);
+  return true;
+}
+
+bool RequestArray::try_some(int& completed, int* indices, Status* statuses) {
+  completed = kUndefined;
+  if (!hosts_.empty()) {
+    host_error_ = ask_host_some(&completed, indices, statuses);
+    copy_back();
+    for (int k = 0; k < completed && host_error_ == kSuccess && is_wanted(statuses); ++k) {
+      statuses[k].error = kSuccess;
+    }
+  }
+  for (size_t i = 0; i < own_.size(); ++i) {
+    if (is_active(i) && completed == kUndefined) completed = 0;
+    if (!is_done(i)) continue;
+    Status* status = element(statuses, completed);
+    const int error = complete(i, status);
+    if (is_wanted(status)) status->error = error;
+    indices[completed++] = i;
+  }
+  return completed != 0 || host_error_ != kSuccess;
+}
+
+int RequestArray::result(bool errors_in_statuses) const {
+  if (first_failure_.error == kSuccess) return host_error_;
+  const int error = first_failure_.raise();
+  return errors_in_statuses ? kErrInStatus : error;
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,77 @@
+// Pinion's requests, and the handles by which the program knows them.
+//
+// A handle is a persistent request of the host's that is never started, so the Fortran bindings can
+// convert it like any other. Handles are pooled. Calls take the engine's lock unless they say so.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "base/pointer_map.h"
+#include "interpose/mpi/logic/operation.h"
+#include "transport/engine_lock.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+struct Request {
+  void start() {
+    active = true;
+    main->start();
+  }
+  bool done() { return main->done() && (!send_half || send_half->done()); }
+  Outcome finish(Status* status);
+
+  RequestHandle handle{};
+  bool persistent = false;
+  bool active = false;
+  std::optional<Operation> main;       // Empty while the request is in the pool.
+  std::optional<Operation> send_half;  // Of MPI_Isendrecv.
+};
+
+class Requests {
+ public:
+  Requests(transport::EngineLock& lock, Comm private_comm)
+      : lock_(lock), private_comm_(private_comm) {}
+  Requests(const Requests&) = delete;
+  Requests& operator=(const Requests&) = delete;
+  ~Requests();
+
+  // Not started yet.
+  Request& create(Plan&& plan);
+
+  // Null for a request of the host's. Needs the engine's lock.
+  Request* find(RequestHandle handle) const {
+    Request* request = by_handle_.find(key_of(handle));
+    return request && request->main ? request : nullptr;
+  }
+
+  // Ends a request that is done, as a wait does: unless it is persistent, `handle` becomes null.
+  Outcome retire(Request& request, RequestHandle& handle, Status* status);
+
+  // Lets a request run to its end although the program will not ask about it again.
+  void abandon(Request& request);
+
+  // Delivers the abandoned receives that are done. Called whenever something completes, since that
+  // may be what tells the program that their data has come.
+  void deliver_abandoned() {
+    if (late_deliveries_.load(std::memory_order_relaxed) > 0) [[unlikely]] reap();
+  }
+
+ private:
+  Request* add_request();
+  void recycle(Request& request);
+  void reap();
+
+  transport::EngineLock& lock_;
+  const Comm private_comm_;
+  std::deque<Request> all_;
+  PointerMap<Request> by_handle_;
+  std::vector<Request*> spare_;
+  std::vector<Request*> abandoned_;
+  size_t reap_at_ = 0;
+  std::atomic<size_t> late_deliveries_{0};
+};
+
+}  // namespace pinion::mpi::PINION_ABI

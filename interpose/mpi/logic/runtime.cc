@@ -1,0 +1,81 @@
+#include "interpose/mpi/logic/runtime.h"
+
+#include <sched.h>
+
+#include <numeric>
+
+#include "interpose/mpi/process.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+int find_largest_tag() {
+  constexpr int kLeastAllowed = 32767;
+  const int* value = nullptr;
+  int found = 0;
+  host.Comm_get_attr(host.world, kTagUpperBoundKey, &value, &found);
+  return found != 0 ? *value : kLeastAllowed;
+}
+
+bool has_concurrent_callers() {
+  int level = 0;
+  host.Query_thread(&level);
+  // MPI_Alloc_mem is safe from any thread at every level, and in this mode it takes the lock.
+  return level == kThreadMultiple || process().options.alloc_mem == AllocMem::kRegister;
+}
+
+}  // namespace
+
+Runtime::Runtime(transport::Exchange& exchange, Comm job_comm)
+    : private_comm(job_comm),
+      rank(exchange.rank),
+      largest_tag(find_largest_tag()),
+      lock(has_concurrent_callers()),
+      watcher(std::in_place, process().pool, process().options.dereg),
+      fabric(exchange, process().options, *watcher),
+      crowded(fabric.crowded()),
+      engine(fabric.routes()),
+      memory_types(process().driver),
+      datatypes(lock, job_comm),
+      requests(lock, job_comm),
+      matched_messages(lock, job_comm, rank),
+      notes(fabric.notes()) {
+  std::vector<transport::Peer> everyone(exchange.ranks);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  notes.emplace_back("MPI_COMM_WORLD", fabric.connects(everyone)
+                                           ? "carried"
+                                           : "forwarded (not every pair of ranks has a lane)");
+  add_communicator(host.world, Communicators::kWorldContext, rank, std::move(everyone));
+  add_communicator(host.self, communicators.fresh_context(rank), 0, {rank});
+
+  notes.emplace_back("witnesses", watcher->describe());
+  if (fabric.registration_cache() == nullptr) {
+    notes.back().second += ", but no lane registers any";
+    watcher.reset();
+  }
+  if (fabric.connects(std::array{rank}) && !progress_thread.emplace(engine, lock).started()) {
+    log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
+  }
+}
+
+void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
+                               std::vector<transport::Peer> members) {
+  const bool carried = fabric.connects(members);
+  const std::lock_guard guard(lock);
+  communicators.add(comm, {context, own_rank, carried, std::move(members)});
+}
+
+void Runtime::let_others_run(unsigned idle_polls) const {
+  // Some tens of microseconds. The peer may be waiting for this core although the node has enough.
+  constexpr unsigned kPollsBeforeYielding = 16 * kPollsPerHostTurn;
+  constexpr unsigned kYieldsPerHostTurn = 16;
+  if (idle_polls % kYieldsPerHostTurn == 0) {
+    // No message has this tag, so the host makes progress before it says so.
+    constexpr int kUnusedTag = 2;
+    int found = 0;
+    host.run<Call::Iprobe>(rank, kUnusedTag, private_comm, &found, status_ignore());
+  }
+  if (crowded || idle_polls >= kPollsBeforeYielding) sched_yield();
+}
+
+}  // namespace pinion::mpi::PINION_ABI

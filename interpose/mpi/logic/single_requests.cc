@@ -1,0 +1,108 @@
+// The calls that act on one request at a time.
+
+#include "interpose/mpi/logic/implement.h"
+#include "interpose/mpi/logic/runtime.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+Request* find(const RequestHandle* handle) {
+  if (runtime == nullptr || handle == nullptr) return nullptr;
+  const std::lock_guard guard(runtime->lock);
+  return runtime->requests.find(*handle);
+}
+
+int start(RequestHandle* handle) {
+  Request* request = find(handle);
+  if (request == nullptr) return host.run<Call::Start>(handle);
+  if (!request->persistent || request->active) return host.raise(host.world, kErrRequest);
+  request->start();
+  return kSuccess;
+}
+
+int start_all(int count, RequestHandle* handles) {
+  bool any_own = false;
+  for (int i = 0; handles && i < count && !any_own; ++i) any_own = find(&handles[i]) != nullptr;
+  if (!any_own) return host.run<Call::Startall>(count, handles);
+  int error = kSuccess;
+  for (int i = 0; i < count && error == kSuccess; ++i) error = start(&handles[i]);
+  return error;
+}
+
+int cancel(RequestHandle* handle) {
+  Request* request = find(handle);
+  if (request == nullptr) return host.run<Call::Cancel>(handle);
+  if (request->active) request->main->cancel();
+  return kSuccess;
+}
+
+int request_free(RequestHandle* handle) {
+  Request* request = find(handle);
+  if (request == nullptr) return host.run<Call::Request_free>(handle);
+  *handle = host.no_request;
+  runtime->requests.abandon(*request);
+  return kSuccess;
+}
+
+// The progress thread would finish the engine's work too, but more slowly.
+int wait_for_host(RequestHandle* handle, Status* status) {
+  if (runtime == nullptr || !runtime->busy()) return host.run<Call::Wait>(handle, status);
+  int error = kSuccess;
+  wait_until([&] {
+    int done = 0;
+    error = host.run<Call::Test>(handle, &done, status);
+    return done != 0 || error != kSuccess;
+  });
+  return error;
+}
+
+int wait(RequestHandle* handle, Status* status) {
+  Request* request = find(handle);
+  if (request == nullptr) return wait_for_host(handle, status);
+  if (!request->active) {
+    set_empty(status);
+    return kSuccess;
+  }
+  wait_until([&] { return request->done(); });
+  return runtime->requests.retire(*request, *handle, status).raise();
+}
+
+// Sets `flag`. True if the request is active and done.
+bool look_at(Request& request, int* flag, Status* status) {
+  *flag = !request.active || poll_for([&] { return request.done(); });
+  if (!request.active) set_empty(status);
+  return request.active && *flag != 0;
+}
+
+int test(RequestHandle* handle, int* flag, Status* status) {
+  Request* request = find(handle);
+  if (request == nullptr || flag == nullptr) {
+    if (runtime) runtime->poll();
+    return host.run<Call::Test>(handle, flag, status);
+  }
+  if (!look_at(*request, flag, status)) return kSuccess;
+  return runtime->requests.retire(*request, *handle, status).raise();
+}
+
+int get_status(RequestHandle handle, int* flag, Status* status) {
+  Request* request = find(&handle);
+  if (request == nullptr || flag == nullptr) {
+    return host.run<Call::Request_get_status>(handle, flag, status);
+  }
+  if (look_at(*request, flag, status)) request->finish(status);  // The wait raises any error.
+  return kSuccess;
+}
+
+}  // namespace
+
+void implement_single_requests(CallTable& table) {
+  set<Call::Start>(table, start);
+  set<Call::Startall>(table, start_all);
+  set<Call::Cancel>(table, cancel);
+  set<Call::Request_free>(table, request_free);
+  set<Call::Wait>(table, wait);
+  set<Call::Test>(table, test);
+  set<Call::Request_get_status>(table, get_status);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

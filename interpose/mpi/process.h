@@ -1,0 +1,25 @@
+// What a process keeps from its first MPI call until it exits, whatever the ABI.
+#pragma once
+
+
+#include "base/options.h"
+#include "base/statistics.h"
+#include "cache/pool.h"
+#include "cuda/driver.h"
+
+namespace pinion::mpi {
+
+struct Process : ParsedOptions {
+  cache::Pool pool;
+  cuda::Driver driver;
+};
+
+// Never destroyed: programs call MPI from their own destructors.
+Process& process();
+
+// Arranges for the statistics, if they are asked for: they are written by `flush_statistics`, or
+// at exit by a program that never finalises.
+void schedule_statistics(int rank, int ranks, Notes notes);
+void flush_statistics();
+
+}  // namespace pinion::mpi
