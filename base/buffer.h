@@ -1,8 +1,7 @@
 // The memory of one message, seen as `size` bytes in sending order.
 #pragma once
 
-#include <cstring>
-
+#include "base/copy.h"
 #include "base/layout.h"
 
 namespace pinion {
@@ -20,16 +19,16 @@ struct Buffer {
   void pack(size_t position, size_t length, std::byte* packed) const {
     if (layout) {
       layout->pack(base, position, length, packed);
-    } else if (length > 0) {
-      std::memcpy(packed, pointer_to(base + position), length);
+    } else {
+      copy_bytes(packed, pointer_to(base + position), length);
     }
   }
 
   void unpack(size_t position, size_t length, const std::byte* packed) const {
     if (layout) {
       layout->unpack(base, position, length, packed);
-    } else if (length > 0) {
-      std::memcpy(pointer_to(base + position), packed, length);
+    } else {
+      copy_bytes(pointer_to(base + position), packed, length);
     }
   }
 

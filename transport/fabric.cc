@@ -71,7 +71,7 @@ void Fabric::start_shm(Exchange& exchange, const std::vector<Card>& cards,
       own_failure ? *own_failure : shm::Segment::attach(cards[node[0].peer].segment, node.size());
   segment_owner_ = exchange.gather(segment ? node[0].peer : kNoSegment);
   if (!segment) return note_failure("shm", choice_.shm, segment.failure());
-  shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_);
+  shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_, crowded());
   const auto sharing = std::count(segment_owner_.begin(), segment_owner_.end(), node[0].peer);
   notes_.emplace_back("shm", "on, among " + std::to_string(sharing) + " of " +
                                  std::to_string(exchange.ranks) + " ranks");

@@ -6,9 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 
+#include "base/buffer.h"
 #include "base/counters.h"
 #include "cache/registration_cache.h"
 
@@ -60,6 +60,7 @@ class Lane {
     size_t fragment_size;  // The most payload in a packet.
     size_t eager_limit;    // Larger messages wait for their receive.
     Counter& bytes_sent;
+    bool streams_fastest = false;  // Packets beat a direct transfer while both ranks attend.
   };
 
   enum class Read { kDone, kStarted, kRefused };
@@ -69,9 +70,10 @@ class Lane {
   Lane& operator=(const Lane&) = delete;
   virtual ~Lane() = default;
 
-  // Room for a payload, or null while there is no credit or connection. `commit` follows at once.
-  virtual std::byte* reserve(Peer to, size_t size) = 0;
-  virtual void commit(Peer to, const Header& header, size_t size) = 0;
+  // Sends a copy of `size` bytes at `position` of `payload`. False while there is no credit or no
+  // connection.
+  virtual bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
+                    size_t size) = 0;
 
   // True if anything happened.
   virtual bool poll(Sink& sink) = 0;

@@ -75,7 +75,7 @@ bool Outbox::advance(Peer to, Item& item, bool& moved) {
   const size_t fragment_size = routes_[to]->traits.fragment_size;
   for (int sent = 0; sent < kFragmentsAtOnce; ++sent) {
     const size_t size = std::min(fragment_size, item.end - item.position);
-    if (!put(to, item.header, item.bytes, item.position, size)) return false;
+    if (!routes_[to]->send(to, item.header, item.bytes, item.position, size)) return false;
     moved = true;
     item.position += size;
     if (item.position == item.end) return true;

@@ -19,8 +19,7 @@ class Outbox {
 
   // Sends a packet if nothing is waiting and the lane has room.
   bool try_send(Peer to, const Header& header, const Buffer& payload) {
-    if (!queues_[to].ordered.empty()) return false;
-    return put(to, header, payload, 0, payload.size);
+    return queues_[to].ordered.empty() && routes_[to]->send(to, header, payload, 0, payload.size);
   }
 
   // Sends a packet now, or a copy of it later.
@@ -53,15 +52,6 @@ class Outbox {
     Items streams;
     bool waiting = false;
   };
-
-  bool put(Peer to, const Header& header, const Buffer& bytes, size_t position, size_t size) {
-    Lane& lane = *routes_[to];
-    std::byte* room = lane.reserve(to, size);
-    if (room == nullptr) return false;
-    bytes.pack(position, size, room);
-    lane.commit(to, header, size);
-    return true;
-  }
 
   bool advance(Peer to, Item& item, bool& moved);
   bool drain(Peer to, Items& items);

@@ -4,7 +4,9 @@ namespace pinion::transport {
 
 void Rendezvous::announce(Transfer& send) {
   ledger_.open(send, send.buffer.size);
-  expose(send, send.buffer.size, cache::kRemoteRead);
+  if (!send.attended || !routes_[send.peer]->traits.streams_fastest) {
+    expose(send, send.buffer.size, cache::kRemoteRead);
+  }
   const Ready ready{send.id, send.buffer.size, send.exposure.memory};
   outbox_.send(send.peer, envelope_header(kReady, send.envelope, 0), encode(ready));
 }

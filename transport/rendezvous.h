@@ -8,7 +8,8 @@
 //   it does not fit the buffer    kSettled to the sender
 //
 // Each side finishes when all of its bytes are settled. Streaming always works, so it is the way
-// of scattered data and the fallback of everything else. Needs the engine's lock.
+// of scattered data, the fallback of everything else, and all that a sender allows when it exposes
+// no memory. Needs the engine's lock.
 #pragma once
 
 #include "transport/outbox.h"

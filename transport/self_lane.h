@@ -14,19 +14,19 @@ class SelfLane final : public Lane {
   explicit SelfLane(Peer self)
       : Lane({kMostEagerBytes, kMostEagerBytes, counters.bytes_sent_self}), self_(self) {}
 
-  std::byte* reserve(Peer, size_t size) override {
-    if (packets_.size() >= kMostPackets) return nullptr;
-    packets_.push_back({{}, std::vector<std::byte>(size + 1)});  // Never null, even if empty.
-    return packets_.back().room.data();
+  bool send(Peer, const Header& header, const Buffer& payload, size_t position,
+            size_t size) override {
+    if (packets_.size() >= kMostPackets) return false;
+    packets_.push_back({header, std::vector<std::byte>(size)});
+    payload.pack(position, size, packets_.back().payload.data());
+    return true;
   }
-
-  void commit(Peer, const Header& header, size_t) override { packets_.back().header = header; }
 
   bool poll(Sink& sink) override {
     if (packets_.empty()) return false;
     for (size_t left = packets_.size(); left > 0; --left) {
       const Packet& packet = packets_.front();
-      sink.on_packet(self_, packet.header, {packet.room.data(), packet.room.size() - 1});
+      sink.on_packet(self_, packet.header, packet.payload);
       packets_.pop_front();
     }
     return true;
@@ -46,7 +46,7 @@ class SelfLane final : public Lane {
 
   struct Packet {
     Header header;
-    std::vector<std::byte> room;
+    std::vector<std::byte> payload;
   };
 
   const Peer self_;

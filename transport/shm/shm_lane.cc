@@ -9,9 +9,10 @@
 namespace pinion::transport::shm {
 namespace {
 
-// The receiver copies one fragment out while the sender copies the next one in.
-constexpr size_t kFragmentSize = 4 * kKiB;
-// Up to here two copies through the ring beat a handshake and a system call.
+// The receiver copies one fragment out while the sender copies the next one in. Half of the
+// smallest ring; smaller ones gain a little below 64 KiB and lose more above.
+constexpr size_t kFragmentSize = 16 * kKiB;
+// Above this a handshake costs little beside the copy, and spares unexpected messages a third one.
 constexpr size_t kEagerLimit = 32 * kKiB;
 // So that one busy ring does not starve the others.
 constexpr int kPacketsAtOnce = 32;
@@ -27,8 +28,8 @@ bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
 
 }  // namespace
 
-ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self)
-    : Lane({kFragmentSize, kEagerLimit, counters.bytes_sent_shm}),
+ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded)
+    : Lane({kFragmentSize, kEagerLimit, counters.bytes_sent_shm, !crowded}),
       segment_(std::move(segment)),
       own_index_(index_of(node, self)),
       door_(segment_.door(own_index_)),
@@ -37,17 +38,24 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self)
   for (const Neighbour& neighbour : node) {
     const int index = pairs_.size();
     pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
-                      RingReader(segment_.ring(index, own_index_), segment_.shape()), neighbour});
+                      RingReader(segment_.ring(index, own_index_), segment_.shape()), neighbour, {}});
     by_peer_[neighbour.peer] = &pairs_.back();
   }
 }
 
-std::byte* ShmLane::reserve(Peer to, size_t size) { return pair(to).out.reserve(size); }
-
-void ShmLane::commit(Peer to, const Header& header, size_t size) {
+bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t position,
+                   size_t size) {
   Pair& with = pair(to);
+  std::byte* room = with.out.reserve(size);
+  if (room == nullptr) return false;
+  if (size >= kLongCopy && payload.contiguous()) {
+    with.stores.copy(room, pointer_to(payload.base + position), size);
+  } else {
+    payload.pack(position, size, room);
+  }
   with.out.commit(header, size);
   if (!with.knocked) [[unlikely]] knock(with);
+  return true;
 }
 
 void ShmLane::knock(Pair& pair) {

@@ -1,5 +1,6 @@
 // The lane within a node: polled rings for packets, and the kernel's cross-memory calls for direct
-// transfers. Where those calls are refused, large messages stream through the rings.
+// transfers. Both cores copy a large message either way: as a pipeline through the ring, or a half
+// each by those calls, which need no help from a sender that has gone on to other work.
 #pragma once
 
 #include <sys/uio.h>
@@ -8,6 +9,7 @@
 
 #include "transport/lane.h"
 #include "transport/shm/segment.h"
+#include "transport/shm/store_policy.h"
 
 namespace pinion::transport::shm {
 
@@ -18,11 +20,12 @@ struct Neighbour {
 
 class ShmLane final : public Lane {
  public:
-  // `node` lists the ranks that share `segment`, `self` among them, in rank order.
-  ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self);
+  // `node` lists the ranks that share `segment`, `self` among them, in rank order. On a
+  // `crowded` node the two ends of a pipeline would seldom run at the same time.
+  ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded);
 
-  std::byte* reserve(Peer to, size_t size) override;
-  void commit(Peer to, const Header& header, size_t size) override;
+  bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
+            size_t size) override;
   bool poll(Sink& sink) override;
 
   Exposure expose(Range memory, cache::Access access) override;
@@ -39,6 +42,7 @@ class ShmLane final : public Lane {
     RingWriter out;
     RingReader in;
     Neighbour neighbour;
+    StorePolicy stores;
     bool knocked = false;
     bool heard = false;
   };

@@ -78,17 +78,16 @@ bool VerbsLane::post_receive(size_t slot) {
   return ibv_post_srq_recv(receives_.get(), &request, &rejected) == 0;
 }
 
-std::byte* VerbsLane::reserve(Peer to, size_t) {
-  const Connection& connection = connections_->to(to);
-  if (!connection.can_post() || connection.credits == 0 || free_sends_.empty()) return nullptr;
-  return slots_.at(free_sends_.back()) + kPayloadOffset;
-}
-
-void VerbsLane::commit(Peer to, const Header& header, size_t size) {
+bool VerbsLane::send(Peer to, const Header& header, const Buffer& payload, size_t position,
+                     size_t size) {
   Connection& connection = connections_->to(to);
-  std::memcpy(slots_.at(free_sends_.back()) + sizeof(Prefix), &header, sizeof header);
+  if (!connection.can_post() || connection.credits == 0 || free_sends_.empty()) return false;
+  std::byte* packet = slots_.at(free_sends_.back());
+  std::memcpy(packet + sizeof(Prefix), &header, sizeof header);
+  payload.pack(position, size, packet + kPayloadOffset);
   --connection.credits;
   post_packet(connection, kPayloadOffset + size);
+  return true;
 }
 
 // Sends the last free slot.

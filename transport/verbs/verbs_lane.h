@@ -32,8 +32,8 @@ class VerbsLane final : public Lane {
   cache::RegistrationCache& cache() { return cache_; }
   const Device& device() const { return *device_; }
 
-  std::byte* reserve(Peer to, size_t size) override;
-  void commit(Peer to, const Header& header, size_t size) override;
+  bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
+            size_t size) override;
   bool poll(Sink& sink) override;
 
   Exposure expose(Range memory, cache::Access access) override;

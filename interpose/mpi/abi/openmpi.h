@@ -1,4 +1,4 @@
-// The ABI of Open MPI 4 and 5. tests/abi checks it against mpi.h.
+// The ABI of Open MPI 4 and 5. tests/programs/adapter.cc checks it against mpi.h.
 #pragma once
 
 #include <cstddef>

@@ -39,6 +39,9 @@ class Operation {
   // The send then reads the program's buffer only while it starts.
   void send_from_copy() { from_copy_ = true; }
 
+  // Says that the caller will wait until it is done.
+  void attend() { transfer_.attended = true; }
+
   // Makes the host's request of a forwarded operation. `start` does so too, but a persistent
   // request may outlive its communicator and datatype.
   void prepare();

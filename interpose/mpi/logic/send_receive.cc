@@ -18,6 +18,7 @@ bool sent_at_once(const Plan& plan) {
 
 int perform(Plan&& plan, Status* status) {
   Operation operation(std::move(plan));
+  operation.attend();
   operation.start();
   return complete(operation, status);
 }

@@ -33,6 +33,7 @@ int exchange(Halves&& halves, Result* result, Given... given) {
   if constexpr (kBlocking) {
     Operation send(std::move(halves.send));
     Operation receive(std::move(halves.receive));
+    send.attend();
     start(send, receive, halves.one_buffer);
     wait_until([&] { return receive.done() && send.done(); });
     const int error = receive.finish(result).raise();

@@ -1,0 +1,79 @@
+"""Builds the test programs, and runs jobs."""
+
+import functools
+import os
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hosts import LIBRARY, ROOT, read_counters
+
+PROGRAMS = ROOT / "tests/programs"
+BUILT = (ROOT / "bazel-bin").resolve()
+PRELOAD = {"LD_PRELOAD": LIBRARY}
+_scratch = tempfile.TemporaryDirectory(prefix="pinion-tests-")
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+    counters: list
+
+    def total(self, counter):
+        assert self.counters, "no statistics were written"
+        return sum(rank[counter] for rank in self.counters)
+
+    def said(self):
+        """Pinion's own lines."""
+        return [line for line in self.err.splitlines() if line.startswith("pinion: ")]
+
+    def assert_clean(self):
+        assert (self.status, self.err) == (0, ""), self.out + self.err
+
+    def assert_cases_passed(self, *names):
+        self.assert_clean()
+        passed = re.findall(r"^ok (\w+)$", self.out, re.M)
+        assert passed and (not names or passed == list(names))
+
+
+def run(command, folder, variables=None, seconds=240):
+    """Runs in `folder`, and reads the statistics from its subfolder `stats`."""
+    environment = {name: value for name, value in os.environ.items()
+                   if not name.startswith("PINION_")}
+    environment.update({name: str(value) for name, value in (variables or {}).items()})
+    done = subprocess.run(["timeout", "--kill-after=10", str(seconds), *map(str, command)],
+                          cwd=folder, env=environment, stdin=subprocess.DEVNULL,
+                          capture_output=True, text=True, errors="replace")
+    assert done.returncode != 124, f"no end after {seconds} s\n{done.stdout}{done.stderr}"
+    return Result(done.returncode, done.stdout, done.stderr, read_counters(Path(folder, "stats")))
+
+
+def pinion(**options):
+    """The variables of a rank that has Pinion: pinion(lanes="host") sets PINION_LANES."""
+    named = {f"PINION_{name.upper()}": value for name, value in options.items()}
+    return {**PRELOAD, "PINION_STATS": "stats", **named}
+
+
+@functools.cache
+def program(host, source, *flags):
+    folder = Path(tempfile.mkdtemp(dir=_scratch.name))
+    return host.compile(PROGRAMS / source, folder / Path(source).stem, "-pthread", *flags)
+
+
+def fake_driver():
+    """The folders of the CUDA test double and of cuda.h; None in a build without them."""
+    header = BUILT.parents[2] / "external/cuda_toolkit/include/cuda.h"
+    return (BUILT / "tests/fake_cuda", header.parent) if header.exists() else None
+
+
+def device_program(host, source="device.c"):
+    if not fake_driver():
+        pytest.skip("built without the CUDA Toolkit, whose header the test double needs")
+    library, include = fake_driver()
+    link = ["-l:libcuda.so.1"] if source == "device.c" else []
+    return program(host, source, f"-I{include}", f"-L{library}", f"-Wl,-rpath,{library}", *link)

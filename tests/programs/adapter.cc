@@ -1,0 +1,54 @@
+// Compares the ABI adapter that PINION_ABI names with the real mpi.h.
+
+#define OMPI_SKIP_MPICXX 1
+#define MPICH_SKIP_MPICXX 1
+#include "harness.h"
+#include "interpose/mpi/logic/abi.h"
+
+
+using namespace pinion::mpi::PINION_ABI;
+
+static_assert(kSuccess == MPI_SUCCESS && kErrCount == MPI_ERR_COUNT && kErrType == MPI_ERR_TYPE);
+static_assert(kErrTruncate == MPI_ERR_TRUNCATE && kErrOther == MPI_ERR_OTHER);
+static_assert(kErrRequest == MPI_ERR_REQUEST && kErrInStatus == MPI_ERR_IN_STATUS);
+static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM);
+static_assert(kAnySource == MPI_ANY_SOURCE && kAnyTag == MPI_ANY_TAG && kProcNull == MPI_PROC_NULL);
+static_assert(kUndefined == MPI_UNDEFINED && kTagUpperBoundKey == MPI_TAG_UB);
+static_assert(kThreadMultiple == MPI_THREAD_MULTIPLE && kOrderC == MPI_ORDER_C);
+static_assert(kDistributeBlock == MPI_DISTRIBUTE_BLOCK && kDistributeNone == MPI_DISTRIBUTE_NONE);
+static_assert(kDefaultDistribution == MPI_DISTRIBUTE_DFLT_DARG);
+
+constexpr bool is(Combiner ours, int theirs) { return static_cast<int>(ours) == theirs; }
+static_assert(is(Combiner::kNamed, MPI_COMBINER_NAMED) && is(Combiner::kDup, MPI_COMBINER_DUP));
+static_assert(is(Combiner::kHvector, MPI_COMBINER_HVECTOR));
+static_assert(is(Combiner::kHindexed, MPI_COMBINER_HINDEXED));
+static_assert(is(Combiner::kStruct, MPI_COMBINER_STRUCT));
+static_assert(is(Combiner::kF90Real, MPI_COMBINER_F90_REAL));
+static_assert(is(Combiner::kF90Integer, MPI_COMBINER_F90_INTEGER));
+static_assert(is(Combiner::kHindexedBlock, MPI_COMBINER_HINDEXED_BLOCK));
+
+static_assert(sizeof(Status) == sizeof(MPI_Status) && sizeof(Aint) == sizeof(MPI_Aint));
+static_assert(sizeof(LargeCount) == sizeof(MPI_Count));
+static_assert(offsetof(Status, source) == offsetof(MPI_Status, MPI_SOURCE));
+static_assert(offsetof(Status, tag) == offsetof(MPI_Status, MPI_TAG));
+static_assert(offsetof(Status, error) == offsetof(MPI_Status, MPI_ERROR));
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  CHECK(static_cast<void*>(status_ignore()) == MPI_STATUS_IGNORE);
+  CHECK(static_cast<void*>(status_ignore()) == MPI_STATUSES_IGNORE);
+  for (const bool cancelled : {false, true}) {
+    constexpr long long kBytes = (5LL << 32) + (1LL << 31) + 3;
+    Status ours{};
+    MPI_Status theirs;
+    MPI_Count bytes = 0;
+    int flag = -1;
+    set_status(&ours, 1, 2, kBytes, cancelled);
+    memcpy(&theirs, &ours, sizeof theirs);
+    MPI_Get_elements_x(&theirs, MPI_BYTE, &bytes);
+    MPI_Test_cancelled(&theirs, &flag);
+    CHECK(bytes == kBytes && ours.size() == kBytes);
+    CHECK((flag != 0) == cancelled && ours.is_cancelled() == cancelled);
+  }
+  return MPI_Finalize();
+}

@@ -1,0 +1,84 @@
+// What the test programs share. A program is a list of cases: it runs those that its arguments
+// name, or all of them, and rank 0 prints "ok NAME" for each.
+#pragma once
+
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORLD MPI_COMM_WORLD
+#define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define CHECK(condition) check((condition), #condition, __FILE__, __LINE__)
+#define CASE(function) \
+  { #function, function }
+
+struct Case {
+  const char* name;
+  void (*run)(void);
+};
+
+static int rank, ranks;
+static int next, previous;  // In a ring.
+
+static inline void check(int holds, const char* condition, const char* file, int line) {
+  if (holds) return;
+  fprintf(stderr, "rank %d: %s:%d: failed: %s\n", rank, file, line, condition);
+  MPI_Abort(WORLD, 3);
+  abort();
+}
+
+// No two nearby positions, pages or seeds agree for long.
+static inline unsigned char pattern(size_t position, int seed) {
+  return (unsigned char)(position * 7 + (position >> 8) * 13 + (position >> 16) + seed * 31UL + 1);
+}
+
+static inline void fill(void* buffer, size_t size, int seed) {
+  for (size_t i = 0; i < size; ++i) ((unsigned char*)buffer)[i] = pattern(i, seed);
+}
+
+static inline int holds(const void* buffer, size_t size, int seed) {
+  for (size_t i = 0; i < size; ++i) {
+    if (((const unsigned char*)buffer)[i] != pattern(i, seed)) return 0;
+  }
+  return 1;
+}
+
+static inline char* filled(size_t size, int seed) {
+  char* buffer = (char*)malloc(size + 1);
+  fill(buffer, size, seed);
+  return buffer;
+}
+
+static inline int count_of(const MPI_Status* status, MPI_Datatype type) {
+  int count = -1;
+  MPI_Get_count(status, type, &count);
+  return count;
+}
+
+static inline int class_of(int error) {
+  int error_class = -1;
+  MPI_Error_class(error, &error_class);
+  return error_class;
+}
+
+static inline int run_cases(int argc, char** argv, int thread_level, const struct Case* cases,
+                            int count) {
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, thread_level, &provided);
+  MPI_Comm_rank(WORLD, &rank);
+  MPI_Comm_size(WORLD, &ranks);
+  CHECK(provided >= thread_level);
+  next = (rank + 1) % ranks;
+  previous = (rank + ranks - 1) % ranks;
+  for (int i = 0; i < count; ++i) {
+    int wanted = argc == 1;
+    for (int word = 1; word < argc; ++word) wanted |= strcmp(argv[word], cases[i].name) == 0;
+    if (!wanted) continue;
+    cases[i].run();
+    MPI_Barrier(WORLD);
+    if (rank == 0) printf("ok %s\n", cases[i].name);
+    fflush(stdout);
+  }
+  return MPI_Finalize();
+}

@@ -1,0 +1,112 @@
+"""MPI's point-to-point semantics on shared memory, and where Pinion forwards."""
+
+from pathlib import Path
+
+import pytest
+from hosts import LIBRARY, ROOT, ranks
+from jobs import pinion, program, run
+
+# What every host gets right alone, and so must get right when Pinion forwards to it.
+SOUND_ON_HOSTS = {
+    "messages.c": ["every_mode_and_size", "receives_come_late", "exchanges", "open_ended_shift",
+                   "probes", "bad_arguments"],
+    "requests.c": [],
+    "communicators.c": [],
+}
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("source", ["messages.c", "requests.c", "datatypes.c", "threads.c"])
+def test_carried(job, host, source, count):
+    result = job(count, pinion(), program(host, source))
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_shm") > 0 and result.total("bytes_forwarded") == 0
+
+
+@pytest.mark.parametrize("source", SOUND_ON_HOSTS)
+def test_forwarded(job, host, source):
+    cases = SOUND_ON_HOSTS[source]
+    result = job(2, pinion(lanes="host"), program(host, source), *cases)
+    result.assert_cases_passed(*cases)
+    assert result.total("bytes_forwarded") > 0 and result.total("bytes_sent_shm") == 0
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_every_intracommunicator_is_carried(job, host, count):
+    cases = ["intracommunicators", "nonblocking_duplicates_stay_apart"]
+    result = job(count, pinion(), program(host, "communicators.c"), *cases)
+    result.assert_cases_passed(*cases)
+    assert result.total("bytes_sent_shm") > 0 and result.total("bytes_forwarded") == 0
+
+
+def test_an_intercommunicator_is_forwarded(job, host):
+    result = job(4, pinion(), program(host, "communicators.c"), "intercommunicator")
+    result.assert_cases_passed("intercommunicator")
+    assert result.total("bytes_forwarded") == 2 * 4 + 4 * 4
+
+
+def test_a_rank_that_no_lane_reaches_makes_only_its_communicators_forwarded(host, tmp_path):
+    binary = program(host, "communicators.c")
+    groups = ranks(1, pinion(lanes="host"), binary), ranks(3, pinion(), binary)
+    result = run(host.launch(*groups), tmp_path)
+    result.assert_cases_passed()
+    assert all(rank["bytes_forwarded"] > 0 for rank in result.counters)
+    assert [rank["bytes_sent_shm"] > 0 for rank in result.counters] == [False, True, True, True]
+
+
+def test_one_rank_alone(job, host):
+    result = job(1, pinion(), program(host, "messages.c"))
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_self") > 0 and result.total("bytes_forwarded") == 0
+
+
+def test_a_nonblocking_send_is_copied_once(job, host):
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if yama.exists() and int(yama.read_text()) > 0:
+        pytest.skip("Yama keeps the ranks from each other's memory")
+    result = job(2, pinion(), program(host, "messages.c"), "receives_come_late")
+    result.assert_cases_passed()
+    assert result.total("messages_rendezvous") > 0 and result.total("bytes_streamed") == 0
+
+
+@pytest.mark.parametrize("call", ["process_vm", "membarrier"])
+@pytest.mark.parametrize("refused", [1, 2], ids=["one-rank", "both"])
+def test_a_refused_system_call_changes_nothing(host, tmp_path, call, refused):
+    binary = program(host, "requests.c")
+    # The hosts' own transports need the same calls unless told otherwise.
+    variables = {**pinion(), "UCX_TLS": "posix,self", "MPIR_CVAR_CH4_CMA_ENABLE": 0,
+                 "OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_smsc": "^cma"}
+    prefixes = [[program(host, "refuse.c"), call] if rank < refused else [] for rank in range(2)]
+    result = run(host.launch(*(ranks(1, variables, *prefix, binary) for prefix in prefixes)),
+                 tmp_path)
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_shm") > 0
+    assert call != "process_vm" or result.total("bytes_streamed") > 4 << 20
+
+
+def test_alloc_mem_comes_from_the_pool(job, host):
+    result = job(2, pinion(), program(host, "memory.c"))
+    result.assert_cases_passed()
+    assert result.total("alloc_mem_calls") == 2 * 22 and result.total("registrations") == 0
+
+
+def test_fortran(job, host):
+    result = job(2, pinion(), program(host, "ring.f90"))
+    result.assert_clean()
+    assert result.total("bytes_sent_shm") == 2 * 4 * 4
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["pinion-first", "profiler-first"])
+def test_a_profiler_stacks(job, host, order):
+    preloads = [str(LIBRARY), str(program(host, "profiler.c", "-shared", "-fPIC"))][::order]
+    result = job(2, {**pinion(), "LD_PRELOAD": ":".join(preloads)}, program(host, "messages.c"),
+                 "small_sends_do_not_wait")
+    result.assert_cases_passed()
+    assert result.out.count("profiler: 3000 sends") == 2
+    assert result.total("bytes_sent_shm") == 2 * 3000 * 4
+
+
+def test_the_adapter_agrees_with_the_header(job, host):
+    abi = "openmpi" if host.is_open_mpi else "mpich"
+    flags = "-std=c++20", f"-I{ROOT}", f"-DPINION_ABI={abi}"
+    job(1, {}, program(host, "adapter.cc", *flags)).assert_clean()

@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# What the scripts in tools/ share: where the tree is, its Debian packages, and how to call Bazel.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+PATH=$PATH:/usr/sbin:/sbin
+
+# Each entry is PACKAGE:EVIDENCE, where the evidence is a command, a header or a Python module. It
+# lets the lists serve on systems that are not Debian.
+# shellcheck disable=SC2034
+{
+  build_needs=(g++:g++ "bazel-bootstrap:${BAZEL:-bazel}" libibverbs-dev:infiniband/verbs.h)
+  mpi_needs=(python3:python3 libopenmpi-dev:ompi_info libmpich-dev:mpichversion)
+  netpipe_needs=(netpipe-openmpi:NPopenmpi netpipe-mpich2:NPmpich2)
+  guest_needs=(qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio kmod:depmod
+    xz-utils:xz iproute2:rdma ibverbs-providers:/etc/libibverbs.d/rxe.driver)
+  test_needs=(libgtest-dev:gtest/gtest.h python3-pytest:pytest.py binutils:nm gfortran:gfortran)
+  lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
+    flake8:flake8.py mypy:mypy.py)
+}
+
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
+
+# Debian's packages are for Debian's Python, which need not be the first on the path.
+python=python3
+if is_debian; then python=/usr/bin/python3; fi
+
+is_present() {
+  local package=${1%%:*} evidence=${1#*:}
+  # A Bazel from elsewhere serves as well as Debian's.
+  if is_debian && [ "$package" != bazel-bootstrap ]; then
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ]
+    return
+  fi
+  case $evidence in
+    *.h) printf '#include <%s>\n' "$evidence" | g++ -x c++ -E - ;;
+    *.py) "$python" -c "import ${evidence%.py}" ;;
+    /*) [ -e "$evidence" ] ;;
+    *) command -v "$evidence" ;;
+  esac >/dev/null 2>&1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Says which of the given needs are missing. On Debian it then installs them; elsewhere it stops.
+require() {
+  local need missing=()
+  for need in "$@"; do
+    is_present "$need" || missing+=("${need%%:*}")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "missing packages: ${missing[*]}"
+  is_debian || die "those are Debian 12's names; install this system's equivalents and try again"
+  if [ "$(id -u)" != 0 ] && ! command -v sudo >/dev/null; then
+    die "without sudo, run as root: apt-get install ${missing[*]}"
+  fi
+  as_root apt-get -qq update >&2 || say "could not refresh the package lists; trying the old ones"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
+    "${missing[@]}" >&2 || die "could not install: ${missing[*]}"
+}
+
+# run_bazel COMMAND ARGUMENT...: with $BAZEL, or the bazel on the path.
+run_bazel() {
+  (cd "$root" && "${BAZEL:-bazel}" "$1" --noshow_progress --noshow_loading_progress --show_result=0 "${@:2}")
+}
+
+# Builds the library and the command into $root/bazel-bin.
+build_product() {
+  say "building"
+  run_bazel build //:libpinion.so //tools/pinion >&2
+}
+
+# run_python MODULE ARGUMENT...: a module of tools/python, or an installed one.
+run_python() {
+  PYTHONPATH=$root/tools/python PYTHONDONTWRITEBYTECODE=1 "$python" -m "$@"
+}

@@ -1,0 +1,76 @@
+"""The MPI installations of this machine, and how to compile for and launch on each."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Optional
+
+ROOT = Path(__file__).resolve().parents[2]
+LIBRARY = (ROOT / "bazel-bin/libpinion.so").resolve()
+GUEST = ROOT / "tools/rdma-guest"
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    compiler: str
+    launcher: str
+    is_open_mpi: bool
+    netpipe: Optional[str] = None
+
+    def compile(self, source: Path, program: Path, *flags: str) -> Path:
+        compiler = self.compiler
+        if source.suffix == ".f90":
+            compiler = compiler.replace("mpicc", "mpifort")
+        # A relocated wrapper names the compiler of the machine that built it.
+        tools = {"OMPI_CC": "gcc", "MPICH_CC": "gcc", "OMPI_FC": "gfortran", "MPICH_FC": "gfortran"}
+        subprocess.run([compiler, "-O2", str(source), "-o", str(program), *flags],
+                       check=True, cwd=program.parent, env={**os.environ, **tools})
+        return program
+
+    def launch(self, *groups: Sequence[str], bind: bool = False) -> list[str]:
+        """The command for a job. Each group comes from `ranks`."""
+        command = [self.launcher]
+        if self.is_open_mpi:
+            command += ["--allow-run-as-root", "--bind-to", "core" if bind else "none"]
+            command += [] if bind else ["--oversubscribe"]
+        elif bind:
+            command += ["-bind-to", "core"]
+        for index, group in enumerate(groups):
+            command += [":", *group] if index else group
+        return command
+
+
+def ranks(count: int, variables: Mapping[str, object], *program: object) -> list[str]:
+    """`count` ranks of a program, with variables that the launcher itself does not get."""
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    return ["-n", str(count), "env", *settings, *map(str, program)]
+
+
+def _host_in(prefix: Path) -> Host:
+    compiler, launcher = prefix / "bin/mpicc", prefix / "bin/mpirun"
+    if not (compiler.exists() and launcher.exists()):
+        raise SystemExit(f"MPI_PREFIXES: {prefix} has no bin/mpicc and bin/mpirun")
+    return Host(prefix.name, str(compiler), str(launcher), (prefix / "bin/ompi_info").exists())
+
+
+def installed() -> list[Host]:
+    """Debian's two MPIs, and those under the folders that MPI_PREFIXES lists, colon-separated."""
+    debians = [Host("openmpi", "mpicc.openmpi", "mpirun.openmpi", True, "NPopenmpi"),
+               Host("mpich", "mpicc.mpich", "mpirun.mpich", False, "NPmpich2")]
+    prefixes = [Path(text) for text in os.environ.get("MPI_PREFIXES", "").split(":") if text]
+    hosts = [host for host in debians if shutil.which(host.compiler)]
+    hosts += [_host_in(prefix.resolve()) for prefix in prefixes]
+    if not hosts:
+        raise SystemExit("no MPI found: name the folder above its bin/mpicc in MPI_PREFIXES")
+    return hosts
+
+
+def read_counters(folder: Path) -> list[dict[str, int]]:
+    """The counters that a job left under PINION_STATS, by rank."""
+    files = [json.loads(path.read_text()) for path in folder.glob("stats.*.json")]
+    return [file["counters"] for file in sorted(files, key=lambda file: int(file["rank"]))]
