@@ -27,7 +27,8 @@ class SpinLock {
  public:
   bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
   void lock() {
-    if (!try_lock()) [[unlikely]] lock_contended();
+    if (!try_lock()) [[unlikely]]
+      lock_contended();
   }
   void unlock() { held_.store(false, std::memory_order_release); }
   bool held() const { return held_.load(std::memory_order_acquire); }

@@ -32,7 +32,8 @@ uintptr_t program_break() { return address_of(__atomic_load_n(&__curbrk, __ATOMI
 
 Range own_stack() {
   static constinit thread_local Range stack;
-  if (stack.end == 0) [[unlikely]] stack = find_own_stack();
+  if (stack.end == 0) [[unlikely]]
+    stack = find_own_stack();
   return stack;
 }
 

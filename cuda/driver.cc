@@ -7,6 +7,8 @@
 #include <array>
 #include <string_view>
 
+#include "base/log.h"
+
 namespace pinion::cuda {
 
 // The versioned names are the ones whose ABI the header's types describe.
@@ -129,7 +131,11 @@ bool Driver::present() {
   if (objects == objects_seen_.load(std::memory_order_acquire)) return known();
   if (void* library = open_loaded_driver()) {
     static const Api api{library};
-    if (api.missing == nullptr) api_.store(&api, std::memory_order_release);
+    if (api.missing == nullptr) {
+      api_.store(&api, std::memory_order_release);
+    } else {
+      log(LogLevel::kInfo, "cuda: ignoring a driver that lacks %s", api.missing);
+    }
   }
   objects_seen_.store(objects, std::memory_order_release);
   return known();

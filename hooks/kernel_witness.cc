@@ -80,7 +80,8 @@ bool KernelWitness::watch(Range vma) {
 void KernelWitness::settle() const {
   // The kernel refuses this call with EAGAIN from the start of a release until its event is read.
   uffdio_writeprotect nothing{};
-  spin_until([&] { return ioctl(event_fd, UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN; });
+  spin_until(
+      [&] { return ioctl(event_fd, UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN; });
   std::atomic_thread_fence(std::memory_order_seq_cst);
   spin_until([this] { return !reading_.load(); });
 }

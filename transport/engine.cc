@@ -58,7 +58,8 @@ bool Engine::progress() {
 }
 
 bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
-  if (header.kind == kEager) [[likely]] return eager_.on_first(from, header, payload);
+  if (header.kind == kEager) [[likely]]
+    return eager_.on_first(from, header, payload);
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
     case kReady: on_ready(from, envelope_of(header), decode<Ready>(from, payload)); return false;

@@ -21,7 +21,8 @@ class EngineLock {
     if (!biased_) return spin_.lock();
     owner_inside_.store(true, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (spin_.held()) [[unlikely]] wait_for_visitor();
+    if (spin_.held()) [[unlikely]]
+      wait_for_visitor();
   }
 
   void unlock() {

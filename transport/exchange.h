@@ -21,14 +21,16 @@ class Exchange {
 
   // Every rank's value, in rank order. `meanwhile` runs again and again during the wait.
   template <class T>
-  std::vector<T> gather(const T& own, const Meanwhile& meanwhile = [] {}) {
+  std::vector<T> gather(
+      const T& own, const Meanwhile& meanwhile = [] {}) {
     static_assert(std::is_trivially_copyable_v<T>);
     std::vector<T> all(ranks);
     gather_bytes(&own, all.data(), sizeof(T), meanwhile);
     return all;
   }
 
-  std::optional<Peer> first_rank_with(bool condition, const Meanwhile& meanwhile = [] {}) {
+  std::optional<Peer> first_rank_with(
+      bool condition, const Meanwhile& meanwhile = [] {}) {
     const auto all = gather<uint8_t>(condition, meanwhile);
     const auto first = std::find(all.begin(), all.end(), 1);
     return first == all.end() ? std::nullopt : std::optional<Peer>(first - all.begin());
@@ -38,7 +40,8 @@ class Exchange {
   const int ranks;
 
  private:
-  virtual void gather_bytes(const void* own, void* all, size_t size, const Meanwhile& meanwhile) = 0;
+  virtual void gather_bytes(const void* own, void* all, size_t size,
+                            const Meanwhile& meanwhile) = 0;
 };
 
 }  // namespace pinion::transport

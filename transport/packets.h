@@ -61,7 +61,8 @@ inline Envelope envelope_of(const Header& header) {
 
 // Lengths and ids from a peer are checked before they steer a copy.
 inline void require_well_formed(bool condition, Peer from) {
-  if (!condition) [[unlikely]] fatal("a malformed packet arrived from rank %d", from);
+  if (!condition) [[unlikely]]
+    fatal("a malformed packet arrived from rank %d", from);
 }
 
 template <class T>

@@ -32,7 +32,7 @@ struct Transfer {
   Envelope envelope;  // Of a receive: what it accepts, and once matched, what it got.
   Peer peer = 0;
   bool attended = false;  // Of a send: its rank drives the engine until it is done.
-  bool posted = false;  // Waiting in the matcher.
+  bool posted = false;    // Waiting in the matcher.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
 

@@ -23,7 +23,7 @@
 #error "Add this architecture's first glibc version here and to exports.lds."
 #endif
 
-#define PINION_HOOK(name)                                                     \
+#define PINION_HOOK(name)                                               \
   asm(".symver pinion_hook_" #name ", " #name "@" PINION_LIBC_VERSION); \
   PINION_EXPORT
 
@@ -77,7 +77,8 @@ void* pinion_hook_mmap(void* start, size_t size, int protection, int flags, int 
 
 static_assert(sizeof(off_t) == sizeof(off64_t));
 PINION_HOOK(mmap64)
-void* pinion_hook_mmap64(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
+void* pinion_hook_mmap64(void* start, size_t size, int protection, int flags, int fd,
+                         off_t offset) {
   return map(start, size, protection, flags, fd, offset);
 }
 

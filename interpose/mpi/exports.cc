@@ -18,8 +18,8 @@ template <Call call, std::atomic<void*> Targets::*side, class... Words>
 template <Call call, std::atomic<void*> Targets::*side, class... Words>
 [[gnu::always_inline]] inline int jump(Words... words) {
   void* target = (targets[index_of(call)].*side).load(std::memory_order_acquire);
-  auto* function = target ? reinterpret_cast<int (*)(Words...)>(target)
-                          : &first_call<call, side, Words...>;
+  auto* function =
+      target ? reinterpret_cast<int (*)(Words...)>(target) : &first_call<call, side, Words...>;
   return function(words...);
 }
 
@@ -37,11 +37,11 @@ template <Call call, std::atomic<void*> Targets::*side, class... Words>
 #define PINION_LIST_10(type) PINION_LIST_9(type), type j
 #define PINION_LIST_12(type) PINION_LIST_10(type), type k, type l
 
-#define PINION_STUBS(name, arguments)                                  \
-  PINION_EXPORT int MPI_##name(PINION_LIST_##arguments(Word)) {        \
-    return jump<Call::name, &Targets::mpi>(PINION_LIST_##arguments()); \
-  }                                                                    \
-  PINION_EXPORT int PMPI_##name(PINION_LIST_##arguments(Word)) {       \
+#define PINION_STUBS(name, arguments)                                   \
+  PINION_EXPORT int MPI_##name(PINION_LIST_##arguments(Word)) {         \
+    return jump<Call::name, &Targets::mpi>(PINION_LIST_##arguments());  \
+  }                                                                     \
+  PINION_EXPORT int PMPI_##name(PINION_LIST_##arguments(Word)) {        \
     return jump<Call::name, &Targets::pmpi>(PINION_LIST_##arguments()); \
   }
 

@@ -1,7 +1,6 @@
 // What a process keeps from its first MPI call until it exits, whatever the ABI.
 #pragma once
 
-
 #include "base/options.h"
 #include "base/statistics.h"
 #include "cache/pool.h"

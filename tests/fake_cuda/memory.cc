@@ -88,10 +88,12 @@ CUresult store(void* result, T value) {
 CUresult describe(const Allocation* known, CUpointer_attribute attribute, void* result) {
   static const Allocation none{};
   const Allocation& allocation = known ? *known : none;
-  const unsigned type = allocation.kind == Kind::kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  const unsigned type =
+      allocation.kind == Kind::kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return store(result, known ? type : 0U);
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED: return store<int>(result, allocation.kind == Kind::kManaged);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+      return store<int>(result, allocation.kind == Kind::kManaged);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return store(result, known ? 0 : CU_DEVICE_INVALID);
     case CU_POINTER_ATTRIBUTE_CONTEXT: return store<void*>(result, allocation.context);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: return store(result, allocation.id);

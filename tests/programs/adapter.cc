@@ -5,7 +5,6 @@
 #include "harness.h"
 #include "interpose/mpi/logic/abi.h"
 
-
 using namespace pinion::mpi::PINION_ABI;
 
 static_assert(kSuccess == MPI_SUCCESS && kErrCount == MPI_ERR_COUNT && kErrType == MPI_ERR_TYPE);

@@ -153,9 +153,12 @@ static void thread_without_a_context(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(device_to_device),         CASE(device_with_host),
-      CASE(requests_and_matched_receives), CASE(freed_receive),
-      CASE(strided_and_short),        CASE(address_changes_its_kind),
+      CASE(device_to_device),
+      CASE(device_with_host),
+      CASE(requests_and_matched_receives),
+      CASE(freed_receive),
+      CASE(strided_and_short),
+      CASE(address_changes_its_kind),
       CASE(thread_without_a_context),
   };
   CUcontext context = NULL;

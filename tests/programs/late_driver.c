@@ -5,7 +5,8 @@
 
 #include "harness.h"
 
-#define CALL(name, ...) CHECK(((__typeof__(&(name)))dlsym(driver, #name))(__VA_ARGS__) == CUDA_SUCCESS)
+#define CALL(name, ...) \
+  CHECK(((__typeof__(&(name)))dlsym(driver, #name))(__VA_ARGS__) == CUDA_SUCCESS)
 
 static void driver_opened_late(void) {
   enum { kSize = 4 << 20 };  // So large that malloc maps it, and Pinion has to look for a driver.

@@ -92,10 +92,14 @@ static void unmap_raw_and_map(char* at) {
 
 static void map_over(char* at) { map(at, MAP_PRIVATE | MAP_FIXED); }
 
-static void discard_one_page_raw(char* at) { syscall(SYS_madvise, at + kSize / 2, 1, MADV_DONTNEED); }
+static void discard_one_page_raw(char* at) {
+  syscall(SYS_madvise, at + kSize / 2, 1, MADV_DONTNEED);
+}
 
+// Raw, because the patch that UCX 1.13 puts on mremap loses the last argument.
 static void remap_onto(char* at) {
-  CHECK(mremap(map(NULL, MAP_PRIVATE), kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, at) == at);
+  char* from = map(NULL, MAP_PRIVATE);
+  CHECK(syscall(SYS_mremap, from, kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, at) == (long)at);
 }
 
 static void attach_over(char* at) {
@@ -154,9 +158,10 @@ static void alloc_mem_contract(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(reused_buffer),  CASE(alloc_mem_loop),   CASE(malloc_loop),        CASE(freed_mapped_block),
-      CASE(unmapped),       CASE(unmapped_raw),     CASE(mapped_over),        CASE(discarded_raw),
-      CASE(remapped_onto),  CASE(attached_over),    CASE(file_truncated),     CASE(read_only_source),
+      CASE(reused_buffer),      CASE(alloc_mem_loop), CASE(malloc_loop),
+      CASE(freed_mapped_block), CASE(unmapped),       CASE(unmapped_raw),
+      CASE(mapped_over),        CASE(discarded_raw),  CASE(remapped_onto),
+      CASE(attached_over),      CASE(file_truncated), CASE(read_only_source),
       CASE(alloc_mem_contract),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

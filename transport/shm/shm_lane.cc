@@ -38,7 +38,9 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self,
   for (const Neighbour& neighbour : node) {
     const int index = pairs_.size();
     pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
-                      RingReader(segment_.ring(index, own_index_), segment_.shape()), neighbour, {}});
+                      RingReader(segment_.ring(index, own_index_), segment_.shape()),
+                      neighbour,
+                      {}});
     by_peer_[neighbour.peer] = &pairs_.back();
   }
 }
@@ -54,7 +56,8 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
     payload.pack(position, size, room);
   }
   with.out.commit(header, size);
-  if (!with.knocked) [[unlikely]] knock(with);
+  if (!with.knocked) [[unlikely]]
+    knock(with);
   return true;
 }
 
@@ -75,7 +78,8 @@ void ShmLane::answer_door() {
 }
 
 bool ShmLane::poll(Sink& sink) {
-  if (door_.knocks.load(std::memory_order_relaxed) != knocks_answered_) [[unlikely]] answer_door();
+  if (door_.knocks.load(std::memory_order_relaxed) != knocks_answered_) [[unlikely]]
+    answer_door();
   bool happened = false;
   for (Pair* with : polled_) {
     for (int taken = 0; taken < kPacketsAtOnce; ++taken) {

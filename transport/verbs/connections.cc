@@ -83,13 +83,12 @@ void Connections::make_ready(Connection& connection, uint32_t peer_qp) {
   settings.rnr_retry = kRnrForever;
   settings.timeout = kAckTimeout;
   settings.retry_cnt = kRetries;
-  connection.ready =
-      device_.move_to(IBV_QPS_RTR, *connection.qp, settings,
-                      IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
-      device_.move_to(IBV_QPS_RTS, *connection.qp, settings,
-                      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                          IBV_QP_MAX_QP_RD_ATOMIC);
+  connection.ready = device_.move_to(IBV_QPS_RTR, *connection.qp, settings,
+                                     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
+                     device_.move_to(IBV_QPS_RTS, *connection.qp, settings,
+                                     IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                                         IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   if (!connection.ready) fail("open", connection.peer);
 }
 

@@ -14,8 +14,8 @@ struct Address {
   ibv_gid gid{};
   uint32_t datagram_qp = 0;  // 0 for a rank without the lane.
   uint16_t lid = 0;
-  uint8_t mtu = 0;          // An ibv_mtu.
-  uint8_t read_depth = 0;   // Reads that one connection may have in flight, either way.
+  uint8_t mtu = 0;         // An ibv_mtu.
+  uint8_t read_depth = 0;  // Reads that one connection may have in flight, either way.
 };
 
 // A lane's own registered memory, in slots of one size.

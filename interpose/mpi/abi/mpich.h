@@ -1,4 +1,5 @@
-// The ABI that MPICH, MVAPICH and Intel MPI share. tests/programs/adapter.cc checks it against mpi.h.
+// The ABI that MPICH, MVAPICH and Intel MPI share. tests/programs/adapter.cc checks it against
+// mpi.h.
 #pragma once
 
 #include <cstddef>

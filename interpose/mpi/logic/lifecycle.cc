@@ -45,9 +45,10 @@ Comm call_the_roll(int rank) {
   StopSignal answered;
   const Thread timer("pinion-timer", [&] {
     if (answered.wait_for(std::chrono::seconds(seconds))) return;
-    fatal("rank %d stops the job: not every rank has answered within %zu s. All ranks need the "
-          "preload and the same PINION_ENABLE; PINION_INIT_TIMEOUT allows more time",
-          rank, seconds);
+    fatal(
+        "rank %d stops the job: not every rank has answered within %zu s. All ranks need the "
+        "preload and the same PINION_ENABLE; PINION_INIT_TIMEOUT allows more time",
+        rank, seconds);
   });
   Group everyone{};
   Comm comm{};
@@ -81,8 +82,8 @@ void announce(const Runtime& started, int ranks) {
   }
 }
 
-// Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so goes
-// last, after the program's callbacks, which may still send.
+// Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so
+// goes last, after the program's callbacks, which may still send.
 int stop(Comm, int, void*, void*) {
   // Past this barrier, every message that anyone waits for has arrived.
   Comm comm = runtime->private_comm;
@@ -133,12 +134,12 @@ int initialize(Parameters... arguments) {
 }  // namespace
 
 void implement_lifecycle(CallTable& table) {
-  set<Call::Init>(table, +[](int* count, char*** words) {
-    return initialize<Call::Init>(count, words);
-  });
-  set<Call::Init_thread>(table, +[](int* count, char*** words, int required, int* provided) {
-    return initialize<Call::Init_thread>(count, words, required, provided);
-  });
+  set<Call::Init>(
+      table, +[](int* count, char*** words) { return initialize<Call::Init>(count, words); });
+  set<Call::Init_thread>(
+      table, +[](int* count, char*** words, int required, int* provided) {
+        return initialize<Call::Init_thread>(count, words, required, provided);
+      });
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -54,7 +54,8 @@ Plan::Plan(const Arguments& given) : arguments(given) {
     if (given.count >= 0) type = runtime->datatypes.find(given.type);
     if (type) type->describe(given.data, given.count, buffer);
   }
-  if (type == nullptr) [[unlikely]] describe_buffer();
+  if (type == nullptr) [[unlikely]]
+    describe_buffer();
   classify_buffer();
 }
 

@@ -73,13 +73,13 @@ int receive_matched(void* data, Count count, Datatype type, MessageHandle* handl
     return forward<call>(data, count, type, handle, result);
   }
   const auto origin = runtime->matched_messages.origin_of(*handle);
-  Plan plan({Mode::kReceive, data, count, type, kAnySource, kAnyTag,
-             origin ? origin->comm : host.world},
-            origin ? Route::kCarried : Route::kForwarded, origin ? origin->context : 0);
+  Plan plan(
+      {Mode::kReceive, data, count, type, kAnySource, kAnyTag, origin ? origin->comm : host.world},
+      origin ? Route::kCarried : Route::kForwarded, origin ? origin->context : 0);
   if (origin && plan.route == Route::kInvalid) {  // The host must not consume Pinion's handle.
     return Outcome{count < 0 ? kErrCount : kErrType, false, origin->comm, origin->context}.raise();
   }
-  if (plan.is_hosts()) return forward<call>(data, count, type, handle, result);
+  if (plan.is_hosts()) return forward_receive<call>(data, count, type, handle, result);
 
   if constexpr (call == Call::Mrecv) {
     Operation operation(std::move(plan));

@@ -5,7 +5,9 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-Status* element(Status* statuses, size_t i) { return is_wanted(statuses) ? statuses + i : statuses; }
+Status* element(Status* statuses, size_t i) {
+  return is_wanted(statuses) ? statuses + i : statuses;
+}
 
 }  // namespace
 

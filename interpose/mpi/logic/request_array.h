@@ -44,8 +44,8 @@ class RequestArray {
   const Effect effect_;
   std::array<Request*, 128> few_;  // Saves most calls an allocation.
   std::vector<Request*> many_;
-  std::span<Request*> own_;            // Null for the host's.
-  std::vector<RequestHandle> hosts_;   // Empty if the host has none.
+  std::span<Request*> own_;           // Null for the host's.
+  std::vector<RequestHandle> hosts_;  // Empty if the host has none.
   bool has_own_ = false;
   bool hosts_done_ = false;
   size_t first_pending_ = 0;

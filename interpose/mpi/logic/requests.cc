@@ -22,7 +22,8 @@ Request& Requests::create(Plan&& plan) {
       spare_.pop_back();
     }
   }
-  if (request == nullptr) [[unlikely]] request = add_request();
+  if (request == nullptr) [[unlikely]]
+    request = add_request();
   request->main.emplace(std::move(plan));
   return *request;
 }

@@ -56,8 +56,10 @@ class Requests {
   // Delivers the abandoned receives that are done. Called whenever something completes, since that
   // may be what tells the program that their data has come.
   void deliver_abandoned() {
-    if (late_deliveries_.load(std::memory_order_relaxed) > 0) [[unlikely]] reap();
+    if (awaits_deliveries()) [[unlikely]]
+      reap();
   }
+  bool awaits_deliveries() const { return late_deliveries_.load(std::memory_order_relaxed) > 0; }
 
  private:
   Request* add_request();

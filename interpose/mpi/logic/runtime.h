@@ -29,9 +29,10 @@ struct Runtime {
     return engine.progress();
   }
 
+  // Whether Pinion has work that a wait inside the host would hold up.
   bool busy() {
     const std::lock_guard guard(lock);
-    return engine.busy();
+    return engine.busy() || requests.awaits_deliveries();
   }
 
   // What a rank does after its `idle_polls`th poll in a row that found nothing.
@@ -39,7 +40,8 @@ struct Runtime {
     if (crowded || idle_polls % kPollsPerHostTurn == 0) let_others_run(idle_polls);
   }
 
-  // A turn of the host's costs about as much as ten polls, and a message that comes meanwhile waits.
+  // A turn of the host's costs about as much as ten polls, and a message that comes meanwhile
+  // waits.
   static constexpr unsigned kPollsPerHostTurn = 256;
 
   const Comm private_comm;
@@ -65,6 +67,14 @@ struct Runtime {
 
 // Null outside MPI_Init and MPI_Finalize, and when Pinion is off: every call is then forwarded.
 inline constinit Runtime* runtime = nullptr;
+
+// Passes on a call that may complete a receive.
+template <Call call, class... Parameters>
+int forward_receive(Parameters... arguments) {
+  const int error = forward<call>(arguments...);
+  if (runtime) runtime->requests.deliver_abandoned();
+  return error;
+}
 
 // Drives the engine and the host until `done()`, which is called without the engine's lock.
 template <class Condition>

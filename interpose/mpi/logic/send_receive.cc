@@ -36,7 +36,7 @@ template <class Count>
 int receive(void* data, Count count, Datatype type, int rank, int tag, Comm comm, Status* status) {
   Plan plan({Mode::kReceive, data, count, type, rank, tag, comm});
   if (!plan.is_hosts()) return perform(std::move(plan), status);
-  return forward<Call::Recv>(data, count, type, rank, tag, comm, status);
+  return forward_receive<Call::Recv>(data, count, type, rank, tag, comm, status);
 }
 
 template <Call call, Mode mode, class Count>

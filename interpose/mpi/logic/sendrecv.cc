@@ -28,7 +28,7 @@ int exchange(Halves&& halves, Result* result, Given... given) {
   constexpr bool kBlocking = std::is_same_v<Result, Status>;
   if (halves.is_hosts() && host.has(call)) {
     halves.send.count_forwarded();
-    return forward<call>(given..., result);
+    return forward_receive<call>(given..., result);
   }
   if constexpr (kBlocking) {
     Operation send(std::move(halves.send));
@@ -42,8 +42,8 @@ int exchange(Halves&& halves, Result* result, Given... given) {
     const Comm comm = halves.send.arguments.comm;
     if (halves.invalid()) {  // The host has only the blocking form, which finds the fault too.
       constexpr bool kReplaces = call == Call::Isendrecv_replace;
-      return forward<kReplaces ? Call::Sendrecv_replace : Call::Sendrecv>(given...,
-                                                                          status_ignore());
+      return forward < kReplaces ? Call::Sendrecv_replace
+                                 : Call::Sendrecv > (given..., status_ignore());
     }
     if (runtime == nullptr || result == nullptr) return host.raise(comm, kErrOther);
     Request& request = runtime->requests.create(std::move(halves.receive));
@@ -57,10 +57,10 @@ int exchange(Halves&& halves, Result* result, Given... given) {
 template <Call call, class Count, class Result>
 int sendrecv(const void* send_data, Count send_count, Datatype send_type, int to, int send_tag,
              void* data, Count count, Datatype type, int from, int tag, Comm comm, Result* result) {
-  return exchange<call>({Plan({Mode::kStandard, send_data, send_count, send_type, to, send_tag, comm}),
-                         Plan({Mode::kReceive, data, count, type, from, tag, comm}), false},
-                        result, send_data, send_count, send_type, to, send_tag, data, count, type,
-                        from, tag, comm);
+  return exchange<call>(
+      {Plan({Mode::kStandard, send_data, send_count, send_type, to, send_tag, comm}),
+       Plan({Mode::kReceive, data, count, type, from, tag, comm}), false},
+      result, send_data, send_count, send_type, to, send_tag, data, count, type, from, tag, comm);
 }
 
 template <Call call, class Count, class Result>

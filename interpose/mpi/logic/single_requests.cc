@@ -78,7 +78,7 @@ int test(RequestHandle* handle, int* flag, Status* status) {
   Request* request = find(handle);
   if (request == nullptr || flag == nullptr) {
     if (runtime) runtime->poll();
-    return host.run<Call::Test>(handle, flag, status);
+    return forward_receive<Call::Test>(handle, flag, status);
   }
   if (!look_at(*request, flag, status)) return kSuccess;
   return runtime->requests.retire(*request, *handle, status).raise();

@@ -1,0 +1,69 @@
+#include "base/options.h"
+
+#include <gtest/gtest.h>
+
+#include "base/option_values.h"
+
+namespace pinion {
+namespace {
+
+ParsedOptions parse(std::vector<const char*> environment) {
+  environment.push_back(nullptr);
+  return parse_options(environment.data());
+}
+
+TEST(Options, SizesInEverySpelling) {
+  for (const char* text : {"64m", "64M", "64MB", "64MiB", " 64 mib ", "65536k", "67108864"}) {
+    EXPECT_EQ(parse_size(text), 64 << 20) << text;
+  }
+  EXPECT_EQ(parse_size("1.5G"), 3U << 29);
+  EXPECT_EQ(parse_size("0"), 0);
+  for (const char* text : {"", "M", "-1", "1.5", "1..2M", ".", "64MM", "6 4", "0x10", "1e6",
+                           "18446744073709551616", "16777216T", "9999999999999999999999999999"}) {
+    EXPECT_EQ(parse_size(text), std::nullopt) << text;
+  }
+}
+
+TEST(Options, SwitchesInEverySpelling) {
+  for (const char* text : {"1", "true", "Yes", " ON\r\n"}) EXPECT_EQ(parse_switch(text), true);
+  for (const char* text : {"0", "FALSE", "no", "off"}) EXPECT_EQ(parse_switch(text), false);
+  EXPECT_EQ(parse_switch("2"), std::nullopt);
+}
+
+TEST(Options, Lanes) {
+  const auto lanes = [](const char* entry) { return parse({entry}).options.lanes; };
+  EXPECT_EQ(lanes("PINION_LANES=Auto"), (LaneChoice{true, true, true}));
+  EXPECT_EQ(lanes("PINION_LANES= verbs , SHM"), (LaneChoice{false, true, true}));
+  EXPECT_EQ(lanes("PINION_LANES=verbs"), (LaneChoice{false, false, true}));
+  EXPECT_EQ(lanes("PINION_LANES=host"), (LaneChoice{false, false, false}));
+  for (const char* entry : {"PINION_LANES=,", "PINION_LANES=shm,host", "PINION_LANES=auto,shm"}) {
+    EXPECT_NE(parse({entry}).error, "") << entry;
+  }
+}
+
+TEST(Options, ABadValueGivesOneLineAndSparesTheRest) {
+  const ParsedOptions parsed = parse({"PINION_DEREG=so\non", "PINION_LOG=debug", "PATH=x"});
+  EXPECT_EQ(parsed.error,
+            R"(PINION_DEREG="so\x0aon" is not valid; valid values: lazy, free, eager)");
+  EXPECT_EQ(parsed.options.log, LogLevel::kDebug);
+  EXPECT_TRUE(parsed.warnings.empty());
+}
+
+TEST(Options, AFolderKeepsItsCase) {
+  EXPECT_EQ(parse({"PINION_STATS= My=Stats "}).options.stats, "My=Stats");
+}
+
+TEST(Options, AnUnknownNameGetsTheNearestOne) {
+  for (const auto& [entry, nearest] : {std::pair("PINION_STAST=x", "PINION_STATS?"),
+                                       {"PINION_LOG_LEVEL=1", "PINION_LOG?"},
+                                       {"PINION_ALLOC=1", "PINION_ALLOC_MEM?"},
+                                       {"pinion_lanes=shm", "PINION_LANES?"},
+                                       {"PINION_MAX_REGIONS=1", "PINION_CACHE_MAX_REGIONS?"}}) {
+    const ParsedOptions parsed = parse({entry});
+    ASSERT_EQ(parsed.warnings.size(), 1) << entry;
+    EXPECT_TRUE(parsed.warnings[0].ends_with(nearest)) << parsed.warnings[0];
+  }
+}
+
+}  // namespace
+}  // namespace pinion

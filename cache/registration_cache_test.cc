@@ -1,0 +1,149 @@
+#include "cache/registration_cache.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cerrno>
+#include <random>
+
+namespace pinion::cache {
+namespace {
+
+constexpr size_t kPages = 64;
+
+Range pages(size_t first, size_t count) {
+  return {(first + 1) * page_size(), (first + 1 + count) * page_size()};
+}
+
+// Pages have generations, and a registration remembers those that it pinned.
+class Machine final : public Registrar, public Watcher {
+ public:
+  std::optional<Registration> register_pages(Range range, Access access) override {
+    errno = pins.size() >= most_pins ? ENOMEM : EFAULT;
+    if (pins.size() >= most_pins || (read_only && (access & kLocalWrite) != 0)) return std::nullopt;
+    pins[++registrations] = {range, generations_};
+    return Registration{nullptr, registrations, 0};
+  }
+  void deregister(const Registration& registration) override {
+    EXPECT_EQ(pins.erase(registration.local_key), 1);
+  }
+  bool watch(Range) override { return watchable; }
+  void settle() override {}
+  void report_to(RegistrationCache& cache) override {
+    for (const Range range : std::exchange(released_, {})) cache.invalidate(range);
+  }
+
+  void release(size_t first, size_t count) {
+    for (size_t page = first; page < first + count; ++page) ++generations_.at(page);
+    released_.push_back(pages(first, count));
+  }
+
+  bool is_current(const Region& region, size_t first, size_t count) const {
+    const Pin& pin = pins.at(region.registration.local_key);
+    return pin.range.contains(pages(first, count)) &&
+           std::equal(&generations_[first], &generations_[first] + count, &pin.generations[first]);
+  }
+
+  struct Pin {
+    Range range;
+    std::array<int, kPages> generations;
+  };
+  std::map<uint32_t, Pin> pins;
+  uint32_t registrations = 0;
+  size_t most_pins = SIZE_MAX;
+  bool watchable = true;
+  bool read_only = false;
+
+ private:
+  std::array<int, kPages> generations_{};
+  std::vector<Range> released_;
+};
+
+struct Cache : testing::Test {
+  // Whether the memory could be pinned.
+  bool use(Range buffer, Access access = kRemoteRead) {
+    Region* region = cache.acquire(buffer, access);
+    if (region) cache.release(*region);
+    return region != nullptr;
+  }
+
+  Machine machine;
+  const Limits limits{32 * page_size(), 6};
+  RegistrationCache cache{machine, machine, limits};
+};
+
+TEST_F(Cache, PinsOnlyTheTransfersPagesAndOnlyOnce) {
+  use({pages(0, 4).begin + 1, pages(0, 4).end - 1});
+  use(pages(1, 2));
+  EXPECT_EQ(machine.registrations, 1);
+  use(pages(3, 4));
+  EXPECT_EQ(machine.pins.at(2).range, pages(3, 4));
+}
+
+TEST_F(Cache, RightsAccumulate) {
+  for (int round = 0; round < 3; ++round) {
+    use(pages(0, 4), kRemoteRead);
+    use(pages(1, 2), kLocalWrite);
+  }
+  EXPECT_EQ(machine.registrations, 2);
+  EXPECT_EQ(machine.pins.size(), 1);
+}
+
+TEST_F(Cache, RetriesWithTheExactRangeAndRights) {
+  use(pages(0, 4), kLocalWrite);
+  machine.read_only = true;
+  EXPECT_TRUE(use(pages(1, 1), kRemoteRead));
+}
+
+TEST_F(Cache, WhatCannotBeWatchedIsPinnedForOneTransfer) {
+  machine.watchable = false;
+  EXPECT_TRUE(use(pages(0, 1)));
+  EXPECT_TRUE(machine.pins.empty());
+}
+
+TEST_F(Cache, ARegionInUseOutlivesItsInvalidation) {
+  Region* region = cache.acquire(pages(0, 4), kRemoteRead);
+  machine.release(3, 1);
+  cache.collect();
+  EXPECT_EQ(machine.pins.size(), 1);
+  cache.release(*region);
+  EXPECT_TRUE(machine.pins.empty());
+}
+
+TEST_F(Cache, EvictsTheLeastRecentlyUsed) {
+  machine.most_pins = 2;
+  for (const size_t page : {0, 1, 0, 2, 0}) EXPECT_TRUE(use(pages(page, 1)));
+  EXPECT_EQ(machine.registrations, 3);
+  EXPECT_FALSE(use(pages(0, 33)));
+}
+
+TEST_F(Cache, IsNeverStaleAndNeverOverItsLimits) {
+  std::mt19937 random(1);
+  std::vector<Region*> held;
+  int hits = 0;
+  for (int step = 0; step < 200000; ++step) {
+    const size_t count = 1 + random() % 12;
+    const size_t first = random() % (kPages - count + 1);
+    const auto access = static_cast<Access>(1 + random() % 3);
+    const uint32_t before = machine.registrations;
+    if (random() % 8 == 0) {
+      machine.release(first, 1 + count / 4);
+    } else if (Region* region = cache.acquire(pages(first, count), access)) {
+      ASSERT_TRUE(machine.is_current(*region, first, count)) << "step " << step;
+      ASSERT_EQ(region->access & access, access);
+      hits += machine.registrations == before ? 1 : 0;
+      held.push_back(region);
+    }
+    ASSERT_LE(cache.pinned_bytes(), limits.bytes);
+    ASSERT_LE(machine.pins.size(), limits.regions);
+    while (held.size() > random() % 4) {
+      ASSERT_TRUE(machine.pins.contains(held.front()->registration.local_key));
+      cache.release(*held.front());
+      held.erase(held.begin());
+    }
+  }
+  EXPECT_GT(hits, 10000);
+}
+
+}  // namespace
+}  // namespace pinion::cache
