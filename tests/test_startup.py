@@ -14,7 +14,8 @@ CONTRACT = ["bytes_sent_shm", "bytes_sent_verbs", "bytes_forwarded", "bytes_devi
 
 @pytest.fixture
 def start(job, host):
-    return lambda variables, count=3: job(count, variables, program(host, "first_call.c"), "nothing")
+    binary = program(host, "first_call.c")
+    return lambda variables, count=3: job(count, variables, binary, "nothing")
 
 
 def test_by_default_pinion_adds_no_output_and_no_file(start, tmp_path):

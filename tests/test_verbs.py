@@ -153,6 +153,6 @@ def test_device_pointers_cross(guest):
 
 
 def test_the_guest_passes_on_arguments_streams_and_status(tmp_path):
-    result = run([GUEST, "sh", "-c", 'echo "$1"; ls /sys/class/infiniband >&2; exit 42', "-", "a  b"],
-                 tmp_path)
+    script = 'echo "$1"; ls /sys/class/infiniband >&2; exit 42'
+    result = run([GUEST, "sh", "-c", script, "-", "a  b"], tmp_path)
     assert (result.status, result.out, result.err) == (42, "a  b\n", "rxe0\n")

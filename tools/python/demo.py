@@ -12,7 +12,7 @@ from hosts import GUEST, LIBRARY, Host, installed, ranks, read_counters
 SIZES = (8, 1024, 16384, 262144, 1048576)
 
 # Every large buffer is mapped anew at the same address, which a stale registration gets wrong.
-CHURN = {"MALLOC_MMAP_THRESHOLD_": 65536}
+CHURN: dict[str, object] = {"MALLOC_MMAP_THRESHOLD_": 65536}
 CHURN_ARGUMENTS = ("-i", "-p", "3", "-n", "2", "-l", "131072", "-u", "524288")
 
 
