@@ -15,6 +15,13 @@ class List {
   bool empty() const { return first_ == nullptr; }
   T* front() const { return first_; }
 
+  T* pop_front() {
+    T* item = first_;
+    first_ = (item->*link).next;
+    (first_ ? (first_->*link).previous : last_) = nullptr;
+    return item;
+  }
+
   void push_back(T& item) {
     item.*link = {last_, nullptr};
     (last_ ? (last_->*link).next : first_) = &item;

@@ -34,12 +34,26 @@ bool HostWatcher::watch(Range buffer) {
 bool HostWatcher::watch_mappings(Range pages) {
   for (const hooks::Vma& vma : hooks::mappings_over(pages)) {
     if (!vma.private_anonymous || vma.range.begin > pages.begin) return false;
-    if (watched_.count() >= kMostWatchedMappings && !watched_.covers(vma.range)) return false;
+    const bool is_new = !watched_.covers(vma.range);
+    if (is_new && watched_.count() >= kMostWatchedMappings) return false;
     if (!witnesses_.kernel()->watch(vma.range)) return false;
-    watched_.add(vma.range);
+    if (is_new) {
+      watched_.add(vma.range);
+      watch_reservations_beside(vma.range);
+    }
     pages.begin = vma.range.end;
   }
   return pages.empty();
+}
+
+// When the program commits more of a reservation, it merges with the mapping beside it only if both
+// are watched or neither is.
+void HostWatcher::watch_reservations_beside(Range vma) {
+  for (const hooks::Vma& neighbour : hooks::mappings_over({vma.begin - 1, vma.end + 1})) {
+    if (neighbour.private_anonymous && !neighbour.accessible) {
+      witnesses_.kernel()->watch(neighbour.range);
+    }
+  }
 }
 
 void HostWatcher::settle() {

@@ -30,6 +30,7 @@ class HostWatcher final : public Watcher {
 
  private:
   bool watch_mappings(Range pages);
+  void watch_reservations_beside(Range vma);
 
   Pool& pool_;
   const Dereg dereg_;

@@ -22,6 +22,7 @@ struct Api {
 
   void* library;
   const char* missing = nullptr;
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define PINION_DRIVER_CALL(member, name) decltype(&name) member = find<decltype(name)>(#name)
   PINION_DRIVER_CALL(pointer_attributes, cuPointerGetAttributes);
   PINION_DRIVER_CALL(push_context, cuCtxPushCurrent_v2);

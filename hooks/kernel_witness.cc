@@ -77,6 +77,14 @@ bool KernelWitness::watch(Range vma) {
   return ioctl(event_fd, UFFDIO_REGISTER, &request) == 0;
 }
 
+bool KernelWitness::unwatch(Range pages) {
+  const int saved_errno = errno;
+  uffdio_range range{pages.begin, pages.size()};
+  const bool done = ioctl(event_fd, UFFDIO_UNREGISTER, &range) == 0;
+  errno = saved_errno;
+  return done;
+}
+
 void KernelWitness::settle() const {
   // The kernel refuses this call with EAGAIN from the start of a release until its event is read.
   uffdio_writeprotect nothing{};

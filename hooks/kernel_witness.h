@@ -25,6 +25,9 @@ class KernelWitness {
   // break the program's mremap.
   bool watch(Range vma);
 
+  // Ends any watch on `pages`, which must have been announced. May run inside a hook.
+  static bool unwatch(Range pages);
+
   // Returns once every release that the kernel has begun is in `releases`. The kernel frees an
   // address before it reports that, so another thread may already be using it anew.
   void settle() const;

@@ -18,6 +18,7 @@ namespace {
 // The kernel's struct procmap_query (Linux 6.11), which older headers lack.
 struct MapQuery {
   static constexpr uint64_t kCoveringOrNext = 0x10;
+  static constexpr uint64_t kAnyAccess = 0x07;
   static constexpr uint64_t kShared = 0x08;
 
   uint64_t size = sizeof(MapQuery);
@@ -44,7 +45,9 @@ std::optional<std::vector<Vma>> query(const Descriptor& maps, Range range) {
     }
     if (vma.start >= range.end) break;
     const bool has_file = vma.inode != 0 || vma.device_major != 0 || vma.device_minor != 0;
-    found.push_back({{vma.start, vma.end}, !has_file && (vma.flags & MapQuery::kShared) == 0});
+    found.push_back({{vma.start, vma.end},
+                     !has_file && (vma.flags & MapQuery::kShared) == 0,
+                     (vma.flags & MapQuery::kAnyAccess) != 0});
     range.begin = vma.end;
   }
   return found;
@@ -60,7 +63,8 @@ std::optional<Vma> parse_line(const std::string& line) {
              &range.end, permissions.data(), &major, &minor, &inode) != 6) {
     return std::nullopt;
   }
-  return Vma{range, permissions[3] == 'p' && inode == 0 && major == 0 && minor == 0};
+  return Vma{range, permissions[3] == 'p' && inode == 0 && major == 0 && minor == 0,
+             !std::string_view(permissions.data()).starts_with("---")};
 }
 
 std::vector<Vma> read_listing(const Descriptor& maps, Range range) {

@@ -10,6 +10,7 @@ namespace pinion::hooks {
 struct Vma {
   Range range;
   bool private_anonymous;
+  bool accessible;
 };
 
 // The mappings that overlap `range`, whole and in address order. Empty without /proc.

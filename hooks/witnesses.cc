@@ -29,11 +29,10 @@ std::optional<Failure> prove_block_hooks() {
   void (*volatile deallocate)(void*) = free;
   announce_frees = true;
   void* block = allocate(LargeBlocks::kSmallest);
+  const Range range = Range::of(block, LargeBlocks::kSmallest);
   deallocate(block);
   announce_frees = false;
-  if (reported(Range::of(block, LargeBlocks::kSmallest), Release::Witness::kSymbol)) {
-    return std::nullopt;
-  }
+  if (reported(range, Release::Witness::kSymbol)) return std::nullopt;
   return Failure{"another malloc comes before Pinion's hooks"};
 }
 

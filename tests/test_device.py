@@ -6,7 +6,7 @@ from jobs import device_program, pinion
 
 def test_the_host_alone_cannot_take_them(job, host):
     result = job(2, {}, device_program(host), "device_to_device")
-    assert result.status != 0 and "ok" not in result.out.split()
+    assert result.status != 0 and "Segmentation fault" in result.out + result.err
 
 
 @pytest.mark.parametrize("lanes, path", [("shm", "bytes_sent_shm"), ("host", "bytes_forwarded")])

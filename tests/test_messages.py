@@ -10,7 +10,8 @@ from jobs import pinion, program, run
 SOUND_ON_HOSTS = {
     "messages.c": ["every_mode_and_size", "receives_come_late", "exchanges", "open_ended_shift",
                    "probes", "bad_arguments"],
-    "requests.c": [],
+    "requests.c": ["arrays_mix_with_the_hosts_requests", "a_cancelled_receive_takes_nothing",
+                   "a_freed_send_still_arrives"],
     "communicators.c": [],
 }
 
@@ -52,6 +53,12 @@ def test_a_rank_that_no_lane_reaches_makes_only_its_communicators_forwarded(host
     result.assert_cases_passed()
     assert all(rank["bytes_forwarded"] > 0 for rank in result.counters)
     assert [rank["bytes_sent_shm"] > 0 for rank in result.counters] == [False, True, True, True]
+
+
+def test_floods_neither_deadlock_nor_pile_up(job, host):
+    result = job(2, pinion(), program(host, "flood.c"))
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_shm") > 800 << 20
 
 
 def test_one_rank_alone(job, host):

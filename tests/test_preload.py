@@ -10,7 +10,7 @@ from jobs import PRELOAD, pinion, program, run
 
 HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc", "memalign",
          "valloc", "pvalloc", "mmap", "mmap64", "munmap", "mremap", "madvise", "brk", "sbrk",
-         "shmat"}
+         "shmat", "__asan_default_options"}
 
 BUSY_PYTHON = """
 import mmap, os, subprocess, threading
@@ -49,6 +49,21 @@ def test_an_mpi_that_is_opened_locally_is_found(job, host):
     result = job(2, pinion(), sys.executable, "-c", script)
     result.assert_cases_passed()
     assert result.total("bytes_sent_shm") > 0 and result.total("bytes_forwarded") == 0
+
+
+def test_a_serial_stand_in_for_mpi_still_gets_its_calls(tmp_path):
+    (tmp_path / "stub.c").write_text("int MPI_Init(int* count, char*** words) { return 5; }")
+    (tmp_path / "main.c").write_text("int MPI_Init(); int main() { return MPI_Init(0, 0); }")
+    build = "gcc -shared -fPIC stub.c -o libstub.so && gcc main.c ./libstub.so"
+    run(["sh", "-c", build], tmp_path).assert_clean()
+    assert run(["./a.out"], tmp_path, PRELOAD).status == 5
+
+
+def test_a_program_with_address_sanitizer_runs(job, host):
+    binary = program(host, "messages.c", "-fsanitize=address")
+    result = job(2, {**pinion(), "ASAN_OPTIONS": "detect_leaks=0"}, binary)
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_shm") > 0
 
 
 def test_the_hosts_own_patcher_still_reaches_glibc(job, host):

@@ -13,7 +13,8 @@ PACKETS = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
 MTU = 4096
 BROKEN = {"LD_PRELOAD": BUILT / "tests/no_invalidation/libpinion.so"}
 RELEASES = ["freed_mapped_block", "unmapped", "unmapped_raw", "mapped_over", "discarded_raw",
-            "remapped_onto", "attached_over", "file_truncated", "read_only_source"]
+            "remapped_onto", "attached_over", "file_truncated", "read_only_source",
+            "grown_and_remapped"]
 ROUNDS = 10  # Of the loops in memory.c.
 
 
@@ -47,6 +48,10 @@ def jobs_for(host):
     }
     if fake_driver():
         jobs["device"] = [ranks(2, verbs(), device_program(host))]
+    # Last, after libibverbs has been removed. One rank is beyond shared memory, so Pinion looks.
+    ring = program(host, "messages.c"), "open_ended_shift"
+    jobs["no_library_alone"] = [ranks(3, {}, *ring)]
+    jobs["no_library"] = [ranks(2, pinion(), *ring), ranks(1, pinion(lanes="host"), *ring)]
     return jobs
 
 
@@ -59,10 +64,13 @@ class Guest(dict):
         script = ["export UCX_TLS=sm,self OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader",
                   "export OMPI_MCA_osc=sm"]
         for name, groups in jobs.items():
+            if name == "no_library_alone":
+                script.append("rm /usr/lib/*/libibverbs.so*")  # Only the guest's view changes.
             script.append(f"(mkdir {name}; cd {name}; cat {PACKETS} >before; "
                           f"timeout -k 5 200 {shlex.join(host.launch(*groups))} >out 2>err; "
                           f"echo $? >status; cat {PACKETS} >after)")
         run([GUEST, "\n".join(script)], folder, {"RDMA_GUEST_OUT": folder}, 700).assert_clean()
+        self.folder = folder
         self.packets = {}
         for name in jobs:
             text = {path.name: path.read_text(errors="replace")
@@ -142,6 +150,14 @@ def test_one_communicator_spans_both_lanes(guest):
     lanes = [(rank["bytes_sent_shm"] > 0, rank["bytes_sent_verbs"] > 0)
              for rank in guest["two_lanes"].counters]
     assert lanes == [(True, False), (False, True), (False, True)]
+
+
+def test_without_libibverbs_pinion_forwards_in_silence(guest):
+    result, alone = guest["no_library"], guest["no_library_alone"]
+    assert (result.status, result.out, result.said()) == (0, alone.out, [])
+    assert len(result.err.splitlines()) == len(alone.err.splitlines())
+    assert result.total("bytes_forwarded") == 8
+    assert "libibverbs.so.1" in (guest.folder / "no_library/stats/stats.0.json").read_text()
 
 
 def test_device_pointers_cross(guest):

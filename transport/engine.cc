@@ -17,7 +17,8 @@ void Engine::send(Transfer& send, bool synchronous) {
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
-  if (synchronous || send.buffer.size > lane.eager_limit) {
+  if (synchronous || send.buffer.size > lane.eager_limit ||
+      !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
     rendezvous_.announce(send);
   } else {
@@ -42,6 +43,13 @@ void Engine::receive(Transfer& receive, Message::Owner message) {
   }
 }
 
+Message::Owner Engine::take(Message& message) {
+  Message::Owner taken = matcher_.take(message);
+  ++messages_taken_;
+  throttle_.on_match(held_bytes());
+  return taken;
+}
+
 bool Engine::cancel(Transfer& receive) {
   if (!receive.posted) return false;
   matcher_.withdraw(receive);
@@ -58,14 +66,18 @@ bool Engine::progress() {
 }
 
 bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
-  if (header.kind == kEager) [[likely]]
-    return eager_.on_first(from, header, payload);
+  if (header.kind == kEager) [[likely]] {
+    if (eager_.on_first(from, header, payload)) return true;
+    throttle_.on_arrival(from, held_bytes());
+    return false;
+  }
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
     case kReady: on_ready(from, envelope_of(header), decode<Ready>(from, payload)); return false;
     case kAsk: return rendezvous_.on_ask(from, header, decode<Ask>(from, payload));
     case kData: return rendezvous_.on_data(from, header, payload);
     case kSettled: return rendezvous_.on_settled(from, header);
+    case kThrottle: throttle_.on_packet(from, header); return false;
     default: require_well_formed(false, from); return false;
   }
 }

@@ -11,6 +11,7 @@
 #include "transport/matcher.h"
 #include "transport/outbox.h"
 #include "transport/rendezvous.h"
+#include "transport/throttle.h"
 
 namespace pinion::transport {
 
@@ -21,7 +22,7 @@ class Engine final : private Sink {
   // Sends a small message at once, with no transfer to track. False if it needs `send`.
   bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer) {
     const Lane::Traits& lane = routes_[to]->traits;
-    if (buffer.size > lane.fragment_size ||
+    if (buffer.size > lane.fragment_size || !throttle_.allows_eager(to, buffer.size) ||
         !outbox_.try_send(to, envelope_header(kEager, envelope, buffer.size), buffer)) {
       return false;
     }
@@ -41,7 +42,7 @@ class Engine final : private Sink {
   // The message that a receive for `wanted` would get now.
   Message* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
   // Withholds a probed message from other receives, for the second form of `receive`.
-  Message::Owner take(Message& message) { return matcher_.take(message); }
+  Message::Owner take(Message& message);
   void receive(Transfer& receive, Message::Owner message);
 
   // True if anything happened.
@@ -49,6 +50,10 @@ class Engine final : private Sink {
 
   // Whether a transfer or a packet is waiting for progress.
   bool busy() const { return matcher_.has_receives() || !ledger_.empty() || !outbox_.empty(); }
+
+  // The memory of the messages that have no receive yet, and how many such have found one.
+  size_t held_bytes() const { return matcher_.held_bytes(); }
+  uint64_t messages_taken() const { return messages_taken_; }
 
   // Counts the calls of `progress`.
   uint64_t polls() const { return polls_.value(); }
@@ -61,9 +66,11 @@ class Engine final : private Sink {
   const Routes routes_;
   std::vector<Lane*> lanes_;
   Counter polls_;
+  uint64_t messages_taken_ = 0;
   Ledger ledger_{routes_};
   Outbox outbox_{routes_, ledger_};
   Rendezvous rendezvous_{routes_, ledger_, outbox_};
+  Throttle throttle_{outbox_, routes_.size()};
   Matcher matcher_;
   Eager eager_{matcher_, routes_.size()};
 };

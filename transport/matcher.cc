@@ -3,7 +3,7 @@
 namespace pinion::transport {
 
 Matcher::~Matcher() {
-  while (!arrivals_.empty()) take(*arrivals_.front());
+  while (!arrivals_.empty()) Message::Free()(arrivals_.pop_front());
 }
 
 // Consecutive tags fall into consecutive buckets, and so never collide.
@@ -43,6 +43,7 @@ Transfer* Matcher::take_receive(const Envelope& message) {
 
 void Matcher::hold(Message::Owner message) {
   messages_[bucket_of(message->envelope)].push_back(*message);
+  held_bytes_ += message->footprint();
   arrivals_.push_back(*message.release());
 }
 
@@ -55,6 +56,7 @@ Message* Matcher::search_messages(const Envelope& wanted) const {
 Message::Owner Matcher::take(Message& message) {
   messages_[bucket_of(message.envelope)].remove(message);
   arrivals_.remove(message);
+  held_bytes_ -= message.footprint();
   return Message::Owner(&message);
 }
 

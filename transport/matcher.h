@@ -29,6 +29,7 @@ class Matcher {
     return arrivals_.empty() ? nullptr : search_messages(wanted);
   }
   Message::Owner take(Message& message);
+  size_t held_bytes() const { return held_bytes_; }
 
  private:
   using Receives = List<Transfer, &Transfer::link>;
@@ -40,6 +41,7 @@ class Matcher {
 
   uint64_t next_order_ = 0;
   size_t posted_ = 0;
+  size_t held_bytes_ = 0;
   Receives wildcards_;
   List<Message, &Message::in_arrivals> arrivals_;
   std::array<Receives, 1 << kBucketBits> exact_;

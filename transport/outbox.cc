@@ -20,10 +20,7 @@ Outbox::Outbox(const Routes& routes, Ledger& ledger)
 Outbox::~Outbox() {
   for (const Peer peer : waiting_) {
     for (Items* items : {&queues_[peer].ordered, &queues_[peer].streams}) {
-      while (Item* item = items->front()) {
-        items->remove(*item);
-        delete item;
-      }
+      while (!items->empty()) delete items->pop_front();
     }
   }
 }
@@ -88,8 +85,7 @@ bool Outbox::advance(Peer to, Item& item, bool& moved) {
 bool Outbox::drain(Peer to, Items& items) {
   bool moved = false;
   while (!items.empty() && advance(to, *items.front(), moved)) {
-    const std::unique_ptr<Item> item(items.front());
-    items.remove(*item);
+    const std::unique_ptr<Item> item(items.pop_front());
     if (item->transfer) {
       ledger_.settle(*item->transfer, item->share);
     } else {

@@ -32,6 +32,7 @@ enum PacketKind : uint32_t {
   kAsk,     // the send's id                                   Ask
   kData,    // the receive's   position                        bytes
   kSettled, // either's id     a byte count
+  kThrottle,//                 on or off
 };
 // clang-format on
 

@@ -32,10 +32,23 @@ void ProgressThread::run() {
   }
 }
 
+// Unmatched messages are better left in the lanes, where they slow their senders, if the program
+// is working through them. If it takes none, it may be in a collective that a sender has yet to
+// reach; so the allowance grows with that time, and nothing waits for ever.
+size_t ProgressThread::allowed_pile() {
+  constexpr size_t kBytesPerMillisecond = 64 * kKiB;
+  const Clock::time_point now = Clock::now();
+  if (engine_.held_bytes() == 0 || engine_.messages_taken() != messages_taken_) last_take_ = now;
+  messages_taken_ = engine_.messages_taken();
+  return 2 * Throttle::kBudget + (now - last_take_) / 1ms * kBytesPerMillisecond;
+}
+
 // Returns the next period.
 Clock::duration ProgressThread::tick(Clock::duration period) {
+  const size_t allowed = allowed_pile();
   int polls = 0;
-  while (polls < kMostPollsInATick && engine_.progress()) ++polls;
+  while (polls < kMostPollsInATick && engine_.held_bytes() <= allowed && engine_.progress())
+    ++polls;
   if (!engine_.busy()) return polls > 0 ? kPeriodWhileBusy : period;
   return polls > 0 ? kShortestPeriod : std::min(period, kPeriodWhileBusy);
 }

@@ -21,9 +21,12 @@ class ProgressThread {
  private:
   void run();
   Clock::duration tick(Clock::duration period);
+  size_t allowed_pile();
 
   Engine& engine_;
   EngineLock& lock_;
+  uint64_t messages_taken_ = 0;
+  Clock::time_point last_take_ = Clock::now();
   StopSignal stop_;
   Thread thread_;
 };

@@ -59,6 +59,7 @@ struct Message {
     return Owner(new (memory) Message{envelope, peer, size, std::nullopt, {}, {}});
   }
 
+  size_t footprint() const { return sizeof(Message) + (rendezvous ? 0 : size); }
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
 
   Envelope envelope;

@@ -8,6 +8,7 @@
 
 #include <cstdarg>
 
+#include "hooks/kernel_witness.h"
 #include "hooks/releases.h"
 #include "interpose/libc/next.h"
 
@@ -99,7 +100,13 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
   }
   announce(Range::of(start, old_size), Kind::kUnmap);
   if ((flags & MREMAP_FIXED) != 0) announce(Range::of(target, new_size), Kind::kUnmap);
-  return next_mremap.get()(start, old_size, new_size, flags, target);
+  const auto remap = [&] { return next_mremap.get()(start, old_size, new_size, flags, target); };
+  void* result = remap();
+  // mremap cannot span two mappings, and a watched one does not merge with a new neighbour.
+  const bool watch_in_the_way =
+      result == MAP_FAILED && errno == EFAULT &&
+      hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
+  return watch_in_the_way ? remap() : result;
 }
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {

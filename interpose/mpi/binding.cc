@@ -41,9 +41,12 @@ bool fill_targets(const HostLibrary& library) {
 
 }  // namespace
 
-void* bind(const std::atomic<void*>& wanted) {
+void* bind(Call call, Side side) {
+  std::atomic<void*>& wanted = targets[index_of(call)].*side;
   if (const auto library = HostLibrary::find()) {
     [[maybe_unused]] static const bool once = fill_targets(*library);
+  } else {  // A serial program's stand-in for MPI has no profiling interface.
+    wanted = next_definition(kCalls[index_of(call)].name + (side == &Targets::mpi ? 1 : 0));
   }
   return wanted.load(std::memory_order_acquire);
 }

@@ -14,10 +14,12 @@ struct Targets {
   std::atomic<void*> pmpi;  // Pinion; the host MPI where Pinion is off or does not know the ABI.
 };
 
+using Side = std::atomic<void*> Targets::*;
+
 inline constinit std::array<Targets, kCalls.size()> targets{};
 
 // Fills `targets`, and returns the value of one of them. Null if nothing can serve that call.
-void* bind(const std::atomic<void*>& wanted);
+void* bind(Call call, Side side);
 
 // The MPI logic, compiled once for each ABI: it finds what it needs in `library`, and returns its
 // implementation of every call.

@@ -14,6 +14,7 @@
 #define PINION_MPI_CALLS(X)                             \
   X(Init, 2)                                            \
   X(Init_thread, 4)                                     \
+  X(Finalize, 0)                                        \
   X(Alloc_mem, 3)                                       \
   X(Free_mem, 1)                                        \
   PINION_WITH_LARGE_FORM(X, Send, 6)                    \

@@ -9,13 +9,13 @@ namespace {
 // MPI_ERR_OTHER of Open MPI and of the standard ABI, and an error to any caller.
 constexpr int kNoSuchCall = 16;
 
-template <Call call, std::atomic<void*> Targets::*side, class... Words>
+template <Call call, Side side, class... Words>
 [[gnu::noinline]] int first_call(Words... words) {
-  auto* function = reinterpret_cast<int (*)(Words...)>(bind(targets[index_of(call)].*side));
+  auto* function = reinterpret_cast<int (*)(Words...)>(bind(call, side));
   return function ? function(words...) : kNoSuchCall;
 }
 
-template <Call call, std::atomic<void*> Targets::*side, class... Words>
+template <Call call, Side side, class... Words>
 [[gnu::always_inline]] inline int jump(Words... words) {
   void* target = (targets[index_of(call)].*side).load(std::memory_order_acquire);
   auto* function =
@@ -26,6 +26,7 @@ template <Call call, std::atomic<void*> Targets::*side, class... Words>
 }  // namespace
 
 // A list of N arguments, each preceded by `type`.
+#define PINION_LIST_0(type)
 #define PINION_LIST_1(type) type a
 #define PINION_LIST_2(type) PINION_LIST_1(type), type b
 #define PINION_LIST_3(type) PINION_LIST_2(type), type c

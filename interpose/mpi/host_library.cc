@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace pinion::mpi {
@@ -17,7 +18,7 @@ std::string object_of(const void* symbol) {
 }
 
 // RTLD_NEXT does not see a library that was opened with RTLD_LOCAL, as Python opens its modules.
-std::string search_loaded_objects() {
+void* search_loaded_objects(const char* name) {
   std::vector<std::string> paths;
   dl_iterate_phdr(
       [](dl_phdr_info* object, size_t, void* list) {
@@ -26,22 +27,33 @@ std::string search_loaded_objects() {
       },
       &paths);
   const std::string own = object_of(kLandmark);
-  for (const std::string& path : paths) {
-    void* handle = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  const auto after_own = std::find(paths.begin(), paths.end(), own);
+  for (auto path = after_own; path != paths.end(); ++path) {
+    void* handle = dlopen(path->c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (handle == nullptr) continue;
-    std::string found = object_of(dlsym(handle, kLandmark));
+    void* found = dlsym(handle, name);
     dlclose(handle);
-    if (!found.empty() && found != own) return found;
+    if (found != nullptr && object_of(found) != own) return found;
   }
-  return "";
+  return nullptr;
+}
+
+void* keep_loaded(const std::string& path) {
+  return path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
 }
 
 }  // namespace
 
+void* next_definition(const char* name) {
+  void* next = dlsym(RTLD_NEXT, name);
+  if (next == nullptr) next = search_loaded_objects(name);
+  keep_loaded(object_of(next));
+  return next;
+}
+
 std::optional<HostLibrary> HostLibrary::find() {
-  std::string path = object_of(dlsym(RTLD_NEXT, kLandmark));
-  if (path.empty()) path = search_loaded_objects();
-  void* handle = path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  const std::string path = object_of(next_definition(kLandmark));
+  void* handle = keep_loaded(path);
   if (handle == nullptr) return std::nullopt;
   return HostLibrary(handle, path);
 }

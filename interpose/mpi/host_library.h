@@ -8,9 +8,11 @@ namespace pinion::mpi {
 
 enum class Abi { kOpenMpi, kMpich, kUnknown };
 
+// The first definition that was loaded after Pinion, and now stays loaded. Null if there is none.
+void* next_definition(const char* name);
+
 class HostLibrary {
  public:
-  // Keeps the library loaded from then on.
   static std::optional<HostLibrary> find();
 
   Abi abi() const;

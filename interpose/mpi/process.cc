@@ -39,10 +39,10 @@ Process& process() {
   return instance;
 }
 
-void schedule_statistics(int rank, int ranks, Notes notes) {
+void schedule_statistics(int rank, int ranks, Notes notes, const std::string& subfolder) {
   auto* report = new Report{getpid(), rank, ranks, std::move(notes), {}};
   for (const std::string& folder : {process().options.stats, process().options.trace}) {
-    if (!folder.empty()) report->folders.push_back(absolute(folder));
+    if (!folder.empty()) report->folders.push_back(absolute(folder) + subfolder);
   }
   scheduled = report;
 }

@@ -18,7 +18,7 @@ Process& process();
 
 // Arranges for the statistics, if they are asked for: they are written by `flush_statistics`, or
 // at exit by a program that never finalises.
-void schedule_statistics(int rank, int ranks, Notes notes);
+void schedule_statistics(int rank, int ranks, Notes notes, const std::string& subfolder);
 void flush_statistics();
 
 }  // namespace pinion::mpi

@@ -10,7 +10,7 @@ using namespace pinion::mpi::PINION_ABI;
 static_assert(kSuccess == MPI_SUCCESS && kErrCount == MPI_ERR_COUNT && kErrType == MPI_ERR_TYPE);
 static_assert(kErrTruncate == MPI_ERR_TRUNCATE && kErrOther == MPI_ERR_OTHER);
 static_assert(kErrRequest == MPI_ERR_REQUEST && kErrInStatus == MPI_ERR_IN_STATUS);
-static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM);
+static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM && kErrArg == MPI_ERR_ARG);
 static_assert(kAnySource == MPI_ANY_SOURCE && kAnyTag == MPI_ANY_TAG && kProcNull == MPI_PROC_NULL);
 static_assert(kUndefined == MPI_UNDEFINED && kTagUpperBoundKey == MPI_TAG_UB);
 static_assert(kThreadMultiple == MPI_THREAD_MULTIPLE && kOrderC == MPI_ORDER_C);

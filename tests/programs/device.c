@@ -135,6 +135,15 @@ static void address_changes_its_kind(void) {
   CHECK(reused > 0);
 }
 
+static void bad_rank(void) {
+  void* buffer = on_device(8, 1);
+  MPI_Request request;
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  CHECK(class_of(MPI_Isend(buffer, 8, MPI_BYTE, ranks, 0, WORLD, &request)) == MPI_ERR_RANK);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+  expect_and_free(buffer, 8, 1);
+}
+
 static void* swap_without_a_context(void* buffer) {
   CUcontext context = NULL;
   MPI_Sendrecv_replace(buffer, kLarge, MPI_BYTE, next, 0, next, 0, WORLD, MPI_STATUS_IGNORE);
@@ -153,13 +162,9 @@ static void thread_without_a_context(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(device_to_device),
-      CASE(device_with_host),
-      CASE(requests_and_matched_receives),
-      CASE(freed_receive),
-      CASE(strided_and_short),
-      CASE(address_changes_its_kind),
-      CASE(thread_without_a_context),
+      CASE(device_to_device), CASE(device_with_host),         CASE(requests_and_matched_receives),
+      CASE(freed_receive),    CASE(strided_and_short),        CASE(address_changes_its_kind),
+      CASE(bad_rank),         CASE(thread_without_a_context),
   };
   CUcontext context = NULL;
   CU(cuInit(0));

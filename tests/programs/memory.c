@@ -140,6 +140,21 @@ static void read_only_source(void) {
   munmap(buffer, kSize);
 }
 
+// mremap needs one mapping, so the part that is committed later must merge with the watched one.
+static void grown_and_remapped(void) {
+  const size_t twice = (size_t)2 * kSize;
+  char* start = mmap(NULL, 2 * twice, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char* buffer = start + kSize;
+  for (int part = 0; part < 2; ++part) {
+    mprotect(buffer + (size_t)part * kSize, kSize, PROT_READ | PROT_WRITE);
+    if (part == 0) there_and_back(buffer);
+    if (part == 1) memset(buffer + kSize, 1, kSize);
+  }
+  buffer = mremap(buffer, twice, 8 * twice, MREMAP_MAYMOVE);
+  CHECK(buffer != MAP_FAILED);
+  there_and_back(buffer);
+}
+
 static void alloc_mem_contract(void) {
   MPI_Info hints;
   char* block = NULL;
@@ -158,11 +173,11 @@ static void alloc_mem_contract(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(reused_buffer),      CASE(alloc_mem_loop), CASE(malloc_loop),
-      CASE(freed_mapped_block), CASE(unmapped),       CASE(unmapped_raw),
-      CASE(mapped_over),        CASE(discarded_raw),  CASE(remapped_onto),
-      CASE(attached_over),      CASE(file_truncated), CASE(read_only_source),
-      CASE(alloc_mem_contract),
+      CASE(reused_buffer),      CASE(alloc_mem_loop),     CASE(malloc_loop),
+      CASE(freed_mapped_block), CASE(unmapped),           CASE(unmapped_raw),
+      CASE(mapped_over),        CASE(discarded_raw),      CASE(remapped_onto),
+      CASE(attached_over),      CASE(file_truncated),     CASE(read_only_source),
+      CASE(grown_and_remapped), CASE(alloc_mem_contract),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

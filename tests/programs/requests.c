@@ -149,6 +149,57 @@ static void a_rank_inside_pinion_lets_the_host_advance(void) {
   free(values);
 }
 
+// The same, from a loop in which every other call succeeds at once.
+static void a_loop_of_tests_lets_the_host_advance(void) {
+  MPI_Comm copy;
+  MPI_Request duplicate;
+  MPI_Request requests[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+  MPI_Comm_idup(WORLD, &copy, &duplicate);
+  if (rank == 0) {
+    MPI_Send_init(NULL, 0, MPI_INT, 1, 0, WORLD, &requests[0]);
+    MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &requests[1]);
+    for (int done = 0; !done;) {
+      for (int i = 0; i < 2; ++i) MPI_Testall(1, &requests[i], &done, MPI_STATUSES_IGNORE);
+    }
+    MPI_Request_free(&requests[0]);
+  }
+  MPI_Wait(&duplicate, MPI_STATUS_IGNORE);
+  if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+  CHECK(requests[1] == MPI_REQUEST_NULL);
+  MPI_Comm_free(&copy);
+}
+
+static int answer_while_freeing(MPI_Comm comm, int key, void* request, void* extra) {
+  MPI_Send(&rank, 1, MPI_INT, next, 0, comm);
+  return MPI_Wait(request, MPI_STATUS_IGNORE);
+}
+
+static void a_callback_of_comm_free_may_use_the_communicator(void) {
+  int key = 0;
+  int got = -1;
+  MPI_Comm comm;
+  MPI_Request request;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, answer_while_freeing, &key, NULL);
+  MPI_Comm_set_attr(comm, key, &request);
+  MPI_Irecv(&got, 1, MPI_INT, previous, 0, comm, &request);
+  MPI_Comm_free(&comm);
+  CHECK(got == previous);
+  MPI_Comm_free_keyval(&key);
+}
+
+static int free_request(MPI_Comm comm, int key, void* request, void* extra) {
+  return MPI_Request_free(request);
+}
+
+static void a_request_lasts_until_the_last_callback(void) {
+  static MPI_Request request;
+  int key = 0;
+  CHECK(MPI_Recv_init(NULL, 0, MPI_INT, previous, 0, WORLD, &request) == MPI_SUCCESS);
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, free_request, &key, NULL);
+  MPI_Comm_set_attr(WORLD, key, &request);
+}
+
 static int receive_while_finalizing(MPI_Comm comm, int key, void* value, void* extra) {
   int got = -1;
   MPI_Recv(&got, 1, MPI_INT, previous, 77, WORLD, MPI_STATUS_IGNORE);
@@ -171,6 +222,9 @@ int main(int argc, char** argv) {
       CASE(a_freed_send_still_arrives),
       CASE(a_rank_inside_the_host_still_receives),
       CASE(a_rank_inside_pinion_lets_the_host_advance),
+      CASE(a_loop_of_tests_lets_the_host_advance),
+      CASE(a_callback_of_comm_free_may_use_the_communicator),
+      CASE(a_request_lasts_until_the_last_callback),
       CASE(a_callback_of_finalize_may_receive),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

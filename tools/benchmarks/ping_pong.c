@@ -72,7 +72,7 @@ int main(int argc, char** argv) {
     game.words = (bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t);
     game.touch = strchr(argv[row], 't') != NULL;
     game.out = malloc(game.words * sizeof(uint64_t));
-    game.in = malloc(game.words * sizeof(uint64_t));
+    game.in = calloc(game.words, sizeof(uint64_t));
     const int rounds = 2 + (int)((16 << 20) / (bytes + 4096));  // A few milliseconds.
     double times[kBatches];
     play(&game, rounds);

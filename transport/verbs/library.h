@@ -27,6 +27,7 @@ struct Library {
 
   void* handle;
   const char* missing = nullptr;
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define PINION_VERB(member, name) decltype(&(name)) member = find<decltype(name)>(#name)
   PINION_VERB(list_devices, ibv_get_device_list);
   PINION_VERB(free_device_list, ibv_free_device_list);

@@ -39,6 +39,7 @@ constexpr int kAnySource = -2;
 constexpr int kProcNull = -1;
 constexpr int kTagUpperBoundKey = 0x64400001;
 
+constexpr int kErrArg = 12;
 constexpr int kErrTruncate = 14;
 constexpr int kErrOther = 15;
 constexpr int kErrRequest = 19;

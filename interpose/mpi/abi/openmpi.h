@@ -37,6 +37,7 @@ constexpr int kAnySource = -1;
 constexpr int kProcNull = -2;
 constexpr int kTagUpperBoundKey = 0;
 
+constexpr int kErrArg = 13;
 constexpr int kErrTruncate = 15;
 constexpr int kErrOther = 16;
 constexpr int kErrRequest = 7;

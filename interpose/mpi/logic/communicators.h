@@ -2,7 +2,7 @@
 // is everything made from it. Needs the engine's lock.
 #pragma once
 
-#include <memory>
+#include <thread>
 #include <vector>
 
 #include "base/pointer_map.h"
@@ -17,6 +17,9 @@ struct Communicator {
   bool carried;
   std::vector<transport::Peer> members;
   uint64_t nonblocking_duplicates = 0;
+  // While the host frees it, the callbacks on that thread may still use it; to any other thread
+  // the handle can only mean a new communicator.
+  std::thread::id freeing_thread{};
 };
 
 class Communicators {
@@ -28,7 +31,13 @@ class Communicators {
     known_.for_each([](Communicator* communicator) { delete communicator; });
   }
 
-  Communicator* find(Comm comm) const { return known_.find(key_of(comm)); }
+  Communicator* find(Comm comm) const {
+    Communicator* communicator = known_.find(key_of(comm));
+    if (communicator && communicator->freeing_thread != std::thread::id()) [[unlikely]] {
+      if (communicator->freeing_thread != std::this_thread::get_id()) return nullptr;
+    }
+    return communicator;
+  }
 
   const Communicator* find_carried(Comm comm) const {
     const Communicator* communicator = find(comm);
@@ -40,9 +49,7 @@ class Communicators {
     known_.insert(key_of(comm), new Communicator(std::move(communicator)));
   }
 
-  std::unique_ptr<Communicator> remove(Comm comm) {
-    return std::unique_ptr<Communicator>(known_.erase(key_of(comm)));
-  }
+  void remove(Comm comm) { delete known_.erase(key_of(comm)); }
 
   // An id that no other rank hands out: the serial number sits above the rank. The top bit is never
   // set; ids with it are derived ones.

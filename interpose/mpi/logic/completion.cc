@@ -2,7 +2,7 @@
 
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/request_array.h"
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -16,6 +16,8 @@ bool is_hosts(const RequestArray& array, int count) {
   return host.has(call) && !array.has_own() && (count <= 0 || !runtime || !runtime->busy());
 }
 
+int raise_null_argument() { return host.raise(host.world, kErrArg); }
+
 int wait_all(int count, RequestHandle* handles, Status* statuses) {
   RequestArray array(count, handles, Effect::kRetire);
   if (is_hosts<Call::Waitall>(array, count)) {
@@ -27,18 +29,20 @@ int wait_all(int count, RequestHandle* handles, Status* statuses) {
 
 int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
   RequestArray array(count, handles, Effect::kRetire);
-  if (is_hosts<Call::Waitany>(array, count) || !index) {
+  if (is_hosts<Call::Waitany>(array, count)) {
     return host.run<Call::Waitany>(count, handles, index, status);
   }
+  if (!index) return raise_null_argument();
   wait_until([&] { return array.try_any(*index, status); });
   return array.result(false);
 }
 
 int wait_some(int count, RequestHandle* handles, int* completed, int* indices, Status* statuses) {
   RequestArray array(count, handles, Effect::kRetire);
-  if (is_hosts<Call::Waitsome>(array, count) || !completed || !indices) {
+  if (is_hosts<Call::Waitsome>(array, count)) {
     return host.run<Call::Waitsome>(count, handles, completed, indices, statuses);
   }
+  if (!completed || !indices) return raise_null_argument();
   wait_until([&] { return array.try_some(*completed, indices, statuses); });
   return array.result(true);
 }
@@ -46,9 +50,10 @@ int wait_some(int count, RequestHandle* handles, int* completed, int* indices, S
 template <Call call, Effect effect>
 int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
   RequestArray array(count, handles, effect);
-  if (is_hosts<call>(array, count) || (!flag && host.has(call))) {
+  if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, flag, statuses);
   }
+  if (!flag) return raise_null_argument();
   *flag = poll_for([&] { return array.try_all(statuses); });
   return array.result(true);
 }
@@ -56,9 +61,10 @@ int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
 template <Call call, Effect effect>
 int test_any(int count, RequestHandle* handles, int* index, int* flag, Status* status) {
   RequestArray array(count, handles, effect);
-  if (is_hosts<call>(array, count) || ((!index || !flag) && host.has(call))) {
+  if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, index, flag, status);
   }
+  if (!index || !flag) return raise_null_argument();
   *flag = poll_for([&] { return array.try_any(*index, status); });
   return array.result(false);
 }
@@ -66,9 +72,10 @@ int test_any(int count, RequestHandle* handles, int* index, int* flag, Status* s
 template <Call call, Effect effect>
 int test_some(int count, RequestHandle* handles, int* completed, int* indices, Status* statuses) {
   RequestArray array(count, handles, effect);
-  if (is_hosts<call>(array, count) || ((!completed || !indices) && host.has(call))) {
+  if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, completed, indices, statuses);
   }
+  if (!completed || !indices) return raise_null_argument();
   poll_for([&] { return array.try_some(*completed, indices, statuses); });
   return array.result(true);
 }

@@ -95,20 +95,21 @@ int comm_idup_with_info(Comm parent, Info hints, Comm* made, RequestHandle* requ
                          made);
 }
 
-// Forgets the handle first: another thread may be given it the moment that the host is done.
 template <Call call>
 int destroy(Comm* comm) {
   if (runtime == nullptr || comm == nullptr) return host.run<call>(comm);
   const Comm handle = *comm;
-  std::unique_ptr<Communicator> known;
+  const std::thread::id self = std::this_thread::get_id();
   {
     const std::lock_guard guard(runtime->lock);
-    known = runtime->communicators.remove(handle);
+    if (Communicator* known = runtime->communicators.find(handle)) known->freeing_thread = self;
   }
   const int error = host.run<call>(comm);
-  if (error != kSuccess && known) {
-    const std::lock_guard guard(runtime->lock);
-    runtime->communicators.add(handle, std::move(*known));
+  const std::lock_guard guard(runtime->lock);
+  Communicator* known = runtime->communicators.find(handle);
+  if (known && known->freeing_thread == self) {
+    known->freeing_thread = {};
+    if (error == kSuccess) runtime->communicators.remove(handle);
   }
   return error;
 }

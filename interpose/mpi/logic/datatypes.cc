@@ -26,7 +26,7 @@ void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffe
   buffer.layout = std::move(whole);
 }
 
-Datatypes::Datatypes(transport::EngineLock& lock, Comm private_comm)
+Datatypes::Datatypes(transport::EngineLock& lock, const Comm& private_comm)
     : lock_(lock), private_comm_(private_comm) {
   host.Type_create_keyval(never_copy<Datatype>, on_free, &key_, nullptr);
   current = this;
@@ -34,8 +34,12 @@ Datatypes::Datatypes(transport::EngineLock& lock, Comm private_comm)
 
 Datatypes::~Datatypes() {
   current = nullptr;
-  host.Type_free_keyval(&key_);
   types_.for_each([](KnownType* type) { delete type; });
+}
+
+void Datatypes::free_key() {
+  host.Type_free_keyval(&key_);
+  has_key_ = false;
 }
 
 int Datatypes::on_free(Datatype type, int, void*, void*) {
@@ -65,12 +69,14 @@ Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype 
   }
   const auto flat = flatten(type);
   if (!flat) return Verdict::kUnsupported;
-  if (!flat->predefined) host.Type_set_attr(type, key_, nullptr);
-  auto* known = new KnownType(*flat);
+  auto known = std::make_unique<KnownType>(*flat);
   known->describe(data, count, buffer);
+  if (!flat->predefined && (!has_key_ || host.Type_set_attr(type, key_, nullptr) != kSuccess)) {
+    return Verdict::kGood;
+  }
   const std::lock_guard guard(lock_);
   delete types_.erase(key_of(type));  // Another thread's.
-  types_.insert(key_of(type), known);
+  types_.insert(key_of(type), known.release());
   return Verdict::kGood;
 }
 

@@ -37,10 +37,13 @@ class Datatypes {
   enum class Verdict { kGood, kInvalid, kUnsupported };
 
   // Errors on `private_comm` must return.
-  Datatypes(transport::EngineLock& lock, Comm private_comm);
+  Datatypes(transport::EngineLock& lock, const Comm& private_comm);
   Datatypes(const Datatypes&) = delete;
   Datatypes& operator=(const Datatypes&) = delete;
   ~Datatypes();
+
+  // New derived types are then flattened on every use.
+  void free_key();
 
   // Needs the engine's lock.
   const KnownType* find(Datatype type) const { return types_.find(key_of(type)); }
@@ -53,8 +56,9 @@ class Datatypes {
   bool host_accepts(Datatype type, int count) const;
 
   transport::EngineLock& lock_;
-  const Comm private_comm_;
+  const Comm& private_comm_;
   int key_ = 0;
+  bool has_key_ = true;
   PointerMap<KnownType> types_;
 };
 

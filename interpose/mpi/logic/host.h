@@ -17,7 +17,7 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
 // clang-format off
 #define PINION_HOST_FUNCTIONS(X)                                                                  \
   X(Query_thread, (int*))                                                                         \
-  X(Finalize, ())                                                                                 \
+  X(Comm_get_parent, (Comm*))                                                                     \
   X(Comm_rank, (Comm, int*))                                                                      \
   X(Comm_size, (Comm, int*))                                                                      \
   X(Comm_group, (Comm, Group*))                                                                   \
@@ -66,6 +66,7 @@ struct Host : Handles {
     return error;
   }
 
+  bool finalized = false;
   CallTable calls{};
   int (*roll_call)(Comm, Group, int tag, Comm*) = nullptr;
   // NOLINTNEXTLINE(bugprone-macro-parentheses)

@@ -1,4 +1,4 @@
-// MPI_Init, and Pinion's part of MPI_Finalize.
+// MPI_Init and MPI_Finalize.
 
 #include <sched.h>
 
@@ -7,7 +7,7 @@
 #include "base/stop_signal.h"
 #include "base/version.h"
 #include "interpose/mpi/logic/implement.h"
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 #include "interpose/mpi/process.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -62,15 +62,28 @@ Comm call_the_roll(int rank) {
   return comm;
 }
 
+// The engine lasts through the host's call, whose callbacks may still communicate.
+int finalize() {
+  const int error = host.run<Call::Finalize>();
+  if (error != kSuccess) return error;
+  host.finalized = true;
+  delete std::exchange(runtime, nullptr);
+  flush_statistics();
+  return kSuccess;
+}
+
 // If any rank has an `error`, the first one prints it and all of them end in good order.
 void stop_on_error(transport::Exchange& exchange, Comm comm, const std::string& error) {
   const auto first = exchange.first_rank_with(!error.empty());
   if (!first) return;
   if (*first == exchange.rank) log(LogLevel::kError, "%s", error.c_str());
   exchange.first_rank_with(false);  // No rank exits, and so has the job killed, before that.
-  delete std::exchange(runtime, nullptr);
-  host.run<Call::Comm_free>(&comm);
-  host.Finalize();
+  if (runtime) {
+    runtime->release_host_objects();
+  } else {
+    host.run<Call::Comm_free>(&comm);
+  }
+  finalize();
   std::exit(1);
 }
 
@@ -84,16 +97,21 @@ void announce(const Runtime& started, int ranks) {
 
 // Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so
 // goes last, after the program's callbacks, which may still send.
-int stop(Comm, int, void*, void*) {
+int wind_down(Comm, int, void*, void*) {
   // Past this barrier, every message that anyone waits for has arrived.
-  Comm comm = runtime->private_comm;
   RequestHandle barrier{};
-  host.Ibarrier(comm, &barrier);
+  host.Ibarrier(runtime->private_comm, &barrier);
   wait_until([&] { return test(barrier); });
-  delete std::exchange(runtime, nullptr);
-  host.run<Call::Comm_free>(&comm);
-  flush_statistics();
+  runtime->release_host_objects();
   return kSuccess;
+}
+
+// A spawned job has ranks of its own from 0, so its statistics need a folder of their own.
+std::string statistics_subfolder(transport::Exchange& exchange) {
+  Comm parent = host.no_comm;
+  host.Comm_get_parent(&parent);
+  if (parent == host.no_comm) return "";
+  return "/spawned." + std::to_string(exchange.gather(random_number())[0]);
 }
 
 void start() {
@@ -113,10 +131,10 @@ void start() {
   runtime = new Runtime(exchange, comm);
   stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   announce(*runtime, ranks);
-  schedule_statistics(rank, ranks, runtime->notes);
+  schedule_statistics(rank, ranks, runtime->notes, statistics_subfolder(exchange));
 
   int key = 0;
-  host.Comm_create_keyval(never_copy<Comm>, stop, &key, nullptr);
+  host.Comm_create_keyval(never_copy<Comm>, wind_down, &key, nullptr);
   host.Comm_set_attr(host.self, key, nullptr);
   host.Comm_free_keyval(&key);
 }
@@ -134,6 +152,7 @@ int initialize(Parameters... arguments) {
 }  // namespace
 
 void implement_lifecycle(CallTable& table) {
+  set<Call::Finalize>(table, finalize);
   set<Call::Init>(
       table, +[](int* count, char*** words) { return initialize<Call::Init>(count, words); });
   set<Call::Init_thread>(

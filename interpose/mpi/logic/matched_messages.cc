@@ -4,9 +4,15 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-MatchedMessages::~MatchedMessages() {
-  for (Entry& entry : all_) {
-    host.run<Call::Mrecv>(nullptr, 0, host.byte, &entry.handle, status_ignore());
+void MatchedMessages::free_spare_handles() {
+  std::vector<Entry*> spare;
+  {
+    const std::lock_guard guard(lock_);
+    spare.swap(spare_);
+    for (const Entry* entry : spare) by_handle_.erase(key_of(entry->handle));
+  }
+  for (Entry* entry : spare) {
+    host.run<Call::Mrecv>(nullptr, 0, host.byte, &entry->handle, status_ignore());
   }
 }
 

@@ -22,11 +22,12 @@ class MatchedMessages {
     uint64_t context;
   };
 
-  MatchedMessages(transport::EngineLock& lock, Comm private_comm, int own_rank)
+  MatchedMessages(transport::EngineLock& lock, const Comm& private_comm, int own_rank)
       : lock_(lock), private_comm_(private_comm), own_rank_(own_rank) {}
   MatchedMessages(const MatchedMessages&) = delete;
   MatchedMessages& operator=(const MatchedMessages&) = delete;
-  ~MatchedMessages();
+
+  void free_spare_handles();
 
   MessageHandle add(Comm comm, transport::Message::Owner message);
 
@@ -46,7 +47,7 @@ class MatchedMessages {
   MessageHandle new_handle();
 
   transport::EngineLock& lock_;
-  const Comm private_comm_;
+  const Comm& private_comm_;
   const int own_rank_;
   std::deque<Entry> all_;
   PointerMap<Entry> by_handle_;

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 #include "interpose/mpi/process.h"
 
 namespace pinion::mpi::PINION_ABI {

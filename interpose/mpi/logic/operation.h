@@ -33,7 +33,7 @@ class Operation {
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   ~Operation() {
-    if (has_host_request_) host.run<Call::Request_free>(&host_request_);
+    if (has_host_request_ && !host.finalized) host.run<Call::Request_free>(&host_request_);
   }
 
   // The send then reads the program's buffer only while it starts.
@@ -49,6 +49,8 @@ class Operation {
   void start();
   void start_matched(transport::Message::Owner message);
   void start_matched(MessageHandle* forwarded_message);
+
+  bool failed() const { return error_ != kSuccess; }
 
   // Does not drive the engine.
   bool done() { return with_host_ ? test_host() : transfer_.done(); }

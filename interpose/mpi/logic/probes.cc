@@ -1,7 +1,7 @@
 // Probes, matched probes, and the receives of matched messages.
 
 #include "interpose/mpi/logic/implement.h"
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {

@@ -9,8 +9,15 @@ Outcome Request::finish(Status* status) {
   return outcome.error == kSuccess && send_half ? send_half->finish(status_ignore()) : outcome;
 }
 
-Requests::~Requests() {
-  for (Request& request : all_) host.run<Call::Request_free>(&request.handle);
+void Requests::free_spare_handles() {
+  reap();
+  std::vector<Request*> spare;
+  {
+    const std::lock_guard guard(lock_);
+    spare.swap(spare_);
+    for (const Request* request : spare) by_handle_.erase(key_of(request->handle));
+  }
+  for (Request* request : spare) host.run<Call::Request_free>(&request->handle);
 }
 
 Request& Requests::create(Plan&& plan) {

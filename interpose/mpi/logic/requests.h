@@ -32,11 +32,12 @@ struct Request {
 
 class Requests {
  public:
-  Requests(transport::EngineLock& lock, Comm private_comm)
+  Requests(transport::EngineLock& lock, const Comm& private_comm)
       : lock_(lock), private_comm_(private_comm) {}
   Requests(const Requests&) = delete;
   Requests& operator=(const Requests&) = delete;
-  ~Requests();
+
+  void free_spare_handles();
 
   // Not started yet.
   Request& create(Plan&& plan);
@@ -67,7 +68,7 @@ class Requests {
   void reap();
 
   transport::EngineLock& lock_;
-  const Comm private_comm_;
+  const Comm& private_comm_;
   std::deque<Request> all_;
   PointerMap<Request> by_handle_;
   std::vector<Request*> spare_;

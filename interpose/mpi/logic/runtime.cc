@@ -1,7 +1,5 @@
 #include "interpose/mpi/logic/runtime.h"
 
-#include <sched.h>
-
 #include <numeric>
 
 #include "interpose/mpi/process.h"
@@ -36,9 +34,9 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm)
       crowded(fabric.crowded()),
       engine(fabric.routes()),
       memory_types(process().driver),
-      datatypes(lock, job_comm),
-      requests(lock, job_comm),
-      matched_messages(lock, job_comm, rank),
+      datatypes(lock, private_comm),
+      requests(lock, private_comm),
+      matched_messages(lock, private_comm, rank),
       notes(fabric.notes()) {
   std::vector<transport::Peer> everyone(exchange.ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
@@ -65,17 +63,19 @@ void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
   communicators.add(comm, {context, own_rank, carried, std::move(members)});
 }
 
-void Runtime::let_others_run(unsigned idle_polls) const {
-  // Some tens of microseconds. The peer may be waiting for this core although the node has enough.
-  constexpr unsigned kPollsBeforeYielding = 16 * kPollsPerHostTurn;
-  constexpr unsigned kYieldsPerHostTurn = 16;
-  if (idle_polls % kYieldsPerHostTurn == 0) {
-    // No message has this tag, so the host makes progress before it says so.
-    constexpr int kUnusedTag = 2;
-    int found = 0;
-    host.run<Call::Iprobe>(rank, kUnusedTag, private_comm, &found, status_ignore());
-  }
-  if (crowded || idle_polls >= kPollsBeforeYielding) sched_yield();
+void Runtime::release_host_objects() {
+  requests.free_spare_handles();
+  matched_messages.free_spare_handles();
+  datatypes.free_key();
+  host.run<Call::Comm_free>(&private_comm);
+  private_comm = host.world;  // For the callbacks that the host runs later still.
+}
+
+void Runtime::give_host_a_turn() const {
+  // No message has this tag, so the host makes progress before it says so.
+  constexpr int kUnusedTag = 2;
+  int found = 0;
+  host.run<Call::Iprobe>(rank, kUnusedTag, private_comm, &found, status_ignore());
 }
 
 }  // namespace pinion::mpi::PINION_ABI

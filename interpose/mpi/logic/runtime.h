@@ -1,4 +1,4 @@
-// What Pinion keeps from MPI_Init to MPI_Finalize, and how a rank waits.
+// What Pinion keeps from MPI_Init to MPI_Finalize.
 #pragma once
 
 #include <mutex>
@@ -35,16 +35,13 @@ struct Runtime {
     return engine.busy() || requests.awaits_deliveries();
   }
 
-  // What a rank does after its `idle_polls`th poll in a row that found nothing.
-  void rest(unsigned idle_polls) const {
-    if (crowded || idle_polls % kPollsPerHostTurn == 0) let_others_run(idle_polls);
-  }
+  // Frees what Pinion holds of the host's, while that is still allowed. Calls keep working.
+  void release_host_objects();
 
-  // A turn of the host's costs about as much as ten polls, and a message that comes meanwhile
-  // waits.
-  static constexpr unsigned kPollsPerHostTurn = 256;
+  // Lets the host MPI advance.
+  void give_host_a_turn() const;
 
-  const Comm private_comm;
+  Comm private_comm;
   const int rank;
   const int largest_tag;
   transport::EngineLock lock;
@@ -60,54 +57,9 @@ struct Runtime {
   PointerMap<cache::Region> registered_blocks;  // Under PINION_ALLOC_MEM=register, by address.
   Notes notes;
   std::optional<transport::ProgressThread> progress_thread;  // Last, so that it stops first.
-
- private:
-  void let_others_run(unsigned idle_polls) const;
 };
 
 // Null outside MPI_Init and MPI_Finalize, and when Pinion is off: every call is then forwarded.
 inline constinit Runtime* runtime = nullptr;
-
-// Passes on a call that may complete a receive.
-template <Call call, class... Parameters>
-int forward_receive(Parameters... arguments) {
-  const int error = forward<call>(arguments...);
-  if (runtime) runtime->requests.deliver_abandoned();
-  return error;
-}
-
-// Drives the engine and the host until `done()`, which is called without the engine's lock.
-template <class Condition>
-void wait_until(Condition done) {
-  for (unsigned idle_polls = 0; !done();) {
-    if (runtime == nullptr) continue;
-    if (runtime->poll()) {
-      idle_polls = 0;
-    } else {
-      runtime->rest(++idle_polls);
-    }
-  }
-  if (runtime) runtime->requests.deliver_abandoned();
-}
-
-// The same for a call that must not wait: goes on only while that achieves something.
-template <class Condition>
-bool poll_for(Condition done) {
-  // A test stands for more time than a poll does: the program works between two of them.
-  constexpr unsigned kPollsPerTest = Runtime::kPollsPerHostTurn / 16;
-  constexpr int kMostPolls = 64;
-  static constinit thread_local unsigned idle_polls = 0;
-  if (runtime == nullptr) return done();
-  for (int polls = 0; !done(); ++polls) {
-    if (polls == kMostPolls) return false;
-    if (runtime->poll()) continue;
-    idle_polls += kPollsPerTest;
-    runtime->rest(idle_polls);
-    return false;
-  }
-  idle_polls = 0;
-  runtime->requests.deliver_abandoned();
-  return true;
-}
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,7 +1,7 @@
 // Sends and receives: blocking, nonblocking and persistent, in every mode.
 
 #include "interpose/mpi/logic/implement.h"
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -21,6 +21,12 @@ int perform(Plan&& plan, Status* status) {
   operation.attend();
   operation.start();
   return complete(operation, status);
+}
+
+int hand_over(Request& request, RequestHandle& handle) {
+  handle = request.handle;
+  if (!request.main->failed()) return kSuccess;
+  return runtime->requests.retire(request, handle, status_ignore()).raise();
 }
 
 template <Call call, Mode mode, class Count>
@@ -49,8 +55,7 @@ int nonblocking(const void* data, Count count, Datatype type, int rank, int tag,
   }
   Request& request = runtime->requests.create(std::move(plan));
   request.start();
-  *handle = request.handle;
-  return kSuccess;
+  return hand_over(request, *handle);
 }
 
 template <Call call, Mode mode, class Count>
@@ -61,10 +66,9 @@ int persistent(const void* data, Count count, Datatype type, int rank, int tag, 
     return forward<call>(data, count, type, rank, tag, comm, handle);
   }
   Request& request = runtime->requests.create(std::move(plan));
-  request.persistent = true;
   request.main->prepare();
-  *handle = request.handle;
-  return kSuccess;
+  request.persistent = !request.main->failed();
+  return hand_over(request, *handle);
 }
 
 template <Mode mode, Call nonblocking_call, Call persistent_call>

@@ -1,7 +1,7 @@
 // The calls that send and receive at once.
 
 #include "interpose/mpi/logic/implement.h"
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {

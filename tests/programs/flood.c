@@ -1,0 +1,69 @@
+// Rank 0 sends far more than rank 1 has asked for yet.
+
+#include <sys/resource.h>
+#include <time.h>
+
+#include "harness.h"
+
+static long peak_mebibytes(void) {
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss >> 10;
+}
+
+static void send_all(int count, int size) {
+  char* buffer = filled(size, 1);
+  for (int i = 0; i < count; ++i) MPI_Send(buffer, size, MPI_BYTE, 1, i % 100, WORLD);
+  free(buffer);
+}
+
+static void receive_all(int count, int size, int slowly) {
+  char* buffer = malloc(size);
+  for (int i = 0; i < count; ++i) {
+    MPI_Status status;
+    MPI_Recv(buffer, size, MPI_BYTE, 0, MPI_ANY_TAG, WORLD, &status);
+    CHECK(status.MPI_TAG == i % 100);
+    if (slowly && i % 1000 == 0) nanosleep(&(struct timespec){0, 20000000}, NULL);
+  }
+  CHECK(holds(buffer, size, 1));
+  free(buffer);
+}
+
+// 400 MiB in all.
+static void slow_consumer(int size) {
+  const long before = peak_mebibytes();
+  if (rank == 0) send_all((400 << 20) / size, size);
+  if (rank == 1) receive_all((400 << 20) / size, size, 1);
+  CHECK(peak_mebibytes() - before < 150);
+}
+
+static void slow_consumer_of_small_messages(void) { slow_consumer(4000); }
+
+// The receiver is inside Pinion meanwhile, looking for something else.
+static void distracted_consumer_of_larger_messages(void) {
+  enum { kSize = 30000, kCount = 14000 };
+  const long before = peak_mebibytes();
+  if (rank == 0) send_all(kCount, kSize);
+  for (const double start = MPI_Wtime(); rank == 1 && MPI_Wtime() - start < 0.5;) {
+    int found = 0;
+    MPI_Iprobe(0, 100, WORLD, &found, MPI_STATUS_IGNORE);
+  }
+  if (rank == 1) receive_all(kCount, kSize, 0);
+  CHECK(peak_mebibytes() - before < 150);
+}
+
+static void receiver_behind_a_barrier(void) {
+  enum { kCount = 500000 };
+  if (rank == 0) send_all(kCount, 8);
+  MPI_Barrier(WORLD);
+  if (rank == 1) receive_all(kCount, 8, 0);
+}
+
+int main(int argc, char** argv) {
+  const struct Case cases[] = {
+      CASE(slow_consumer_of_small_messages),
+      CASE(distracted_consumer_of_larger_messages),
+      CASE(receiver_behind_a_barrier),
+  };
+  return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
+}
