@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <array>
+
 #include "hooks/large_blocks.h"
 #include "hooks/mappings.h"
 #include "hooks/releases.h"
@@ -17,16 +19,25 @@ void after_fork() { hooks::announce(Range::everything(), hooks::Release::Kind::k
 
 }  // namespace
 
-HostWatcher::HostWatcher(Pool& pool, Dereg dereg) : pool_(pool), dereg_(dereg) {
-  hooks::announce_frees = dereg == Dereg::kFree || witnesses_.kernel() == nullptr;
+HostWatcher::HostWatcher(Pool& pool, Dereg dereg)
+    : pool_(pool), scope_(dereg == Dereg::kEager ? Scope::kNothing : proven_scope()) {
+  hooks::announce_frees = dereg == Dereg::kFree || scope_ == Scope::kPoolAndBlocks;
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, after_fork, nullptr);
 }
 
+HostWatcher::Scope HostWatcher::proven_scope() const {
+  if (witnesses_.kernel() && witnesses_.blind_spots_covered()) return Scope::kPrivateAnonymous;
+  return witnesses_.symbols_failure() ? Scope::kPool : Scope::kPoolAndBlocks;
+}
+
 bool HostWatcher::watch(Range buffer) {
-  if (dereg_ == Dereg::kEager) return false;
-  if (witnesses_.kernel()) return watch_mappings(buffer.rounded_out(page_size()));
-  return pool_.contains(buffer) ||
-         (!witnesses_.symbols_failure() && hooks::large_blocks.contains(buffer));
+  switch (scope_) {
+    case Scope::kPrivateAnonymous: return watch_mappings(buffer.rounded_out(page_size()));
+    case Scope::kPoolAndBlocks: return pool_.contains(buffer) || hooks::large_blocks.contains(buffer);
+    case Scope::kPool: return pool_.contains(buffer);
+    case Scope::kNothing: break;
+  }
+  return false;
 }
 
 // Asks the kernel every time. A record of earlier watches would not do: another thread may unmap
@@ -57,7 +68,7 @@ void HostWatcher::watch_reservations_beside(Range vma) {
 }
 
 void HostWatcher::settle() {
-  if (witnesses_.kernel()) witnesses_.kernel()->settle();
+  if (scope_ == Scope::kPrivateAnonymous) witnesses_.kernel()->settle();
 }
 
 void HostWatcher::report_to(RegistrationCache& cache) {
@@ -71,12 +82,10 @@ std::string HostWatcher::describe() const {
   const auto state = [](const char* name, const std::optional<Failure>& failure) {
     return std::string(name) + (failure ? " off (" + failure->reason + ")" : " proved");
   };
-  const char* cached = dereg_ == Dereg::kEager        ? "nothing (PINION_DEREG=eager)"
-                       : witnesses_.kernel()          ? "private anonymous memory"
-                       : witnesses_.symbols_failure() ? "the pool"
-                                                      : "the pool and large malloc blocks";
+  constexpr std::array kScopes = {"nothing (PINION_DEREG=eager)", "the pool",
+                                  "the pool and large malloc blocks", "private anonymous memory"};
   return state("symbol hooks", witnesses_.symbols_failure()) + ", " +
-         state("userfaultfd", witnesses_.kernel_failure()) + "; the cache may hold " + cached;
+         state("userfaultfd", witnesses_.kernel_failure()) + "; the cache may hold " + kScopes[static_cast<size_t>(scope_)];
 }
 
 }  // namespace pinion::cache

@@ -1,7 +1,7 @@
 // Decides which host memory may be cached, from the witnesses that passed their proof.
 //
-// With the kernel witness: private anonymous memory. Without it: the pool, and the large malloc
-// blocks that the hooks saw. Shared and file-backed pages can change through another process or a
+// With both: private anonymous memory. With the symbol hooks alone: the pool, and the large malloc
+// blocks that they saw. Otherwise only the pool. Shared and file-backed pages can change through another process or a
 // descriptor with no event here, so they are never cached.
 //
 // Not thread-safe: the engine's lock covers it.
@@ -29,12 +29,15 @@ class HostWatcher final : public Watcher {
   std::string describe() const;
 
  private:
+  enum class Scope { kNothing, kPool, kPoolAndBlocks, kPrivateAnonymous };
+
+  Scope proven_scope() const;
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 
   Pool& pool_;
-  const Dereg dereg_;
   hooks::Witnesses witnesses_;
+  const Scope scope_;
   RangeSet watched_;  // Only to cap their number.
 };
 

@@ -1,6 +1,7 @@
 #include "hooks/witnesses.h"
 
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 #include <cstdlib>
@@ -22,7 +23,7 @@ bool reported(Range range, Release::Witness witness) {
   return seen;
 }
 
-// These two make their calls as the program would: the loader decides whose definition runs.
+// These proofs make their calls as the program would: the loader decides whose definition runs.
 
 std::optional<Failure> prove_block_hooks() {
   void* (*volatile allocate)(size_t) = malloc;  // Or the compiler would drop the pair.
@@ -36,15 +37,28 @@ std::optional<Failure> prove_block_hooks() {
   return Failure{"another malloc comes before Pinion's hooks"};
 }
 
-std::optional<Failure> prove_page_hooks() {
-  std::byte* page = raw_map(page_size());
-  if (page == nullptr) return Failure::from_errno("mmap");
-  const Range range = Range::of(page, page_size());
-  madvise(page, range.size(), MADV_DONTNEED);
-  const bool discard_seen = reported(range, Release::Witness::kSymbol);
-  munmap(page, range.size());
-  if (reported(range, Release::Witness::kSymbol) && discard_seen) return std::nullopt;
-  return Failure{"another munmap or madvise comes before Pinion's hooks"};
+template <class Call>
+std::optional<Failure> prove_page_hook(const std::string& name, Call call) {
+  const Mapping page = Mapping::anonymous(page_size());
+  if (!page) return Failure::from_errno("mmap");
+  call(page.data(), page.size());
+  if (reported(page.range(), Release::Witness::kSymbol)) return std::nullopt;
+  return Failure{"another " + name + " comes before Pinion's hooks"};
+}
+
+std::optional<Failure> prove_unmap_hook() {
+  Range range;
+  if (const Mapping page = Mapping::anonymous(page_size())) range = page.range();
+  if (!range.empty() && reported(range, Release::Witness::kSymbol)) return std::nullopt;
+  return Failure{"another munmap comes before Pinion's hooks"};
+}
+
+std::optional<Failure> prove_blind_spot_hooks() {
+  const auto discard = [](void* page, size_t size) { madvise(page, size, MADV_DONTNEED); };
+  // The call fails, with no segment; the hook announces it all the same.
+  const auto attach = [](void* page, size_t) { shmat(-1, page, SHM_REMAP); };
+  auto failure = prove_page_hook("madvise", discard);
+  return failure ? failure : prove_page_hook("shmat", attach);
 }
 
 std::optional<Failure> prove_kernel(KernelWitness& kernel) {
@@ -74,8 +88,10 @@ std::optional<Failure> prove_kernel(KernelWitness& kernel) {
 
 Witnesses::Witnesses() {
   listening = true;
-  symbols_failure_ = prove_block_hooks();
-  if (!symbols_failure_) symbols_failure_ = prove_page_hooks();
+  symbols_failure_ = prove_blind_spot_hooks();
+  blind_spots_covered_ = !symbols_failure_;
+  if (!symbols_failure_) symbols_failure_ = prove_block_hooks();
+  if (!symbols_failure_) symbols_failure_ = prove_unmap_hook();
 
   auto kernel = KernelWitness::start();
   kernel_failure_ = kernel ? prove_kernel(**kernel) : kernel.failure();

@@ -21,13 +21,17 @@ class Witnesses {
   KernelWitness* kernel() const { return kernel_.get(); }
   const std::optional<Failure>& kernel_failure() const { return kernel_failure_; }
 
-  // Empty if the program's malloc, free, munmap and madvise all reach the hooks.
+  // Empty if the program's malloc, free, munmap, madvise and shmat all reach the hooks.
   const std::optional<Failure>& symbols_failure() const { return symbols_failure_; }
+
+  // Whether the last two do. They can replace pages in ways that the kernel does not report.
+  bool blind_spots_covered() const { return blind_spots_covered_; }
 
  private:
   std::unique_ptr<KernelWitness> kernel_;
   std::optional<Failure> kernel_failure_;
   std::optional<Failure> symbols_failure_;
+  bool blind_spots_covered_ = false;
 };
 
 }  // namespace pinion::hooks

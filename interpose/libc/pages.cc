@@ -8,6 +8,7 @@
 
 #include <cstdarg>
 
+#include "hooks/fork_advice.h"
 #include "hooks/kernel_witness.h"
 #include "hooks/releases.h"
 #include "interpose/libc/next.h"
@@ -110,6 +111,7 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
 }
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {
+  if ((advice == MADV_DONTFORK || advice == MADV_DOFORK) && hooks::dropping_fork_advice) return 0;
   if (!keeps_pinned_pages(advice)) announce(Range::of(start, size), Kind::kDiscard);
   return next_madvise.get()(start, size, advice);
 }

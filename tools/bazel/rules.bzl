@@ -21,8 +21,8 @@ def pinion_test(name, deps, linkopts = [], **kwargs):
         **kwargs
     )
 
-def preload_library(name, linkopts = [], **kwargs):
-    """Links everything under interpose/ into one library that needs only glibc to load."""
+def preload_library(name, deps = ["//interpose/mpi"], linkopts = [], **kwargs):
+    """Links the libc hooks and `deps` into a library that needs only glibc to load."""
     native.cc_binary(
         name = name,
         linkshared = True,
@@ -36,6 +36,6 @@ def preload_library(name, linkopts = [], **kwargs):
             "-pthread",
             "-ldl",
         ] + linkopts,
-        deps = ["//interpose:exports.lds", "//interpose/libc", "//interpose/mpi"],
+        deps = ["//interpose:exports.lds", "//interpose/libc"] + deps,
         **kwargs
     )

@@ -21,6 +21,7 @@ class Host:
     launcher: str
     is_open_mpi: bool
     netpipe: Optional[str] = None
+    link_flags: tuple[str, ...] = ()
 
     def compile(self, source: Path, program: Path, *flags: str) -> Path:
         compiler = self.compiler
@@ -28,7 +29,7 @@ class Host:
             compiler = compiler.replace("mpicc", "mpifort")
         # A relocated wrapper names the compiler of the machine that built it.
         tools = {"OMPI_CC": "gcc", "MPICH_CC": "gcc", "OMPI_FC": "gfortran", "MPICH_FC": "gfortran"}
-        subprocess.run([compiler, "-O2", str(source), "-o", str(program), *flags],
+        subprocess.run([compiler, "-O2", str(source), "-o", str(program), *flags, *self.link_flags],
                        check=True, cwd=program.parent, env={**os.environ, **tools})
         return program
 
@@ -37,6 +38,7 @@ class Host:
         command = [self.launcher]
         if self.is_open_mpi:
             command += ["--allow-run-as-root", "--bind-to", "core" if bind else "none"]
+            command += ["--mca", "btl_tcp_if_include", "lo"]  # Every job is on this machine.
             command += [] if bind else ["--oversubscribe"]
         elif bind:
             command += ["-bind-to", "core"]
@@ -55,7 +57,8 @@ def _host_in(prefix: Path) -> Host:
     compiler, launcher = prefix / "bin/mpicc", prefix / "bin/mpirun"
     if not (compiler.exists() and launcher.exists()):
         raise SystemExit(f"MPI_PREFIXES: {prefix} has no bin/mpicc and bin/mpirun")
-    return Host(prefix.name, str(compiler), str(launcher), (prefix / "bin/ompi_info").exists())
+    return Host(prefix.name, str(compiler), str(launcher), (prefix / "bin/ompi_info").exists(),
+                link_flags=(f"-Wl,-rpath,{prefix}/lib",))
 
 
 def installed() -> list[Host]:

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "hooks/fork_advice.h"
+
 namespace pinion::transport::verbs {
 namespace {
 
@@ -21,6 +23,7 @@ int preference(const ibv_gid_entry& entry) {
 
 Device::Device(const Library& verbs, ibv_context* context)
     : verbs_(verbs),
+      fork_is_safe_(verbs.fork_is_safe()),
       context_(context, verbs.close_device),
       domain_(verbs.alloc_pd(context), verbs.dealloc_pd) {}
 
@@ -85,13 +88,17 @@ bool Device::choose_gid() {
 std::optional<cache::Registration> Device::register_pages(Range pages, cache::Access access) {
   const int rights = ((access & cache::kLocalWrite) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
                      ((access & cache::kRemoteRead) != 0 ? IBV_ACCESS_REMOTE_READ : 0);
+  hooks::dropping_fork_advice = fork_is_safe_;
   ibv_mr* region = verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights);
+  hooks::dropping_fork_advice = false;
   if (region == nullptr) return std::nullopt;
   return cache::Registration{region, region->lkey, region->rkey};
 }
 
 void Device::deregister(const cache::Registration& registration) {
+  hooks::dropping_fork_advice = fork_is_safe_;
   verbs_.dereg_mr(static_cast<ibv_mr*>(registration.handle));
+  hooks::dropping_fork_advice = false;
 }
 
 Owned<ibv_cq> Device::create_cq(int entries) const {

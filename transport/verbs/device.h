@@ -63,6 +63,7 @@ class Device final : public cache::Registrar {
   bool is_roce() const { return port_attributes_.link_layer == IBV_LINK_LAYER_ETHERNET; }
 
   const Library& verbs_;
+  const bool fork_is_safe_;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
   uint8_t port_ = 0;

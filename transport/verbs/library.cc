@@ -21,4 +21,9 @@ Result<const Library*> Library::load() {
   return &library;
 }
 
+bool Library::fork_is_safe() const {
+  auto* status = reinterpret_cast<ibv_fork_status (*)()>(dlsym(handle, "ibv_is_fork_initialized"));
+  return status != nullptr && status() == IBV_FORK_UNNEEDED;
+}
+
 }  // namespace pinion::transport::verbs

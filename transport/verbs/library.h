@@ -25,6 +25,9 @@ struct Library {
     return reinterpret_cast<Function*>(symbol);
   }
 
+  // Whether the kernel copies pinned pages at fork. False if libibverbs is too old to say.
+  bool fork_is_safe() const;
+
   void* handle;
   const char* missing = nullptr;
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
