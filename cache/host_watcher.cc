@@ -33,7 +33,8 @@ HostWatcher::Scope HostWatcher::proven_scope() const {
 bool HostWatcher::watch(Range buffer) {
   switch (scope_) {
     case Scope::kPrivateAnonymous: return watch_mappings(buffer.rounded_out(page_size()));
-    case Scope::kPoolAndBlocks: return pool_.contains(buffer) || hooks::large_blocks.contains(buffer);
+    case Scope::kPoolAndBlocks:
+      return pool_.contains(buffer) || hooks::large_blocks.contains(buffer);
     case Scope::kPool: return pool_.contains(buffer);
     case Scope::kNothing: break;
   }
@@ -85,7 +86,8 @@ std::string HostWatcher::describe() const {
   constexpr std::array kScopes = {"nothing (PINION_DEREG=eager)", "the pool",
                                   "the pool and large malloc blocks", "private anonymous memory"};
   return state("symbol hooks", witnesses_.symbols_failure()) + ", " +
-         state("userfaultfd", witnesses_.kernel_failure()) + "; the cache may hold " + kScopes[static_cast<size_t>(scope_)];
+         state("userfaultfd", witnesses_.kernel_failure()) + "; the cache may hold " +
+         kScopes[static_cast<size_t>(scope_)];
 }
 
 }  // namespace pinion::cache

@@ -1,8 +1,8 @@
 // Decides which host memory may be cached, from the witnesses that passed their proof.
 //
 // With both: private anonymous memory. With the symbol hooks alone: the pool, and the large malloc
-// blocks that they saw. Otherwise only the pool. Shared and file-backed pages can change through another process or a
-// descriptor with no event here, so they are never cached.
+// blocks that they saw. Otherwise only the pool. Shared and file-backed pages can change through
+// another process or a descriptor with no event here, so they are never cached.
 //
 // Not thread-safe: the engine's lock covers it.
 #pragma once

@@ -14,6 +14,7 @@ from hosts import LIBRARY, ROOT, read_counters
 PROGRAMS = ROOT / "tests/programs"
 BUILT = (ROOT / "bazel-bin").resolve()
 PRELOAD = {"LD_PRELOAD": LIBRARY}
+NO_INVALIDATION = {"LD_PRELOAD": BUILT / "tests/no_invalidation/libpinion.so"}
 _scratch = tempfile.TemporaryDirectory(prefix="pinion-tests-")
 
 
@@ -59,10 +60,22 @@ def pinion(**options):
     return {**PRELOAD, "PINION_STATS": "stats", **named}
 
 
+def _place_for(source):
+    return Path(tempfile.mkdtemp(dir=_scratch.name), Path(source).stem)
+
+
 @functools.cache
 def program(host, source, *flags):
-    folder = Path(tempfile.mkdtemp(dir=_scratch.name))
-    return host.compile(PROGRAMS / source, folder / Path(source).stem, "-pthread", *flags)
+    return host.compile(PROGRAMS / source, _place_for(source), "-pthread", *flags)
+
+
+@functools.cache
+def plain_program(source, *flags, compiler="gcc"):
+    """One that needs no MPI."""
+    binary = _place_for(source)
+    subprocess.run([compiler, "-O2", "-pthread", PROGRAMS / source, "-o", binary, *flags],
+                   check=True)
+    return binary
 
 
 def fake_driver():

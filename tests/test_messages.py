@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hosts import LIBRARY, ROOT, ranks
-from jobs import pinion, program, run
+from jobs import pinion, plain_program, program, run
 
 # What every host gets right alone, and so must get right when Pinion forwards to it.
 SOUND_ON_HOSTS = {
@@ -83,7 +83,7 @@ def test_a_refused_system_call_changes_nothing(host, tmp_path, call, refused):
     # The hosts' own transports need the same calls unless told otherwise.
     variables = {**pinion(), "UCX_TLS": "posix,self", "MPIR_CVAR_CH4_CMA_ENABLE": 0,
                  "OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_smsc": "^cma"}
-    prefixes = [[program(host, "refuse.c"), call] if rank < refused else [] for rank in range(2)]
+    prefixes = [[plain_program("refuse.c"), call] if rank < refused else [] for rank in range(2)]
     result = run(host.launch(*(ranks(1, variables, *prefix, binary) for prefix in prefixes)),
                  tmp_path)
     result.assert_cases_passed()
@@ -91,10 +91,15 @@ def test_a_refused_system_call_changes_nothing(host, tmp_path, call, refused):
     assert call != "process_vm" or result.total("bytes_streamed") > 4 << 20
 
 
-def test_alloc_mem_comes_from_the_pool(job, host):
-    result = job(2, pinion(), program(host, "memory.c"))
+def test_the_pool(job, host):
+    result = job(2, pinion(), program(host, "pool.c"))
     result.assert_cases_passed()
-    assert result.total("alloc_mem_calls") == 2 * 22 and result.total("registrations") == 0
+    assert result.total("alloc_mem_calls") > 2 * 80000 and result.total("bytes_sent_shm") > 0
+
+
+def test_alloc_mem_can_be_left_to_the_host(job, host):
+    result = job(2, pinion(alloc_mem="host"), program(host, "pool.c"), "idle_memory_goes_back")
+    assert "failed: still_mapped" in result.err  # Only the pool keeps freed memory.
 
 
 def test_fortran(job, host):

@@ -66,6 +66,13 @@ def test_a_program_with_address_sanitizer_runs(job, host):
     assert result.total("bytes_sent_shm") > 0
 
 
+def test_early_calls_and_unwrapped_extensions_reach_the_host(job, host):
+    binary = program(host, "early_and_unwrapped.c")
+    alone, result = job(2, {}, binary), job(2, pinion(), binary)
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_shm") == 2 and sorted(result.out) == sorted(alone.out)
+
+
 def test_the_hosts_own_patcher_still_reaches_glibc(job, host):
     binary = program(host, "host_patcher.c")
     ucx = {"OMPI_MCA_pml": "ucx", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"}

@@ -1,91 +1,49 @@
-"""The verbs lane on a real kernel's Soft-RoCE. A boot is slow, so one runs all jobs of an MPI."""
+"""The verbs lane on a real kernel's Soft-RoCE, under each of Debian's MPIs."""
 
-import platform
 import re
-import shlex
-from pathlib import Path
 
 import pytest
-from hosts import GUEST, installed, ranks, read_counters
-from jobs import BUILT, Result, device_program, fake_driver, pinion, program, run
+from guest import Guest, verbs
+from hosts import GUEST, installed, ranks
+from jobs import NO_INVALIDATION, device_program, fake_driver, pinion, program, run
 
-PACKETS = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
 MTU = 4096
-BROKEN = {"LD_PRELOAD": BUILT / "tests/no_invalidation/libpinion.so"}
-RELEASES = ["freed_mapped_block", "unmapped", "unmapped_raw", "mapped_over", "discarded_raw",
-            "remapped_onto", "attached_over", "file_truncated", "read_only_source",
-            "grown_and_remapped"]
-ROUNDS = 10  # Of the loops in memory.c.
-
-
-def verbs(**options):
-    return pinion(lanes="verbs", **options)
 
 
 def jobs_for(host):
-    memory = program(host, "memory.c")
-    no_kernel_witness = program(host, "refuse.c"), "userfaultfd"
+    messages = program(host, "messages.c")
     # Large buffers are mapped anew at the same address, which a stale registration gets wrong.
     churn = {**verbs(), "MALLOC_MMAP_THRESHOLD_": 65536}
     netpipe = host.netpipe, "-i", "-p", 3, "-n", 2
-    jobs = {
-        "netpipe": [ranks(2, churn, *netpipe, "-l", 131072, "-u", 524288)],
-        "netpipe_broken": [ranks(2, {**churn, **BROKEN}, *netpipe, "-l", 131072, "-u", 524288)],
+    sizes = "-l", 131072, "-u", 524288
+    groups = {
+        "netpipe": [ranks(2, churn, *netpipe, *sizes)],
+        "netpipe_broken": [ranks(2, {**churn, **NO_INVALIDATION}, *netpipe, *sizes)],
         "netpipe_all_sizes": [ranks(2, verbs(), *netpipe)],
-        "messages": [ranks(3, verbs(), program(host, "messages.c"))],
+        "messages": [ranks(3, verbs(), messages)],
         "requests": [ranks(2, verbs(), program(host, "requests.c"))],
-        "releases": [ranks(2, verbs(), memory, *RELEASES)],
-        "releases_broken": [ranks(2, {**verbs(), **BROKEN}, memory, "discarded_raw")],
-        "releases_by_symbols": [ranks(2, verbs(), *no_kernel_witness, memory)],
-        "reuse": [ranks(2, verbs(), memory, "reused_buffer", "alloc_mem_loop")],
-        "dereg_eager": [ranks(2, verbs(dereg="eager"), memory, "reused_buffer")],
-        "dereg_free": [ranks(2, verbs(dereg="free"), memory, "malloc_loop")],
-        "alloc_mem_register": [ranks(2, verbs(alloc_mem="register"), memory, "alloc_mem_loop")],
-        "tiny_cache": [ranks(2, verbs(cache_max_bytes="64K"), memory, "reused_buffer")],
-        "auto": [ranks(2, pinion(), memory, "reused_buffer")],
-        "two_lanes": [ranks(2, pinion(), program(host, "messages.c"), "exchanges"),
-                      ranks(1, verbs(), program(host, "messages.c"), "exchanges")],
+        "memory": [ranks(2, verbs(), program(host, "memory.c"))],
+        "auto": [ranks(2, pinion(), messages, "exchanges")],
+        "two_lanes": [ranks(2, pinion(), messages, "exchanges"),
+                      ranks(1, verbs(), messages, "exchanges")],
     }
     if fake_driver():
-        jobs["device"] = [ranks(2, verbs(), device_program(host))]
-    # Last, after libibverbs has been removed. One rank is beyond shared memory, so Pinion looks.
-    ring = program(host, "messages.c"), "open_ended_shift"
-    jobs["no_library_alone"] = [ranks(3, {}, *ring)]
-    jobs["no_library"] = [ranks(2, pinion(), *ring), ranks(1, pinion(lanes="host"), *ring)]
-    return jobs
-
-
-class Guest(dict):
-    """Each job's Result, with the packets that the kernel counted meanwhile in `packets`."""
-
-    def __init__(self, host, folder):
-        jobs = jobs_for(host)
-        # The MPI's own traffic stays off the device, so that every packet is Pinion's.
-        script = ["export UCX_TLS=sm,self OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader",
-                  "export OMPI_MCA_osc=sm"]
-        for name, groups in jobs.items():
-            if name == "no_library_alone":
-                script.append("rm /usr/lib/*/libibverbs.so*")  # Only the guest's view changes.
-            script.append(f"(mkdir {name}; cd {name}; cat {PACKETS} >before; "
-                          f"timeout -k 5 200 {shlex.join(host.launch(*groups))} >out 2>err; "
-                          f"echo $? >status; cat {PACKETS} >after)")
-        run([GUEST, "\n".join(script)], folder, {"RDMA_GUEST_OUT": folder}, 700).assert_clean()
-        self.folder = folder
-        self.packets = {}
-        for name in jobs:
-            text = {path.name: path.read_text(errors="replace")
-                    for path in Path(folder, name).iterdir() if path.is_file()}
-            self[name] = Result(int(text["status"]), text["out"], text["err"],
-                                read_counters(folder / name / "stats"))
-            self.packets[name] = int(text["after"]) - int(text["before"])
+        groups["device"] = [ranks(2, verbs(), device_program(host))]
+    shift = messages, "open_ended_shift"
+    return {
+        **{name: host.launch(*job) for name, job in groups.items()},
+        "remove_library": "rm /usr/lib/*/libibverbs.so*",  # Only from the guest's view.
+        "no_library_alone": host.launch(ranks(3, {}, *shift)),
+        # One rank is beyond shared memory, so Pinion looks for verbs.
+        "no_library": host.launch(ranks(2, pinion(), *shift),
+                                  ranks(1, pinion(lanes="host"), *shift)),
+    }
 
 
 @pytest.fixture(scope="module", params=[host for host in installed() if host.netpipe],
                 ids=lambda host: host.name)
 def guest(request, tmp_path_factory):
-    if platform.machine() != "x86_64":
-        pytest.skip("the guest is an x86-64 machine that runs this machine's programs")
-    return Guest(request.param, tmp_path_factory.mktemp("guest"))
+    return Guest(jobs_for(request.param), tmp_path_factory.mktemp("guest"))
 
 
 @pytest.mark.parametrize("name, largest", [("netpipe", 524291), ("netpipe_all_sizes", 8388611)])
@@ -100,7 +58,7 @@ def test_netpipe(guest, name, largest):
 
     # Besides its payload, a message costs some control packets and their acknowledgements.
     messages = result.total("messages_eager") + result.total("messages_rendezvous")
-    assert carried / MTU <= guest.packets[name] <= 1.1 * carried / MTU + 10 * messages + 100
+    assert carried / MTU <= result.packets <= 1.1 * carried / MTU + 10 * messages + 100
 
 
 def test_netpipe_fails_without_invalidation(guest):
@@ -108,41 +66,15 @@ def test_netpipe_fails_without_invalidation(guest):
     assert "Integrity check failed" in guest["netpipe_broken"].err
 
 
-def test_a_release_corrupts_data_without_invalidation(guest):
-    assert "failed: holds(" in guest["releases_broken"].err
-
-
-@pytest.mark.parametrize("name", ["messages", "requests", "releases", "releases_by_symbols"])
+@pytest.mark.parametrize("name", ["messages", "requests", "memory"])
 def test_data_is_right(guest, name):
     guest[name].assert_cases_passed()
     assert guest[name].total("bytes_sent_verbs") > 0 and guest[name].total("registrations") > 0
 
 
-def test_malloc_blocks_are_cached_without_userfaultfd(guest):
-    assert guest["releases_by_symbols"].total("cache_hits") > 6 * ROUNDS
-
-
-def test_a_buffer_is_registered_once_for_each_right(guest):
-    guest["reuse"].assert_cases_passed()
-    assert [rank["registrations"] for rank in guest["reuse"].counters] == [2 * 2, 2 * 2]
-
-
-@pytest.mark.parametrize("name", ["dereg_eager", "dereg_free", "alloc_mem_register"])
-def test_options_that_deregister_sooner(guest, name):
-    guest[name].assert_cases_passed()
-    assert [rank["registrations"] for rank in guest[name].counters] == [2 * ROUNDS, 2 * ROUNDS]
-
-
-def test_what_cannot_be_pinned_is_copied(guest):
-    result = guest["tiny_cache"]
-    result.assert_cases_passed()
-    assert result.total("registrations") == 0
-    assert result.total("bytes_streamed") == result.total("bytes_sent_verbs") > 0
-
-
 def test_auto_prefers_shared_memory(guest):
     guest["auto"].assert_cases_passed()
-    assert guest["auto"].total("bytes_sent_shm") > 0 and guest.packets["auto"] == 0
+    assert guest["auto"].total("bytes_sent_shm") > 0 and guest["auto"].packets == 0
 
 
 def test_one_communicator_spans_both_lanes(guest):

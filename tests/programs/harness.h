@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "pattern.h"
+
 #define WORLD MPI_COMM_WORLD
 #define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define CHECK(condition) check((condition), #condition, __FILE__, __LINE__)
@@ -28,26 +30,25 @@ static inline void check(int holds, const char* condition, const char* file, int
   abort();
 }
 
-// No two nearby positions, pages or seeds agree for long.
-static inline unsigned char pattern(size_t position, int seed) {
-  return (unsigned char)(position * 7 + (position >> 8) * 13 + (position >> 16) + seed * 31UL + 1);
-}
-
-static inline void fill(void* buffer, size_t size, int seed) {
-  for (size_t i = 0; i < size; ++i) ((unsigned char*)buffer)[i] = pattern(i, seed);
-}
-
-static inline int holds(const void* buffer, size_t size, int seed) {
-  for (size_t i = 0; i < size; ++i) {
-    if (((const unsigned char*)buffer)[i] != pattern(i, seed)) return 0;
-  }
-  return 1;
-}
-
 static inline char* filled(size_t size, int seed) {
   char* buffer = (char*)malloc(size + 1);
   fill(buffer, size, seed);
   return buffer;
+}
+
+// Between two ranks: sends `buffer` one way and then the other, each time with new contents.
+static inline void there_and_back(char* buffer, int size) {
+  static int seed;
+  for (int sender = 0; sender < 2; ++sender) {
+    ++seed;
+    if (rank == sender) {
+      fill(buffer, size, seed);
+      MPI_Send(buffer, size, MPI_BYTE, next, 0, WORLD);
+    } else {
+      MPI_Recv(buffer, size, MPI_BYTE, next, 0, WORLD, MPI_STATUS_IGNORE);
+      CHECK(holds(buffer, size, seed));
+    }
+  }
 }
 
 static inline int count_of(const MPI_Status* status, MPI_Datatype type) {

@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 PATH=$PATH:/usr/sbin:/sbin
 
-# Each entry is PACKAGE:EVIDENCE, where the evidence is a command, a header or a Python module. It
+# Each entry is PACKAGE:EVIDENCE, where the evidence is a command, a file or a Python module. It
 # lets the lists serve on systems that are not Debian.
 # shellcheck disable=SC2034
 {
@@ -13,7 +13,11 @@ PATH=$PATH:/usr/sbin:/sbin
   netpipe_needs=(netpipe-openmpi:NPopenmpi netpipe-mpich2:NPmpich2)
   guest_needs=(qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio kmod:depmod
     xz-utils:xz iproute2:rdma ibverbs-providers:/etc/libibverbs.d/rxe.driver)
-  test_needs=(libgtest-dev:gtest/gtest.h python3-pytest:pytest.py binutils:nm gfortran:gfortran)
+  test_needs=(libgtest-dev:gtest/gtest.h python3-pytest:pytest.py binutils:nm gfortran:gfortran
+    liburing-dev:liburing.h libjemalloc-dev:jemalloc/jemalloc.h libucx0:libucs.so.0
+    libtcmalloc-minimal4:libtcmalloc_minimal.so.4 libmimalloc2.0:libmimalloc.so.2
+    clang:clang libclang-rt-14-dev:clang)
+  bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h)
   lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
     flake8:flake8.py mypy:mypy.py)
 }
@@ -41,6 +45,7 @@ is_present() {
   case $evidence in
     *.h) printf '#include <%s>\n' "$evidence" | g++ -x c++ -E - ;;
     *.py) "$python" -c "import ${evidence%.py}" ;;
+    *.so.*) ldconfig -p | grep -F "$evidence" ;;
     /*) [ -e "$evidence" ] ;;
     *) command -v "$evidence" ;;
   esac >/dev/null 2>&1

@@ -1,0 +1,23 @@
+// Calls MPI from a constructor, and calls an extension that Pinion does not wrap.
+
+#include "harness.h"
+
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
+static int initialized_early = -1;
+
+__attribute__((constructor)) static void ask_early(void) { MPI_Initialized(&initialized_early); }
+
+static void both_work(void) {
+  char byte = 0;
+  CHECK(initialized_early == 0);
+  printf("extension: %d\n", MPIX_Query_cuda_support());
+  there_and_back(&byte, 1);
+}
+
+int main(int argc, char** argv) {
+  const struct Case cases[] = {CASE(both_work)};
+  return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
+}

@@ -1,0 +1,161 @@
+// The registration cache beside UCX's, the cost of the malloc hooks, and the pool. It runs under
+// the preload; tools/bench turns its rows into ratios. Nothing is really pinned: only hits are timed.
+
+#include <benchmark/benchmark.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <mutex>
+#include <random>
+
+extern "C" {
+#include <ucm/api/ucm.h>
+#include <ucs/memory/rcache.h>
+}
+
+#include "base/counters.h"
+#include "base/log.h"
+#include "cache/host_watcher.h"
+#include "hooks/kernel_witness.h"
+#include "interpose/mpi/abi/mpich.h"
+#include "transport/engine_lock.h"
+
+namespace pinion {
+namespace {
+
+constexpr size_t kBufferSize = 64 * kKiB;
+constexpr size_t kSmallBlock = 64;
+
+// Buffers with gaps between them, to be visited in a fixed random order.
+class Buffers {
+ public:
+  Buffers(cache::Pool& pool, size_t count) {
+    auto* memory = static_cast<std::byte*>(pool.allocate(2 * count * kBufferSize));
+    for (size_t i = 0; i < count; ++i) all_.push_back(memory + 2 * i * kBufferSize);
+    std::shuffle(all_.begin(), all_.end(), std::mt19937(1));
+  }
+
+  template <class GetAndPut>
+  void time(benchmark::State& state, GetAndPut get_and_put) const {
+    for (std::byte* buffer : all_) get_and_put(buffer);
+    size_t next = 0;
+    for ([[maybe_unused]] auto iteration : state) {
+      get_and_put(all_[next]);
+      if (++next == all_.size()) next = 0;
+    }
+  }
+
+ private:
+  std::vector<std::byte*> all_;
+};
+
+struct NoPins final : cache::Registrar {
+  std::optional<cache::Registration> register_pages(Range, cache::Access) override {
+    return cache::Registration{};
+  }
+  void deregister(const cache::Registration&) override {}
+};
+
+// The real watcher less its system call, which has a row of its own.
+struct Unguarded final : cache::Watcher {
+  bool watch(Range buffer) override { return real.watch(buffer); }
+  void settle() override {}
+  void report_to(cache::RegistrationCache& cache) override { real.report_to(cache); }
+
+  cache::Pool pool;
+  cache::HostWatcher real{pool, Dereg::kLazy};
+};
+
+void pinion_cache(benchmark::State& state) {
+  NoPins registrar;
+  Unguarded watcher;
+  const Buffers buffers(watcher.pool, state.range());
+  cache::RegistrationCache cache(registrar, watcher, {SIZE_MAX, SIZE_MAX});
+  transport::EngineLock lock(false);
+  const uint64_t hits = counters.cache_hits.value();
+  buffers.time(state, [&](std::byte* buffer) {
+    lock.lock();
+    cache::Region* region = cache.acquire(Range::of(buffer, kBufferSize), cache::kRemoteRead);
+    lock.unlock();
+    const std::lock_guard guard(lock);
+    cache.release(*region);
+  });
+  if (counters.cache_hits.value() == hits) state.SkipWithError("nothing was cached");
+}
+
+void kernel_guard(benchmark::State& state) {
+  auto witness = hooks::KernelWitness::start();
+  if (!witness) return state.SkipWithError(witness.failure().reason.c_str());
+  for ([[maybe_unused]] auto iteration : state) (*witness)->settle();
+}
+
+void ucx_cache(benchmark::State& state) {
+  static const ucs_rcache_ops_t operations = {
+      [](void*, ucs_rcache_t*, void*, ucs_rcache_region_t*, uint16_t) { return UCS_OK; },
+      [](void*, ucs_rcache_t*, ucs_rcache_region_t*) {},
+      [](void*, ucs_rcache_t*, ucs_rcache_region_t*, char* text, size_t) { *text = '\0'; }};
+  ucs_rcache_params_t settings{};
+  settings.region_struct_size = sizeof(ucs_rcache_region_t);
+  settings.alignment = settings.max_alignment = page_size();
+  settings.ucm_events = UCM_EVENT_VM_UNMAPPED;
+  settings.ops = &operations;
+  settings.max_regions = settings.max_size = settings.max_unreleased = SIZE_MAX;
+  cache::Pool pool;
+  const Buffers buffers(pool, state.range());
+  ucs_rcache_t* cache = nullptr;
+  if (ucs_rcache_create(&settings, "bench", nullptr, &cache) != UCS_OK) fatal("no UCX cache");
+  buffers.time(state, [&](std::byte* buffer) {
+    ucs_rcache_region_t* region = nullptr;
+    ucs_rcache_get(cache, buffer, kBufferSize, PROT_READ, nullptr, &region);
+    ucs_rcache_region_put(cache, region);
+  });
+  ucs_rcache_destroy(cache);
+}
+
+template <class Function>
+Function* find(void* library, const char* name) {
+  void* function = dlsym(library, name);
+  if (function == nullptr) fatal("cannot find %s", name);
+  return reinterpret_cast<Function*>(function);
+}
+
+void time_malloc(benchmark::State& state, void* library) {
+  auto* allocate = find<void*(size_t)>(library, "malloc");
+  auto* deallocate = find<void(void*)>(library, "free");
+  for ([[maybe_unused]] auto iteration : state) deallocate(allocate(kSmallBlock));
+}
+
+void hooked_malloc(benchmark::State& state) { time_malloc(state, RTLD_DEFAULT); }
+void glibc_malloc(benchmark::State& state) { time_malloc(state, dlopen("libc.so.6", RTLD_NOW)); }
+
+void alloc_mem(benchmark::State& state) {
+  using mpi::mpich::Handles;
+  auto* allocate = find<int(intptr_t, mpi::mpich::Info, void**)>(RTLD_DEFAULT, "MPI_Alloc_mem");
+  auto* deallocate = find<int(void*)>(RTLD_DEFAULT, "MPI_Free_mem");
+  const intptr_t size = state.range();
+  for ([[maybe_unused]] auto iteration : state) {
+    void* block = nullptr;
+    allocate(size, Handles::no_info, &block);
+    deallocate(block);
+  }
+}
+
+BENCHMARK(pinion_cache)->Arg(1)->Arg(10000);
+BENCHMARK(ucx_cache)->Arg(1)->Arg(10000);
+BENCHMARK(kernel_guard);
+BENCHMARK(hooked_malloc)->Threads(1)->Threads(2);
+BENCHMARK(glibc_malloc)->Threads(1)->Threads(2);
+BENCHMARK(alloc_mem)->Arg(kSmallBlock)->Arg(kMiB);
+
+}  // namespace
+}  // namespace pinion
+
+int main(int count, char** words) {
+  using pinion::find;
+  if (dlopen("libmpich.so.12", RTLD_NOW | RTLD_LOCAL) == nullptr) pinion::fatal("%s", dlerror());
+  find<int(int*, char***)>(RTLD_DEFAULT, "MPI_Init")(nullptr, nullptr);  // Only Pinion's is global.
+  benchmark::Initialize(&count, words);
+  benchmark::RunSpecifiedBenchmarks();
+  return find<int()>(RTLD_DEFAULT, "MPI_Finalize")();
+}
