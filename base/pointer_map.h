@@ -15,6 +15,8 @@ class PointerMap {
  public:
   T* find(uint64_t key) const { return slots_[position(key)].value; }
 
+  size_t size() const { return size_; }
+
   // Replaces any value under `key`.
   void insert(uint64_t key, T* value) {
     if (2 * (size_ + 1) > slots_.size()) grow();

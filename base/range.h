@@ -26,6 +26,13 @@ constexpr size_t hash_bits(uint64_t key, int bits) {
   return (key * 0x9e3779b97f4a7c15) >> (64 - bits);
 }
 
+// A one-to-one mapping that leaves no pattern in a series of keys: the finaliser of SplitMix64.
+constexpr uint64_t scramble(uint64_t x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
 inline uintptr_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 inline std::byte* pointer_to(uintptr_t address) { return reinterpret_cast<std::byte*>(address); }
 

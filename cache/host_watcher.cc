@@ -73,6 +73,11 @@ void HostWatcher::settle() {
 }
 
 void HostWatcher::report_to(RegistrationCache& cache) {
+  if (hooks::releases.pending()) [[unlikely]]
+    drain_into(cache);
+}
+
+[[gnu::noinline]] void HostWatcher::drain_into(RegistrationCache& cache) {
   hooks::releases.drain([&](const hooks::Release& release) {
     if (release.kind == hooks::Release::Kind::kUnmap) watched_.remove(release.range);
     cache.invalidate(release.range);

@@ -32,6 +32,7 @@ class HostWatcher final : public Watcher {
   enum class Scope { kNothing, kPool, kPoolAndBlocks, kPrivateAnonymous };
 
   Scope proven_scope() const;
+  void drain_into(RegistrationCache& cache);
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 

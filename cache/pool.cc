@@ -39,7 +39,9 @@ Pool::~Pool() {
   }
 }
 
-void* Pool::allocate(size_t size, size_t alignment) {
+void* Pool::allocate(size_t size, size_t alignment, Counter* calls) {
+  const std::lock_guard guard(lock_);
+  if (calls) calls->add();
   if ((size | alignment) >> kLargestShift != 0) return nullptr;
   alignment = std::max(alignment, kLeastAlignment);
   // A block lies at a multiple of its size, and rounding to a class keeps the alignment.
@@ -48,14 +50,13 @@ void* Pool::allocate(size_t size, size_t alignment) {
   const size_t steps = ((size - 1) >> step_shift) + 1;
   const size_t size_class = step_shift * kClassesPerDoubling + steps - 1;
 
-  const std::lock_guard guard(lock_);
   Chunk* chunk = with_room_[size_class].find(
       [&](const Chunk& candidate) { return (candidate.range.begin & (alignment - 1)) == 0; });
   if (!chunk) chunk = add_chunk(size_class, steps << step_shift, alignment);
   return chunk ? take_block(*chunk) : nullptr;
 }
 
-void* Pool::take_block(Chunk& chunk) {
+inline void* Pool::take_block(Chunk& chunk) {
   if (chunk.live_blocks++ == 0) {
     idle_.remove(chunk);
     idle_bytes_ -= chunk.range.size();
@@ -78,7 +79,7 @@ size_t Pool::deallocate(void* block) {
   if (!chunk) return 0;
   const size_t block_size = chunk->block_size;
   const size_t offset = address_of(block) - chunk->range.begin;
-  const size_t index = offset / block_size;
+  const size_t index = offset == 0 ? 0 : offset / block_size;
   if (index * block_size != offset || index >= chunk->live.size() || chunk->live[index] == 0) {
     return 0;
   }
@@ -100,7 +101,8 @@ bool Pool::contains(Range range) {
   return chunk != nullptr && chunk->range.contains(range);
 }
 
-Pool::Chunk* Pool::add_chunk(size_t size_class, size_t block_size, size_t alignment) {
+[[gnu::noinline]] Pool::Chunk* Pool::add_chunk(size_t size_class, size_t block_size,
+                                               size_t alignment) {
   const size_t size = block_size > kGranule / 2 ? round_up(block_size, page_size()) : kGranule;
   const Range range = map_aligned(size, std::max(alignment, kGranule));
   if (range.empty()) return nullptr;
@@ -117,7 +119,7 @@ Pool::Chunk* Pool::add_chunk(size_t size_class, size_t block_size, size_t alignm
   return chunk;
 }
 
-void Pool::remove_chunk(Chunk& chunk) {
+[[gnu::noinline]] void Pool::remove_chunk(Chunk& chunk) {
   with_room_[chunk.size_class].remove(chunk);
   idle_.remove(chunk);
   idle_bytes_ -= chunk.range.size();

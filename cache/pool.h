@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/counters.h"
 #include "base/list.h"
 #include "base/pointer_map.h"
 #include "base/range.h"
@@ -27,8 +28,9 @@ class Pool {
   Pool& operator=(const Pool&) = delete;
   ~Pool();
 
-  // Null when the system has no more memory. `alignment` is a power of two.
-  void* allocate(size_t size, size_t alignment = kLeastAlignment);
+  // Null when the system has no more memory. `alignment` is a power of two. `calls` is counted
+  // under the pool's lock, which spares the caller an atomic add.
+  void* allocate(size_t size, size_t alignment = kLeastAlignment, Counter* calls = nullptr);
 
   // Returns the bytes that the block spanned, or 0 if `block` is not a live block of this pool.
   size_t deallocate(void* block);

@@ -13,6 +13,9 @@
 namespace pinion::cache {
 namespace {
 
+// Buffers often lie at regular distances, which would crowd the table.
+uint64_t hint_key(Range buffer) { return scramble(buffer.begin); }
+
 bool serves(const Region* region, Range buffer, Access access) {
   return region && region->cached && region->pages.contains(buffer) &&
          (region->access & access) == access;
@@ -45,9 +48,19 @@ RegistrationCache::~RegistrationCache() {
 Region* RegistrationCache::acquire(Range buffer, Access access) {
   watcher_.settle();
   collect();
-  Region*& hint = hint_for(buffer);
-  if (!serves(hint, buffer, access)) return hint = acquire_slowly(buffer, access);
-  return use(*hint);
+  Region* region = hints_.find(hint_key(buffer));
+  if (serves(region, buffer, access)) [[likely]]
+    return use(*region);
+  region = acquire_slowly(buffer, access);
+  if (region && region->cached) remember(buffer, *region);
+  return region;
+}
+
+void RegistrationCache::remember(Range buffer, Region& region) {
+  constexpr size_t kHintsPerRegion = 4;
+  constexpr size_t kSpareHints = 4096;
+  if (hints_.size() > kHintsPerRegion * by_start_.size() + kSpareHints) hints_ = {};
+  hints_.insert(hint_key(buffer), &region);
 }
 
 Region* RegistrationCache::use(Region& region) {
@@ -63,7 +76,7 @@ Region* RegistrationCache::find_covering(Range buffer) const {
   return region->pages.contains(buffer) ? region : nullptr;
 }
 
-Region* RegistrationCache::acquire_slowly(Range buffer, Access access) {
+[[gnu::noinline]] Region* RegistrationCache::acquire_slowly(Range buffer, Access access) {
   Region* covering = find_covering(buffer);
   if (serves(covering, buffer, access)) return use(*covering);
 

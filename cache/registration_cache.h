@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/list.h"
+#include "base/pointer_map.h"
 #include "base/range.h"
 
 namespace pinion::cache {
@@ -90,8 +91,6 @@ class RegistrationCache {
   size_t pinned_bytes() const { return pinned_bytes_; }
 
  private:
-  static constexpr int kHintBits = 15;  // Few collisions among ten thousand buffers.
-
   Region* find_covering(Range buffer) const;
   Region* acquire_slowly(Range buffer, Access access);
   Region* use(Region& region);
@@ -99,7 +98,7 @@ class RegistrationCache {
   bool evict_one();
   void retire(Region& region);
   void unpin(Region& region);
-  Region*& hint_for(Range buffer) { return hints_[hash_bits(buffer.begin, kHintBits)]; }
+  void remember(Range buffer, Region& region);
 
   Registrar& registrar_;
   Watcher& watcher_;
@@ -108,7 +107,7 @@ class RegistrationCache {
   List<Region, &Region::idle> idle_;  // Cached and unused, the least recently used first.
   // What last served a buffer at each address. Regions are recycled, never freed, so a stale hint
   // is safe to examine.
-  std::vector<Region*> hints_ = std::vector<Region*>(size_t{1} << kHintBits);
+  PointerMap<Region> hints_;
   std::deque<Region> storage_;
   std::vector<Region*> spare_;
   size_t pinned_bytes_ = 0;

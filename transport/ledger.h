@@ -21,7 +21,6 @@ class Ledger {
     transfer.unsettled = bytes;
     transfer.exposure = {};
     open_.insert(transfer.id, &transfer);
-    ++count_;
   }
 
   Transfer* find(uint64_t id) const { return open_.find(id); }
@@ -32,18 +31,16 @@ class Ledger {
     if (transfer.unsettled > 0) return false;
     if (transfer.exposure.memory) routes_[transfer.peer]->conceal(transfer.exposure);
     open_.erase(transfer.id);
-    --count_;
     transfer.finish();
     return true;
   }
 
-  bool empty() const { return count_ == 0; }
+  bool empty() const { return open_.size() == 0; }
 
  private:
   const Routes& routes_;
   PointerMap<Transfer> open_;
   uint64_t next_id_ = 1;
-  size_t count_ = 0;
 };
 
 }  // namespace pinion::transport

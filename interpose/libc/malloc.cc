@@ -41,7 +41,9 @@ void* allocate_early(size_t size) {
   if (size >= early_memory.size()) return nullptr;
   size = round_up(size + 1, alignof(std::max_align_t));
   const size_t start = early_used.fetch_add(size);
-  return start + size <= early_memory.size() ? &early_memory[start] : nullptr;
+  if (start + size > early_memory.size()) return nullptr;
+  large_blocks.add(&early_memory[start], 0);  // Which sends its `free` down the slow path.
+  return &early_memory[start];
 }
 
 // False when called from within that search.
@@ -92,14 +94,16 @@ void* move_out_of_early_memory(void* block, size_t size) {
 
 }  // namespace
 
-PINION_EXPORT void* malloc(size_t size) noexcept {
+// Aligned, so that each fast path is fetched at once.
+PINION_EXPORT [[gnu::aligned(64)]] void* malloc(size_t size) noexcept {
   auto* next = next_malloc.known();
   return next && size < LargeBlocks::kSmallest ? next(size) : malloc_slowly(size);
 }
 
-PINION_EXPORT void free(void* block) noexcept {
+PINION_EXPORT [[gnu::aligned(64)]] void free(void* block) noexcept {
   auto* next = next_free.known();
-  if (next && !large_blocks.may_hold(block) && !is_early(block)) return next(block);
+  if (next && !large_blocks.may_hold(block)) [[likely]]
+    return next(block);
   free_slowly(block);
 }
 

@@ -30,13 +30,10 @@ std::string absolute(const std::string& path) {
 
 }  // namespace
 
-Process& process() {
-  static Process& instance = *[] {
-    auto* created = new Process{parse_options(environ), {}, {}};
-    set_log_level(created->options.log);
-    return created;
-  }();
-  return instance;
+Process& create_process() {
+  auto* created = new Process{parse_options(environ), {}, {}};
+  set_log_level(created->options.log);
+  return *created;
 }
 
 void schedule_statistics(int rank, int ranks, Notes notes, const std::string& subfolder) {

@@ -13,8 +13,13 @@ struct Process : ParsedOptions {
   cuda::Driver driver;
 };
 
+Process& create_process();
+
 // Never destroyed: programs call MPI from their own destructors.
-Process& process();
+inline Process& process() {
+  static Process& instance = create_process();
+  return instance;
+}
 
 // Arranges for the statistics, if they are asked for: they are written by `flush_statistics`, or
 // at exit by a program that never finalises.

@@ -1,5 +1,6 @@
 // The registration cache beside UCX's, the cost of the malloc hooks, and the pool. It runs under
-// the preload; tools/bench turns its rows into ratios. Nothing is really pinned: only hits are timed.
+// the preload; tools/bench turns its rows into ratios. Nothing is really pinned: only hits are
+// timed.
 
 #include <benchmark/benchmark.h>
 #include <dlfcn.h>

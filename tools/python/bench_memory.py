@@ -17,14 +17,15 @@ COMPARISONS = [
 
 
 def report(runs: int) -> None:
+    runs *= 10  # Many short ones, since a shared core changes its speed from moment to moment.
     output = subprocess.run(
         ["env", f"LD_PRELOAD={LIBRARY}", str(ROOT / "bazel-bin/tools/benchmarks/memory"),
          "--benchmark_format=json", "--benchmark_enable_random_interleaving=true",
-         f"--benchmark_repetitions={max(runs, 2)}", "--benchmark_min_time=0.05"],
+         f"--benchmark_repetitions={runs}", "--benchmark_min_time=0.003"],
         check=True, stdout=subprocess.PIPE).stdout
     times = {row["run_name"]: float(row["cpu_time"]) for row in json.loads(output)["benchmarks"]
              if row.get("aggregate_name") == "median"}
-    print(f"\nMemory, nanoseconds; medians of {max(runs, 2)} interleaved runs.")
+    print(f"\nMemory, nanoseconds; medians of {runs} interleaved runs.")
     print(f"{'':<36}{'Pinion':>8}{'other':>8}{'ratio':>8}")
     for label, own, other, name in COMPARISONS:
         print(f"{label:<36}{times[own]:>8.1f}{times[other]:>8.1f}"

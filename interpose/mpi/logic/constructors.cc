@@ -63,13 +63,6 @@ void set_constructors(CallTable& table) {
   (set<calls>(table, Constructor<calls>::run), ...);
 }
 
-// The finaliser of SplitMix64.
-uint64_t scramble(uint64_t x) {
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
-}
-
 // All members duplicate a communicator in the same order, so each derives the same id with no
 // message. A broadcast on the parent would not do: Open MPI starts collectives of its own there
 // while a duplication is in progress, at moments that differ from rank to rank.

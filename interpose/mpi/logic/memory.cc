@@ -12,14 +12,12 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-size_t alignment_in(Info hints) {
+[[gnu::noinline]] size_t alignment_in(Info hints) {
   std::array<char, 32> text{};
   int found = 0;
-  if (hints != host.no_info) {
-    host.Info_get(hints, "mpi_minimum_memory_alignment", text.size() - 1, text.data(), &found);
-  }
+  host.Info_get(hints, "mpi_minimum_memory_alignment", text.size() - 1, text.data(), &found);
   const size_t wanted = found != 0 ? parse_size(text.data()).value_or(0) : 0;
-  return std::has_single_bit(wanted) ? wanted : cache::Pool::kLeastAlignment;
+  return std::has_single_bit(wanted) ? wanted : 1;
 }
 
 // Null unless blocks are to be registered now, and a lane can do that.
@@ -28,14 +26,14 @@ cache::RegistrationCache* registering_cache(const Options& options) {
                                                              : nullptr;
 }
 
-void register_block(cache::RegistrationCache& cache, Range block) {
+[[gnu::noinline]] void register_block(cache::RegistrationCache& cache, Range block) {
   const std::lock_guard guard(runtime->lock);
   if (cache::Region* region = cache.acquire(block, cache::kLocalWrite | cache::kRemoteRead)) {
     runtime->registered_blocks.insert(block.begin, region);
   }
 }
 
-void deregister_block(cache::RegistrationCache& cache, const void* block) {
+[[gnu::noinline]] void deregister_block(cache::RegistrationCache& cache, const void* block) {
   const std::lock_guard guard(runtime->lock);
   if (cache::Region* region = runtime->registered_blocks.erase(address_of(block))) {
     cache.invalidate(Range::of(block, 1));
@@ -45,11 +43,12 @@ void deregister_block(cache::RegistrationCache& cache, const void* block) {
 
 int alloc_mem(Aint size, Info hints, void** block) {
   Process& own = process();
-  counters.alloc_mem_calls.add_shared();
   if (own.options.alloc_mem == AllocMem::kHost || size < 0 || block == nullptr) {
+    counters.alloc_mem_calls.add_shared();
     return host.run<Call::Alloc_mem>(size, hints, block);
   }
-  *block = own.pool.allocate(size, alignment_in(hints));
+  const size_t alignment = hints == host.no_info ? 1 : alignment_in(hints);
+  *block = own.pool.allocate(size, alignment, &counters.alloc_mem_calls);
   if (*block == nullptr) return host.raise(host.world, kErrNoMem);
   if (auto* cache = registering_cache(own.options); cache && size > 0) {
     register_block(*cache, Range::of(*block, size));
