@@ -74,7 +74,8 @@ require() {
 
 # run_bazel COMMAND ARGUMENT...: with $BAZEL, or the bazel on the path.
 run_bazel() {
-  (cd "$root" && "${BAZEL:-bazel}" "$1" --noshow_progress --noshow_loading_progress --show_result=0 "${@:2}")
+  (cd "$root" && "${BAZEL:-bazel}" "$1" --noshow_progress --show_result=0 "${@:2}") 2>&1 |
+    sed -u '/while reading option defaults file/,/invalid command name/d' # See .bazelrc.
 }
 
 # Builds the library and the command into $root/bazel-bin.
