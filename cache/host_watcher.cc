@@ -68,8 +68,10 @@ void HostWatcher::watch_reservations_beside(Range vma) {
   }
 }
 
-void HostWatcher::settle() {
-  if (scope_ == Scope::kPrivateAnonymous) witnesses_.kernel()->settle();
+bool HostWatcher::settle() {
+  // About the cost of the alternative, which is to register the buffer for one transfer.
+  constexpr auto kPatience = std::chrono::microseconds(100);
+  return scope_ != Scope::kPrivateAnonymous || witnesses_.kernel()->settle(kPatience);
 }
 
 void HostWatcher::report_to(RegistrationCache& cache) {

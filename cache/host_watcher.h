@@ -22,7 +22,7 @@ class HostWatcher final : public Watcher {
   HostWatcher(Pool& pool, Dereg dereg);
 
   bool watch(Range buffer) override;
-  void settle() override;
+  bool settle() override;
   void report_to(RegistrationCache& cache) override;
 
   // Which witnesses are in use, why the others are not, and what is cached as a result.

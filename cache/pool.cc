@@ -52,7 +52,9 @@ void* Pool::allocate(size_t size, size_t alignment, Counter* calls) {
 
   Chunk* chunk = with_room_[size_class].find(
       [&](const Chunk& candidate) { return (candidate.range.begin & (alignment - 1)) == 0; });
-  if (!chunk) chunk = add_chunk(size_class, steps << step_shift, alignment);
+  // A block that will not be kept for reuse gains nothing from being rounded up to its class.
+  const size_t block_size = size > kMostIdleBytes ? size : steps << step_shift;
+  if (!chunk) chunk = add_chunk(size_class, block_size, alignment);
   return chunk ? take_block(*chunk) : nullptr;
 }
 

@@ -49,6 +49,13 @@ TEST(Pool, RefusesWhatIsNotALiveBlock) {
   EXPECT_EQ(pool.allocate(SIZE_MAX), nullptr);
 }
 
+TEST(Pool, AHugeBlockTakesNoMoreThanItsSize) {
+  Pool pool;
+  void* block = pool.allocate(kGiB + kMiB);
+  EXPECT_EQ(pool.deallocate(block), kGiB + kMiB);
+  EXPECT_FALSE(pool.contains(Range::of(block, 1)));
+}
+
 TEST(Pool, IdleMemoryOverTheCapGoesBack) {
   Pool pool;
   constexpr size_t kSize = Pool::kMostIdleBytes / 2;

@@ -46,8 +46,10 @@ RegistrationCache::~RegistrationCache() {
 }
 
 Region* RegistrationCache::acquire(Range buffer, Access access) {
-  watcher_.settle();
+  const bool settled = watcher_.settle();
   collect();
+  if (!settled) [[unlikely]]
+    return pin(buffer.rounded_out(page_size()), access);
   Region* region = hints_.find(hint_key(buffer));
   if (serves(region, buffer, access)) [[likely]]
     return use(*region);

@@ -48,8 +48,8 @@ class Watcher {
   virtual ~Watcher() = default;
   // True if every later release of the pages under `buffer` will be reported.
   virtual bool watch(Range buffer) = 0;
-  // Waits for the reports that are on their way.
-  virtual void settle() = 0;
+  // Waits for the reports that are on their way. False if some may still be.
+  virtual bool settle() = 0;
   // Invalidates in `cache` what has been reported. Cheap when that is nothing.
   virtual void report_to(RegistrationCache& cache) = 0;
 };

@@ -28,7 +28,7 @@ class Machine final : public Registrar, public Watcher {
     EXPECT_EQ(pins.erase(registration.local_key), 1);
   }
   bool watch(Range) override { return watchable; }
-  void settle() override {}
+  bool settle() override { return settles; }
   void report_to(RegistrationCache& cache) override {
     for (const Range range : std::exchange(released_, {})) cache.invalidate(range);
   }
@@ -52,6 +52,7 @@ class Machine final : public Registrar, public Watcher {
   uint32_t registrations = 0;
   size_t most_pins = SIZE_MAX;
   bool watchable = true;
+  bool settles = true;
   bool read_only = false;
 
  private:
@@ -99,6 +100,14 @@ TEST_F(Cache, WhatCannotBeWatchedIsPinnedForOneTransfer) {
   machine.watchable = false;
   EXPECT_TRUE(use(pages(0, 1)));
   EXPECT_TRUE(machine.pins.empty());
+}
+
+TEST_F(Cache, IsPassedOverWhileReportsMayBeMissing) {
+  use(pages(0, 1));
+  machine.settles = false;
+  EXPECT_TRUE(use(pages(0, 1)));
+  EXPECT_EQ(machine.registrations, 2);
+  EXPECT_EQ(machine.pins.size(), 1);
 }
 
 TEST_F(Cache, ARegionInUseOutlivesItsInvalidation) {

@@ -7,7 +7,8 @@
 
 namespace pinion::hooks {
 
-// While set, the madvise hook drops this thread's MADV_DONTFORK and MADV_DOFORK.
+// While set, the madvise hook drops this thread's MADV_DONTFORK. MADV_DOFORK passes: the host MPI
+// may have marked the same pages, and libibverbs lifts the mark only at the last deregistration.
 inline constinit thread_local volatile bool dropping_fork_advice = false;
 
 }  // namespace pinion::hooks

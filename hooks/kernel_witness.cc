@@ -31,6 +31,12 @@ int open_userfaultfd() {
   return static_cast<int>(fd < 0 && errno == EINVAL ? syscall(SYS_userfaultfd, kFlags) : fd);
 }
 
+// The kernel refuses this call with EAGAIN from the start of a release until its event is read.
+bool release_in_flight() {
+  uffdio_writeprotect nothing{};
+  return ioctl(event_fd, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
+}
+
 Release release_of(const uffd_msg& event) {
   if (event.event == UFFD_EVENT_REMAP) {
     const auto& remap = event.arg.remap;
@@ -85,13 +91,18 @@ bool KernelWitness::unwatch(Range pages) {
   return done;
 }
 
-void KernelWitness::settle() const {
-  // The kernel refuses this call with EAGAIN from the start of a release until its event is read.
-  uffdio_writeprotect nothing{};
-  spin_until(
-      [&] { return ioctl(event_fd, UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN; });
+bool KernelWitness::settle(Clock::duration patience) const {
+  if (release_in_flight()) {
+    const Clock::time_point deadline = Clock::now() + patience;
+    do {
+      if (Clock::now() > deadline) return false;
+      sched_yield();
+    } while (release_in_flight());
+  }
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  spin_until([this] { return !reading_.load(); });
+  const uint64_t phase = read_phase_.load();
+  spin_until([&] { return phase % 2 == 0 || read_phase_.load() != phase; });
+  return true;
 }
 
 void KernelWitness::read_events() {
@@ -99,12 +110,12 @@ void KernelWitness::read_events() {
   std::array<uffd_msg, 16> events{};
   while (sources[1].revents == 0) {
     poll(sources.data(), sources.size(), -1);
-    reading_.store(true);  // Before the read, which wakes the releasing thread.
+    ++read_phase_;  // Before the read, which wakes the releasing thread.
     const ssize_t got = read(sources[0].fd, events.data(), sizeof events);
     for (ssize_t i = 0; i < got / ssize_t{sizeof(uffd_msg)}; ++i) {
       releases.push(release_of(events[i]));
     }
-    reading_.store(false);
+    ++read_phase_;
   }
   close_events();  // Now, because this thread's exit discards its stack, which may be watched.
 }

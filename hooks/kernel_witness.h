@@ -28,16 +28,17 @@ class KernelWitness {
   // Ends any watch on `pages`, which must have been announced. May run inside a hook.
   static bool unwatch(Range pages);
 
-  // Returns once every release that the kernel has begun is in `releases`. The kernel frees an
-  // address before it reports that, so another thread may already be using it anew.
-  void settle() const;
+  // Waits until every release that the kernel has begun is in `releases`. The kernel frees an
+  // address before it reports that, so another thread may already be using it anew. False if other
+  // threads release so steadily that no such moment comes within `patience`.
+  bool settle(Clock::duration patience) const;
 
  private:
   KernelWitness(int events, Descriptor stop);
   void read_events();
 
   Descriptor stop_;
-  std::atomic<bool> reading_{false};
+  std::atomic<uint64_t> read_phase_{0};  // Odd from before a read until its events are pushed.
   std::optional<Thread> reader_;
 };
 

@@ -66,7 +66,7 @@ std::optional<Failure> prove_kernel(KernelWitness& kernel) {
   if (page == nullptr) return Failure::from_errno("mmap");
   const Range range = Range::of(page, page_size());
   const auto seen = [&] {
-    kernel.settle();
+    kernel.settle(std::chrono::seconds(1));
     return reported(range, Release::Witness::kKernel);
   };
 

@@ -102,16 +102,18 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
   announce(Range::of(start, old_size), Kind::kUnmap);
   if ((flags & MREMAP_FIXED) != 0) announce(Range::of(target, new_size), Kind::kUnmap);
   const auto remap = [&] { return next_mremap.get()(start, old_size, new_size, flags, target); };
+  const auto unwatch = [&] {
+    return hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
+  };
+  // Such a move may span mappings, and would stop halfway at one that is watched.
+  if ((flags & MREMAP_FIXED) != 0 && old_size == new_size) unwatch();
   void* result = remap();
-  // mremap cannot span two mappings, and a watched one does not merge with a new neighbour.
-  const bool watch_in_the_way =
-      result == MAP_FAILED && errno == EFAULT &&
-      hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
-  return watch_in_the_way ? remap() : result;
+  // Any other needs a single mapping, and a watched one does not merge with a new neighbour.
+  return result == MAP_FAILED && errno == EFAULT && unwatch() ? remap() : result;
 }
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {
-  if ((advice == MADV_DONTFORK || advice == MADV_DOFORK) && hooks::dropping_fork_advice) return 0;
+  if (advice == MADV_DONTFORK && hooks::dropping_fork_advice) return 0;
   if (!keeps_pinned_pages(advice)) announce(Range::of(start, size), Kind::kDiscard);
   return next_madvise.get()(start, size, advice);
 }

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -79,6 +80,41 @@ static void remap_and_realloc_keep_working(void) {
   CHECK(holds(block, kTwice, 2));
   use(block);
   free(block);
+}
+
+// Without userfaultfd, only the hooks can report these.
+static void hooked_calls_on_a_live_block(void) {
+  char* block = pinning_pool_allocate(kSize);
+  use(block);
+  CHECK(mmap(block, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+             0) == block);
+  use(block);
+  CHECK(mremap(map(kSize), kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, block) == block);
+  use(block);
+  CHECK(madvise(block, kSize, MADV_DONTNEED) == 0);
+  use(block);
+  CHECK(munmap(block, kSize) == 0);
+  use(mmap(block, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
+           -1, 0));
+}
+
+static atomic_int transfers_done;
+
+static void* release_without_pause(void* pages) {
+  while (!transfers_done) madvise(pages, kSize, MADV_DONTNEED);
+  return NULL;
+}
+
+static void transfers_beside_ceaseless_releases(void) {
+  char* start = map(kTwice);
+  pthread_t threads[6];
+  use(start);
+  for (int i = 0; i < 6; ++i)
+    pthread_create(&threads[i], NULL, release_without_pause, start + kSize);
+  for (int round = 0; round < 5; ++round) use_repeatedly(start);
+  transfers_done = 1;
+  for (int i = 0; i < 6; ++i) pthread_join(threads[i], NULL);
+  use(map(kSize));
 }
 
 static void fork_system_and_exec(void) {
@@ -215,6 +251,8 @@ int main(int argc, char** argv) {
       CASE(allocate_use_free)
       CASE(part_of_a_region_made_inaccessible)
       CASE(remap_and_realloc_keep_working)
+      CASE(hooked_calls_on_a_live_block)
+      CASE(transfers_beside_ceaseless_releases)
       CASE(fork_system_and_exec)
       CASE(releases_in_a_signal_handler)
       CASE(releases_after_exit)

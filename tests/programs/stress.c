@@ -56,7 +56,7 @@ static void* send_new_buffers(void* seed) {
 static void* churn(void* seed) {
   while (releases_left > 0) {
     for (int i = 0; i < 4; ++i) one_life(rand_r(seed), NULL);
-    usleep(1000);  // Or they would starve the senders.
+    usleep(1000);  // With no quiet moment, the cache would be passed over and not tested.
   }
   return NULL;
 }

@@ -61,7 +61,7 @@ struct NoPins final : cache::Registrar {
 // The real watcher less its system call, which has a row of its own.
 struct Unguarded final : cache::Watcher {
   bool watch(Range buffer) override { return real.watch(buffer); }
-  void settle() override {}
+  bool settle() override { return true; }
   void report_to(cache::RegistrationCache& cache) override { real.report_to(cache); }
 
   cache::Pool pool;
@@ -88,7 +88,7 @@ void pinion_cache(benchmark::State& state) {
 void kernel_guard(benchmark::State& state) {
   auto witness = hooks::KernelWitness::start();
   if (!witness) return state.SkipWithError(witness.failure().reason.c_str());
-  for ([[maybe_unused]] auto iteration : state) (*witness)->settle();
+  for ([[maybe_unused]] auto iteration : state) (*witness)->settle({});
 }
 
 void ucx_cache(benchmark::State& state) {
