@@ -1,5 +1,5 @@
 // A lock for short sections: one atomic exchange when free. A waiter soon yields, because the
-// holder may share its core.
+// holder may share its core, and at last naps, because the holder may be asleep in the kernel.
 #pragma once
 
 #include <sched.h>
@@ -12,10 +12,13 @@ namespace pinion {
 
 template <class Condition>
 void spin_until(Condition condition) {
-  constexpr int kSpinsBeforeYield = 64;
-  for (int spins = 0; !condition();) {
-    if (spins < kSpinsBeforeYield) {
-      ++spins;
+  constexpr int kSpins = 64;
+  constexpr int kSpinsAndYields = kSpins + 256;
+  constexpr int kNapMicroseconds = 50;
+  for (int tries = 0; !condition();) {
+    if (tries == kSpinsAndYields) {
+      usleep(kNapMicroseconds);
+    } else if (tries++ < kSpins) {
       cpu_relax();
     } else {
       sched_yield();

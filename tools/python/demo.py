@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from hosts import GUEST, LIBRARY, Host, installed, ranks, read_counters
 
 SIZES = (8, 1024, 16384, 262144, 1048576)
+RUNS = 5
 
 # Every large buffer is mapped anew at the same address, which a stale registration gets wrong.
 CHURN: dict[str, object] = {"MALLOC_MMAP_THRESHOLD_": 65536}
@@ -31,18 +33,19 @@ def total(stats: Path, counter: str) -> int:
 
 def one_way_microseconds(host: Host, variables: dict[str, object], size: int,
                          folder: Path) -> float:
-    arguments = ("-p", 0, "-l", size, "-u", size, "-o", "times")
+    arguments = ("-p", 0, "-l", size, "-u", size, "-n", 50_000_000 // (size + 5000), "-o", "times")
     run(host.launch(ranks(2, variables, host.netpipe, *arguments), bind=True), folder)
     return float((folder / "times").read_text().split()[2]) * 1e6
 
 
 def show_shared_memory(host: Host, folder: Path) -> None:
     pinion: dict[str, object] = {"LD_PRELOAD": LIBRARY, "PINION_STATS": folder}
-    print(f"\n{host.netpipe}, microseconds one way")
+    print(f"\n{host.netpipe}, microseconds one way; medians of {RUNS} runs in turns")
     print(f"{'bytes':>10}{host.name:>12}{'with Pinion':>14}{'speed-up':>10}")
     for size in SIZES:
-        alone = one_way_microseconds(host, {}, size, folder)
-        preloaded = one_way_microseconds(host, pinion, size, folder)
+        runs = [[one_way_microseconds(host, variables, size, folder) for variables in ({}, pinion)]
+                for _ in range(RUNS)]
+        alone, preloaded = (statistics.median(times) for times in zip(*runs))
         print(f"{size:>10}{alone:>12.2f}{preloaded:>14.2f}{alone / preloaded:>10.2f}", flush=True)
     output = run(host.launch(ranks(2, pinion, host.netpipe, "-i", "-p", 3, "-n", 5)), folder)
     print(f"With Pinion, {output.count('Integrity check passed')} integrity checks passed; it "
