@@ -43,8 +43,8 @@ def show_shared_memory(host: Host, folder: Path) -> None:
     print(f"\n{host.netpipe}, microseconds one way; medians of {RUNS} runs in turns")
     print(f"{'bytes':>10}{host.name:>12}{'with Pinion':>14}{'speed-up':>10}")
     for size in SIZES:
-        runs = [[one_way_microseconds(host, variables, size, folder) for variables in ({}, pinion)]
-                for _ in range(RUNS)]
+        runs = [(one_way_microseconds(host, {}, size, folder),
+                 one_way_microseconds(host, pinion, size, folder)) for _ in range(RUNS)]
         alone, preloaded = (statistics.median(times) for times in zip(*runs))
         print(f"{size:>10}{alone:>12.2f}{preloaded:>14.2f}{alone / preloaded:>10.2f}", flush=True)
     output = run(host.launch(ranks(2, pinion, host.netpipe, "-i", "-p", 3, "-n", 5)), folder)
