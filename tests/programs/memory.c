@@ -101,7 +101,7 @@ static long pinned_bytes(void) {
     if (strncmp(line, "VmPin:", 6) == 0) kibibytes = strtol(line + 6, NULL, 10);
   }
   fclose(status);
-  return kibibytes << 10;
+  return kibibytes * 1024;
 }
 
 // Only on the verbs lane.

@@ -160,7 +160,8 @@ static void release_in_handler(int signal) {
 // The signals also land inside the hooks, malloc and the cache.
 static void releases_in_a_signal_handler(void) {
   char* buffers[2] = {map(kSize), map(kSize)};
-  signal(SIGALRM, release_in_handler);
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = release_in_handler, .sa_flags = SA_RESTART},
+            NULL);
   setitimer(ITIMER_REAL, &(struct itimerval){{0, 300}, {0, 300}}, NULL);
   for (int round = 0; round < 40; ++round) {
     for (doomed = buffers[round % 2]; doomed;) {
