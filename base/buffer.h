@@ -33,12 +33,23 @@ struct Buffer {
   }
 
   template <class Visit>
-  void for_each_run(size_t length, Visit&& visit) const {
+  void for_each_run(size_t position, size_t length, Visit&& visit) const {
     if (layout) {
-      layout->for_each_run(base, 0, length, visit);
+      layout->for_each_run(base, position, length, visit);
     } else if (length > 0) {
-      visit(Run{base, length, 1, 0});
+      visit(Run{base + position, length, 1, 0});
     }
+  }
+
+  // From the lowest byte to the highest.
+  Range span() const {
+    Range all{UINTPTR_MAX, 0};
+    for_each_run(0, size, [&](const Run& run) {
+      const uintptr_t last = run.address + (run.count - 1) * run.stride;
+      all = {std::min({all.begin, run.address, last}),
+             std::max(all.end, std::max(run.address, last) + run.size)};
+    });
+    return all;
   }
 };
 

@@ -15,6 +15,8 @@ namespace pinion {
   X(bytes_forwarded)         \
   X(bytes_device_ipc)        \
   X(bytes_device_staged)     \
+  X(bytes_device_direct)     \
+  X(bytes_device_kernel)     \
   X(messages_eager)          \
   X(messages_rendezvous)     \
   X(bytes_streamed)          \

@@ -29,6 +29,10 @@ Mapping::Mapping(size_t size, int flags, int fd) {
 
 Mapping Mapping::anonymous(size_t size) { return {size, MAP_PRIVATE | MAP_ANONYMOUS, -1}; }
 
+Mapping Mapping::sparse(size_t size) {
+  return {size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1};
+}
+
 Mapping Mapping::shared(const Descriptor& file, size_t size) {
   return {size, MAP_SHARED, file.get()};
 }

@@ -56,6 +56,8 @@ class Mapping {
  public:
   Mapping() = default;
   static Mapping anonymous(size_t size);
+  // Counts against no limit until it is touched.
+  static Mapping sparse(size_t size);
   static Mapping shared(const Descriptor& file, size_t size);
 
   explicit operator bool() const { return memory_ != nullptr; }

@@ -11,6 +11,7 @@
 
 #include "base/options.h"
 #include "base/range_set.h"
+#include "cache/host_pages.h"
 #include "cache/pool.h"
 #include "cache/registration_cache.h"
 #include "hooks/witnesses.h"
@@ -25,6 +26,13 @@ class HostWatcher final : public Watcher {
   bool settle() override;
   void report_to(RegistrationCache& cache) override;
 
+  // Whether `address` was noted as host memory by one of the calls below, and still is. Makes no
+  // system call. `cache` is the one that `report_to` gets, if any.
+  bool vouches_for(uintptr_t address, RegistrationCache* cache);
+  // Both note host memory if its release will be reported. The first starts no watch, and is cheap.
+  bool vouch_if_watched(uintptr_t address);
+  void watch_and_vouch(uintptr_t address);
+
   // Which witnesses are in use, why the others are not, and what is cached as a result.
   std::string describe() const;
 
@@ -32,14 +40,16 @@ class HostWatcher final : public Watcher {
   enum class Scope { kNothing, kPool, kPoolAndBlocks, kPrivateAnonymous };
 
   Scope proven_scope() const;
-  void drain_into(RegistrationCache& cache);
+  void drain_into(RegistrationCache* cache);
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 
   Pool& pool_;
   hooks::Witnesses witnesses_;
   const Scope scope_;
-  RangeSet watched_;  // Only to cap their number.
+  RangeSet watched_;
+  HostPages host_pages_;
+  uint64_t mappings_seen_ = 0;
 };
 
 }  // namespace pinion::cache

@@ -55,7 +55,7 @@ Range find_image() {
 
 }  // namespace
 
-MemoryTypes::MemoryTypes(DeviceOracle& oracle) : oracle_(oracle), image_(find_image()) {
+MemoryTypes::MemoryTypes() : image_(find_image()) {
   const uintptr_t end = program_break();
   if (end == 0) return;
   const auto heap = hooks::mappings_over({end - 1, end});
@@ -67,14 +67,19 @@ bool MemoryTypes::surely_host(uintptr_t address) const {
          own_stack().contains(address);
 }
 
-MemoryType MemoryTypes::classify(uintptr_t address) {
-  if (surely_host(address)) {
-    if (oracle_.known()) counters.memtype_hits.add_shared();
+MemoryType MemoryTypes::classify(uintptr_t address, DeviceOracle& oracle, HostWatcher& watcher,
+                                 RegistrationCache* cache) {
+  if (watcher.vouches_for(address, cache)) {
+    counters.memtype_hits.add_shared();
     return {};
   }
-  if (!oracle_.present()) return {};
-  counters.memtype_queries.add_shared();
-  return oracle_.query(address);
+  counters.memtype_queries.add();
+  const MemoryType type = oracle.query(address);
+  credit_ = std::min(credit_ + 1, kMostCredit);
+  if (type.device || watcher.vouch_if_watched(address) || credit_ < kQueriesPerWatch) return type;
+  credit_ -= kQueriesPerWatch;
+  watcher.watch_and_vouch(address);
+  return type;
 }
 
 }  // namespace pinion::cache

@@ -4,19 +4,9 @@
 
 namespace pinion::cuda {
 
-bool Driver::present() { return false; }
+Gpu* Driver::search() { return nullptr; }
 
-cache::MemoryType Driver::query(uintptr_t) { return {}; }
-
-std::optional<Failure> Driver::copy_to_host(const cache::MemoryType&, const Buffer&, size_t,
-                                            std::byte*) {
-  return Failure{describe()};
-}
-
-std::optional<Failure> Driver::copy_to_device(const cache::MemoryType&, const Buffer&, size_t,
-                                              const std::byte*) {
-  return Failure{describe()};
-}
+bool Driver::usable() { return false; }
 
 std::string Driver::describe() { return "built without CUDA"; }
 

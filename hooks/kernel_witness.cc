@@ -100,9 +100,13 @@ bool KernelWitness::settle(Clock::duration patience) const {
     } while (release_in_flight());
   }
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  await_reader();
+  return true;
+}
+
+void KernelWitness::await_reader() const {
   const uint64_t phase = read_phase_.load();
   spin_until([&] { return phase % 2 == 0 || read_phase_.load() != phase; });
-  return true;
 }
 
 void KernelWitness::read_events() {

@@ -33,6 +33,9 @@ class KernelWitness {
   // threads release so steadily that no such moment comes within `patience`.
   bool settle(Clock::duration patience) const;
 
+  // The part of that which needs no system call: it covers the releases that have returned.
+  void await_reader() const;
+
  private:
   KernelWitness(int events, Descriptor stop);
   void read_events();

@@ -73,6 +73,9 @@ inline constinit ReleaseQueue releases;
 // Off until something caches, so that the hooks cost a process without MPI one load.
 inline constinit std::atomic<bool> listening{false};
 
+// Counts the calls of mmap while something caches, each as it returns.
+inline constinit std::atomic<uint64_t> mappings_made{0};
+
 // A symbol hook calls this before it lets the release happen. May run inside a hook.
 inline void announce(Range range, Release::Kind kind) {
   if (listening.load(std::memory_order_relaxed) && !range.empty()) releases.push({range, kind});

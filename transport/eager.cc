@@ -1,16 +1,15 @@
 #include "transport/eager.h"
 
 namespace pinion::transport {
-namespace {
 
 // Drops what lies beyond the receive's buffer.
-void store(Transfer& receive, size_t position, Bytes bytes) {
+inline void Eager::store(Transfer& receive, size_t position, Bytes bytes) {
   if (position >= receive.buffer.size) return;
-  receive.buffer.unpack(position, std::min(bytes.size(), receive.buffer.size - position),
-                        bytes.data());
+  const size_t size = std::min(bytes.size(), receive.buffer.size - position);
+  if (receive.memory.device) [[unlikely]]
+    return receive.note(devices_.unpack(receive, {position, size}, bytes.data()));
+  receive.buffer.unpack(position, size, bytes.data());
 }
-
-}  // namespace
 
 bool Eager::on_first(Peer from, const Header& header, Bytes payload) {
   const Envelope envelope = envelope_of(header);

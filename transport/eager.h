@@ -4,13 +4,15 @@
 
 #include <vector>
 
+#include "transport/device_access.h"
 #include "transport/matcher.h"
 
 namespace pinion::transport {
 
 class Eager {
  public:
-  Eager(Matcher& matcher, size_t peers) : matcher_(matcher), arriving_(peers) {}
+  Eager(Matcher& matcher, DeviceAccess& devices, size_t peers)
+      : matcher_(matcher), devices_(devices), arriving_(peers) {}
 
   // Both return true if they finished a receive.
   bool on_first(Peer from, const Header& header, Bytes payload);
@@ -27,7 +29,10 @@ class Eager {
     size_t size = 0;
   };
 
+  void store(Transfer& receive, size_t position, Bytes bytes);
+
   Matcher& matcher_;
+  DeviceAccess& devices_;
   std::vector<Arriving> arriving_;  // By peer.
 };
 

@@ -10,6 +10,7 @@
 #include "transport/ledger.h"
 #include "transport/matcher.h"
 #include "transport/outbox.h"
+#include "transport/relay.h"
 #include "transport/rendezvous.h"
 #include "transport/throttle.h"
 
@@ -17,9 +18,10 @@ namespace pinion::transport {
 
 class Engine final : private Sink {
  public:
-  explicit Engine(Routes routes);
+  Engine(Routes routes, DeviceAccess& devices);
 
-  // Sends a small message at once, with no transfer to track. False if it needs `send`.
+  // Sends a small message of host memory at once, with no transfer to track. False if it needs
+  // `send`.
   bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer) {
     const Lane::Traits& lane = routes_[to]->traits;
     if (buffer.size > lane.fragment_size || !throttle_.allows_eager(to, buffer.size) ||
@@ -31,13 +33,13 @@ class Engine final : private Sink {
     return true;
   }
 
-  // The caller sets `buffer` and `envelope`, and for a send `peer`. A synchronous send finishes
-  // only after its receive has started.
+  // The caller sets `buffer`, `memory` and `envelope`, and for a send `peer`. A synchronous send
+  // finishes only after its receive has started.
   void send(Transfer& send, bool synchronous);
   void receive(Transfer& receive);
 
-  // Finishes a receive that has no message yet. False if it is too late.
-  bool cancel(Transfer& receive);
+  // Finishes a receive that has no message yet.
+  void cancel(Transfer& receive);
 
   // The message that a receive for `wanted` would get now.
   Message* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
@@ -61,18 +63,23 @@ class Engine final : private Sink {
  private:
   bool on_packet(Peer from, const Header& header, Bytes payload) override;
   void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
-  void on_ready(Peer from, const Envelope& envelope, const Ready& ready);
+  // `outpost` is null unless the message is in device memory.
+  void on_ready(Peer from, const Envelope& envelope, const Ready& ready,
+                const cuda::Outpost* outpost);
+  void accept(Transfer& receive, const Ready& ready, const cuda::Outpost* outpost);
 
   const Routes routes_;
+  DeviceAccess& devices_;
   std::vector<Lane*> lanes_;
   Counter polls_;
   uint64_t messages_taken_ = 0;
   Ledger ledger_{routes_};
   Outbox outbox_{routes_, ledger_};
   Rendezvous rendezvous_{routes_, ledger_, outbox_};
+  Relay relay_{routes_, ledger_, outbox_, rendezvous_, devices_};
   Throttle throttle_{outbox_, routes_.size()};
   Matcher matcher_;
-  Eager eager_{matcher_, routes_.size()};
+  Eager eager_{matcher_, devices_, routes_.size()};
 };
 
 }  // namespace pinion::transport

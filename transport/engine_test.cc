@@ -12,7 +12,7 @@ namespace {
 class FickleLane final : public Lane {
  public:
   FickleLane(Peer self, std::mt19937& random)
-      : Lane({64, 200, counters.bytes_sent_self}), self_(self), random_(random) {}
+      : Lane({Reach::kNode, 64, 200, counters.bytes_sent_self}), self_(self), random_(random) {}
 
   bool send(Peer, const Header& header, const Buffer& payload, size_t position,
             size_t size) override {
@@ -104,7 +104,11 @@ TEST(Engine, DeliversInOrderWhateverTheLaneDoes) {
   std::array<FickleLane, 2> lanes = {FickleLane(0, random), FickleLane(1, random)};
   lanes[0].other = &lanes[1];
   lanes[1].other = &lanes[0];
-  std::array<Engine, 2> engines = {Engine({nullptr, &lanes[0]}), Engine({&lanes[1], nullptr})};
+  cuda::Driver driver;
+  cache::Pool pool;
+  DeviceAccess devices(driver, pool);
+  std::array<Engine, 2> engines = {Engine({nullptr, &lanes[0]}, devices),
+                                   Engine({&lanes[1], nullptr}, devices)};
   std::array<std::deque<Side>, 2> sends;
   std::array<std::deque<Side>, 2> receives;
 

@@ -32,7 +32,7 @@ struct Fabric::Card {
   bool insists_on_verbs;
 };
 
-Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher& watcher)
+Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher)
     : self_(exchange.rank),
       choice_(options.lanes),
       segment_owner_(exchange.ranks, kNoSegment),
@@ -53,7 +53,7 @@ Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher& watch
     wanted |= cards[peer].insists_on_verbs || (peer > 0 && !share_segment(0, peer));
   }
   if (wanted) {
-    start_verbs(exchange, options, cards[0].secret, watcher);
+    start_verbs(exchange, options, cards[0].secret, *watcher);
   } else {
     notes_.emplace_back("verbs", "off (no rank is beyond shared memory)");
   }

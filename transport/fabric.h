@@ -18,7 +18,8 @@ namespace pinion::transport {
 
 class Fabric {
  public:
-  Fabric(Exchange& exchange, const Options& options, cache::Watcher& watcher);
+  // `watcher` may be null if the options allow no lane that registers.
+  Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher);
 
   // Whether every pair of `members` has a lane.
   bool connects(std::span<const Peer> members) const;

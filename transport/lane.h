@@ -10,12 +10,13 @@
 
 #include "base/buffer.h"
 #include "base/counters.h"
-#include "cache/registration_cache.h"
+#include "cache/device_regions.h"
 
 namespace pinion::transport {
 
 // A rank of the job.
 using Peer = int;
+constexpr Peer kAnyPeer = -1;
 using Bytes = std::span<const std::byte>;
 
 // No lane has a higher eager limit.
@@ -56,7 +57,10 @@ class Sink {
 
 class Lane {
  public:
+  enum class Reach { kSelf, kNode, kNetwork };
+
   struct Traits {
+    Reach reach;
     size_t fragment_size;  // The most payload in a packet.
     size_t eager_limit;    // Larger messages wait for their receive.
     Counter& bytes_sent;
@@ -81,6 +85,9 @@ class Lane {
   // Makes memory usable for direct transfers until `conceal`. Empty if it has to be copied.
   virtual Exposure expose(Range memory, cache::Access access) = 0;
   virtual void conceal(const Exposure&) {}
+
+  // Of a lane whose `read` is an adapter's and is never refused, so that it can reach a device.
+  virtual cache::DeviceRegistrar* device_registrar() { return nullptr; }
 
   // Reads `size` bytes at `offset` of `source` to the same offset of `target`.
   virtual Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,

@@ -19,7 +19,7 @@ class Ledger {
   void open(Transfer& transfer, size_t bytes) {
     transfer.id = next_id_++;
     transfer.unsettled = bytes;
-    transfer.exposure = {};
+    if (!transfer.borrows_exposure) transfer.exposure = {};
     open_.insert(transfer.id, &transfer);
   }
 
@@ -29,7 +29,9 @@ class Ledger {
   bool settle(Transfer& transfer, size_t bytes) {
     transfer.unsettled -= bytes;
     if (transfer.unsettled > 0) return false;
-    if (transfer.exposure.memory) routes_[transfer.peer]->conceal(transfer.exposure);
+    if (transfer.exposure.memory && !transfer.borrows_exposure) {
+      routes_[transfer.peer]->conceal(transfer.exposure);
+    }
     open_.erase(transfer.id);
     transfer.finish();
     return true;

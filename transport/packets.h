@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "cuda/gpu.h"
 #include "transport/lane.h"
 
 namespace pinion::transport {
@@ -25,16 +26,38 @@ struct Envelope {
 
 // clang-format off
 enum PacketKind : uint32_t {
-  //           subject         detail          size            payload
-  kEager,   // context         source and tag  of the message  its first bytes
-  kMore,    //                                                 its next bytes
-  kReady,   // context         source and tag                  Ready
-  kAsk,     // the send's id                                   Ask
-  kData,    // the receive's   position                        bytes
-  kSettled, // either's id     a byte count
-  kThrottle,//                 on or off
+  //               subject         detail          size            payload
+  kEager,       // context         source and tag  of the message  its first bytes
+  kMore,        //                                                 its next bytes
+  kReady,       // context         source and tag                  Ready
+  kAsk,         // the send's id                                   Ask
+  kData,        // the receive's   position                        bytes
+  kSettled,     // either's id     a byte count
+  kThrottle,    //                 on or off
+  kDeviceReady, // context         source and tag                  DeviceReady
+  kPull,        // the send's id                                   Pull
+  kPiece,       // the receive's   position                        Ready
+  kStaged,      // the receive's                                   Staged
+  kVacated,     // the send's id   a slot
+  kLost,        // the receive's   a byte count
 };
 // clang-format on
+
+// Some bytes of a message.
+struct Part {
+  // Splits off at most `most` bytes at the start.
+  Part take(size_t most) {
+    const Part first{position, std::min(size, most)};
+    position += first.size;
+    size -= first.size;
+    return first;
+  }
+
+  bool lies_within(size_t whole) const { return size <= whole && position <= whole - size; }
+
+  size_t position;
+  size_t size;
+};
 
 struct Ready {
   uint64_t send_id;
@@ -48,6 +71,23 @@ struct Ask {
   uint64_t size;
   uint64_t ticket;  // Not 0: only an offer, to be written to `target`.
   RemoteMemory target;
+};
+
+struct DeviceReady {
+  Ready ready;
+  cuda::Outpost outpost;
+};
+
+struct Pull {
+  uint64_t receive_id;
+  uint64_t size;
+  uint64_t way;  // The best that the receiver can take.
+  uint64_t outpost_id;
+};
+
+struct Staged {
+  Part part;
+  uint64_t slot;
 };
 
 inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t size) {

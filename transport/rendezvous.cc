@@ -2,24 +2,28 @@
 
 namespace pinion::transport {
 
-void Rendezvous::announce(Transfer& send) {
+void Rendezvous::announce(Transfer& send, const Header& header) {
   ledger_.open(send, send.buffer.size);
   if (!send.attended || !routes_[send.peer]->traits.streams_fastest) {
     expose(send, send.buffer.size, cache::kRemoteRead);
   }
   const Ready ready{send.id, send.buffer.size, send.exposure.memory};
-  outbox_.send(send.peer, envelope_header(kReady, send.envelope, 0), encode(ready));
+  outbox_.send(send.peer, header, encode(ready));
 }
 
-void Rendezvous::accept(Transfer& receive, const Ready& ready) {
+bool Rendezvous::open_receive(Transfer& receive, const Ready& ready) {
   const size_t size = receive.accepted_size();
   receive.peer_id = ready.send_id;
   if (size < ready.size || size == 0) {
     outbox_.send(receive.peer, {ready.send_id, ready.size - size, 0, kSettled});
   }
-  if (size == 0) return receive.finish();
+  size == 0 ? receive.finish() : ledger_.open(receive, size);
+  return size > 0;
+}
 
-  ledger_.open(receive, size);
+void Rendezvous::accept(Transfer& receive, const Ready& ready) {
+  if (!open_receive(receive, ready)) return;
+  const size_t size = receive.accepted_size();
   if (ready.source) expose(receive, size, cache::kLocalWrite);
   if (!receive.exposure.memory) {
     ask(receive, {0, size});
@@ -32,7 +36,10 @@ void Rendezvous::accept(Transfer& receive, const Ready& ready) {
 
 void Rendezvous::expose(Transfer& transfer, size_t size, cache::Access access) {
   Lane& lane = *routes_[transfer.peer];
-  if (!transfer.buffer.contiguous() || size <= lane.traits.eager_limit) return;
+  if (transfer.borrows_exposure || !transfer.buffer.contiguous() ||
+      size <= lane.traits.eager_limit) {
+    return;
+  }
   transfer.exposure = lane.expose({transfer.buffer.base, transfer.buffer.base + size}, access);
 }
 
@@ -71,6 +78,7 @@ bool Rendezvous::on_ask(Peer from, const Header& header, const Ask& ask) {
   Lane& lane = *routes_[from];
   if (ask.ticket != 0 && !lane.claim(from, ask.ticket)) return false;
   Transfer& send = named(from, header.subject, {ask.position, ask.size});
+  require_well_formed(!send.memory.device, from);
   send.peer_id = ask.receive_id;
   const uintptr_t start = send.buffer.base + ask.position;
   if (ask.ticket != 0 && lane.write(from, {start, start + ask.size}, ask.target + ask.position)) {
@@ -82,6 +90,7 @@ bool Rendezvous::on_ask(Peer from, const Header& header, const Ask& ask) {
 
 bool Rendezvous::on_data(Peer from, const Header& header, Bytes payload) {
   Transfer& receive = named(from, header.subject, {header.detail, payload.size()});
+  require_well_formed(!receive.memory.device, from);
   receive.buffer.unpack(header.detail, payload.size(), payload.data());
   return ledger_.settle(receive, payload.size());
 }
@@ -95,11 +104,10 @@ bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
   return ledger_.settle(transfer, size);
 }
 
-// The open transfer with `from` that a packet names, which must still have room for `part`.
 Transfer& Rendezvous::named(Peer from, uint64_t id, Part part) {
   Transfer* transfer = ledger_.find(id);
   require_well_formed(transfer && transfer->peer == from && part.size <= transfer->unsettled &&
-                          part.position <= transfer->buffer.size - part.size,
+                          part.lies_within(transfer->buffer.size),
                       from);
   return *transfer;
 }

@@ -21,9 +21,16 @@ class Rendezvous {
   Rendezvous(const Routes& routes, Ledger& ledger, Outbox& outbox)
       : routes_(routes), ledger_(ledger), outbox_(outbox) {}
 
-  void announce(Transfer& send);
+  // The announcement goes under `header`.
+  void announce(Transfer& send, const Header& header);
   // For a receive that has been matched.
   void accept(Transfer& receive, const Ready& ready);
+
+  // The start of `accept`: settles what does not fit. False if that has finished the receive.
+  bool open_receive(Transfer& receive, const Ready& ready);
+
+  // The open transfer with `from` that a packet names, which must still have room for `part`.
+  Transfer& named(Peer from, uint64_t id, Part part);
 
   // These return true if they finished a transfer.
   bool on_ask(Peer from, const Header& header, const Ask& ask);
@@ -32,17 +39,11 @@ class Rendezvous {
   void on_read(uint64_t receive_id, size_t size);
 
  private:
-  struct Part {
-    size_t position;
-    size_t size;
-  };
-
   void expose(Transfer& transfer, size_t size, cache::Access access);
   void share_copy(Transfer& receive, RemoteMemory source, uint64_t ticket);
   void read(Transfer& receive, RemoteMemory source, Part part);
   void ask(Transfer& receive, Part part, uint64_t ticket = 0);
   bool settle_both(Transfer& transfer, size_t size);
-  Transfer& named(Peer from, uint64_t id, Part part);
 
   const Routes& routes_;
   Ledger& ledger_;

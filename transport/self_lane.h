@@ -12,7 +12,8 @@ namespace pinion::transport {
 class SelfLane final : public Lane {
  public:
   explicit SelfLane(Peer self)
-      : Lane({kMostEagerBytes, kMostEagerBytes, counters.bytes_sent_self}), self_(self) {}
+      : Lane({Reach::kSelf, kMostEagerBytes, kMostEagerBytes, counters.bytes_sent_self}),
+        self_(self) {}
 
   bool send(Peer, const Header& header, const Buffer& payload, size_t position,
             size_t size) override {

@@ -28,13 +28,21 @@ struct Transfer {
   // Of a receive: the bytes that the buffer takes, fewer than the message's if it is truncated.
   size_t accepted_size() const { return std::min(message_size, buffer.size); }
 
+  // Makes the transfer an error, once it is done. The first cause stays.
+  void note(const std::optional<Failure>& cause) {
+    if (cause && !failure) failure = std::make_unique<Failure>(*cause);
+  }
+
   Buffer buffer;
-  Envelope envelope;  // Of a receive: what it accepts, and once matched, what it got.
-  Peer peer = 0;
-  bool attended = false;  // Of a send: its rank drives the engine until it is done.
-  bool posted = false;    // Waiting in the matcher.
+  cache::MemoryType memory;
+  Envelope envelope;              // Of a receive: what it accepts, and once matched, what it got.
+  Peer peer = 0;                  // Likewise; kAnyPeer for a wildcard.
+  bool attended = false;          // Of a send: its rank drives the engine until it is done.
+  bool posted = false;            // Waiting in the matcher.
+  bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
+  std::unique_ptr<Failure> failure;
 
   uint64_t post_order = 0;
   Link<Transfer> link;
@@ -56,7 +64,7 @@ struct Message {
   static Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity) {
     void* memory = std::malloc(sizeof(Message) + capacity);
     if (memory == nullptr) fatal("out of memory for messages that have no receive yet");
-    return Owner(new (memory) Message{envelope, peer, size, std::nullopt, {}, {}});
+    return Owner(new (memory) Message{envelope, peer, size, std::nullopt, false, {}, {}});
   }
 
   size_t footprint() const { return sizeof(Message) + (rendezvous ? 0 : size); }
@@ -66,6 +74,7 @@ struct Message {
   Peer peer;
   size_t size;
   std::optional<Ready> rendezvous;  // If set, the bytes are still with the sender.
+  bool from_device;                 // The payload is then the sender's outpost.
   Link<Message> in_bucket;
   Link<Message> in_arrivals;
 };

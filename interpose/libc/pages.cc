@@ -65,7 +65,9 @@ bool keeps_pinned_pages(int advice) {
 
 void* map(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
   if ((flags & MAP_FIXED) != 0) announce(Range::of(start, size), Kind::kUnmap);
-  return next_mmap.get()(start, size, protection, flags, fd, offset);
+  void* mapping = next_mmap.get()(start, size, protection, flags, fd, offset);
+  if (hooks::listening.load(std::memory_order_relaxed)) ++hooks::mappings_made;
+  return mapping;
 }
 
 uintptr_t current_break() { return address_of(next_sbrk.get()(0)); }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "base/loaded_objects.h"
 #include "base/log.h"
 #include "interpose/mpi/process.h"
 

@@ -7,93 +7,208 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
-// X(name, number of arguments). A large-count form directly follows its call.
+// X(name, number of arguments), and MPIX for an extension. A large-count form directly follows its
+// call, and the forms of a collective are in the order of `Form`.
 // clang-format off
 #define PINION_WITH_LARGE_FORM(X, name, arguments) X(name, arguments) X(name##_c, arguments)
-#define PINION_MPI_CALLS(X)                             \
-  X(Init, 2)                                            \
-  X(Init_thread, 4)                                     \
-  X(Finalize, 0)                                        \
-  X(Alloc_mem, 3)                                       \
-  X(Free_mem, 1)                                        \
-  PINION_WITH_LARGE_FORM(X, Send, 6)                    \
-  PINION_WITH_LARGE_FORM(X, Ssend, 6)                   \
-  PINION_WITH_LARGE_FORM(X, Bsend, 6)                   \
-  PINION_WITH_LARGE_FORM(X, Rsend, 6)                   \
-  PINION_WITH_LARGE_FORM(X, Recv, 7)                    \
-  PINION_WITH_LARGE_FORM(X, Isend, 7)                   \
-  PINION_WITH_LARGE_FORM(X, Issend, 7)                  \
-  PINION_WITH_LARGE_FORM(X, Ibsend, 7)                  \
-  PINION_WITH_LARGE_FORM(X, Irsend, 7)                  \
-  PINION_WITH_LARGE_FORM(X, Irecv, 7)                   \
-  PINION_WITH_LARGE_FORM(X, Send_init, 7)               \
-  PINION_WITH_LARGE_FORM(X, Ssend_init, 7)              \
-  PINION_WITH_LARGE_FORM(X, Bsend_init, 7)              \
-  PINION_WITH_LARGE_FORM(X, Rsend_init, 7)              \
-  PINION_WITH_LARGE_FORM(X, Recv_init, 7)               \
-  PINION_WITH_LARGE_FORM(X, Sendrecv, 12)               \
-  PINION_WITH_LARGE_FORM(X, Isendrecv, 12)              \
-  PINION_WITH_LARGE_FORM(X, Sendrecv_replace, 9)        \
-  PINION_WITH_LARGE_FORM(X, Isendrecv_replace, 9)       \
-  X(Probe, 4)                                           \
-  X(Iprobe, 5)                                          \
-  X(Mprobe, 5)                                          \
-  X(Improbe, 6)                                         \
-  PINION_WITH_LARGE_FORM(X, Mrecv, 5)                   \
-  PINION_WITH_LARGE_FORM(X, Imrecv, 5)                  \
-  X(Start, 1)                                           \
-  X(Startall, 2)                                        \
-  X(Cancel, 1)                                          \
-  X(Request_free, 1)                                    \
-  X(Wait, 2)                                            \
-  X(Waitall, 3)                                         \
-  X(Waitany, 4)                                         \
-  X(Waitsome, 5)                                        \
-  X(Test, 3)                                            \
-  X(Testall, 4)                                         \
-  X(Testany, 5)                                         \
-  X(Testsome, 5)                                        \
-  X(Request_get_status, 3)                              \
-  X(Request_get_status_all, 4)                          \
-  X(Request_get_status_any, 5)                          \
-  X(Request_get_status_some, 5)                         \
-  X(Comm_dup, 2)                                        \
-  X(Comm_dup_with_info, 3)                              \
-  X(Comm_idup, 3)                                       \
-  X(Comm_idup_with_info, 4)                             \
-  X(Comm_create, 3)                                     \
-  X(Comm_create_group, 4)                               \
-  X(Comm_split, 4)                                      \
-  X(Comm_split_type, 5)                                 \
-  X(Cart_create, 6)                                     \
-  X(Cart_sub, 3)                                        \
-  X(Graph_create, 6)                                    \
-  X(Dist_graph_create, 9)                               \
-  X(Dist_graph_create_adjacent, 10)                     \
-  X(Comm_free, 1)                                       \
-  X(Comm_disconnect, 1)
+#define PINION_COLLECTIVE(X, MPIX, name, nonblocking, plain, with_request, with_hints)    \
+  PINION_WITH_LARGE_FORM(X, name, plain)                                                  \
+  PINION_WITH_LARGE_FORM(X, nonblocking, with_request)                                    \
+  PINION_WITH_LARGE_FORM(X, name##_init, with_hints)                                      \
+  MPIX(name##_init, with_hints)
+#define PINION_FILE_ACCESSES(X, verb)                        \
+  PINION_WITH_LARGE_FORM(X, File_##verb, 5)                  \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_all, 5)            \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_shared, 5)         \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_ordered, 5)        \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_at, 6)             \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_at_all, 6)         \
+  PINION_WITH_LARGE_FORM(X, File_i##verb, 5)                 \
+  PINION_WITH_LARGE_FORM(X, File_i##verb##_all, 5)           \
+  PINION_WITH_LARGE_FORM(X, File_i##verb##_shared, 5)        \
+  PINION_WITH_LARGE_FORM(X, File_i##verb##_at, 6)            \
+  PINION_WITH_LARGE_FORM(X, File_i##verb##_at_all, 6)        \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_all_begin, 4)      \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_ordered_begin, 4)  \
+  PINION_WITH_LARGE_FORM(X, File_##verb##_at_all_begin, 5)   \
+  X(File_##verb##_all_end, 3)                                \
+  X(File_##verb##_ordered_end, 3)                            \
+  X(File_##verb##_at_all_end, 3)
+
+// The calls that Pinion carries, or must know of.
+#define PINION_OWN_CALLS(X)                         \
+  X(Init, 2)                                        \
+  X(Init_thread, 4)                                 \
+  X(Finalize, 0)                                    \
+  X(Alloc_mem, 3)                                   \
+  X(Free_mem, 1)                                    \
+  PINION_WITH_LARGE_FORM(X, Send, 6)                \
+  PINION_WITH_LARGE_FORM(X, Ssend, 6)               \
+  PINION_WITH_LARGE_FORM(X, Bsend, 6)               \
+  PINION_WITH_LARGE_FORM(X, Rsend, 6)               \
+  PINION_WITH_LARGE_FORM(X, Recv, 7)                \
+  PINION_WITH_LARGE_FORM(X, Isend, 7)               \
+  PINION_WITH_LARGE_FORM(X, Issend, 7)              \
+  PINION_WITH_LARGE_FORM(X, Ibsend, 7)              \
+  PINION_WITH_LARGE_FORM(X, Irsend, 7)              \
+  PINION_WITH_LARGE_FORM(X, Irecv, 7)               \
+  PINION_WITH_LARGE_FORM(X, Send_init, 7)           \
+  PINION_WITH_LARGE_FORM(X, Ssend_init, 7)          \
+  PINION_WITH_LARGE_FORM(X, Bsend_init, 7)          \
+  PINION_WITH_LARGE_FORM(X, Rsend_init, 7)          \
+  PINION_WITH_LARGE_FORM(X, Recv_init, 7)           \
+  PINION_WITH_LARGE_FORM(X, Sendrecv, 12)           \
+  PINION_WITH_LARGE_FORM(X, Isendrecv, 12)          \
+  PINION_WITH_LARGE_FORM(X, Sendrecv_replace, 9)    \
+  PINION_WITH_LARGE_FORM(X, Isendrecv_replace, 9)   \
+  X(Probe, 4)                                       \
+  X(Iprobe, 5)                                      \
+  X(Mprobe, 5)                                      \
+  X(Improbe, 6)                                     \
+  PINION_WITH_LARGE_FORM(X, Mrecv, 5)               \
+  PINION_WITH_LARGE_FORM(X, Imrecv, 5)              \
+  X(Start, 1)                                       \
+  X(Startall, 2)                                    \
+  X(Cancel, 1)                                      \
+  X(Request_free, 1)                                \
+  X(Wait, 2)                                        \
+  X(Waitall, 3)                                     \
+  X(Waitany, 4)                                     \
+  X(Waitsome, 5)                                    \
+  X(Test, 3)                                        \
+  X(Testall, 4)                                     \
+  X(Testany, 5)                                     \
+  X(Testsome, 5)                                    \
+  X(Request_get_status, 3)                          \
+  X(Request_get_status_all, 4)                      \
+  X(Request_get_status_any, 5)                      \
+  X(Request_get_status_some, 5)                     \
+  X(Comm_dup, 2)                                    \
+  X(Comm_dup_with_info, 3)                          \
+  X(Comm_idup, 3)                                   \
+  X(Comm_idup_with_info, 4)                         \
+  X(Comm_create, 3)                                 \
+  X(Comm_create_group, 4)                           \
+  X(Comm_split, 4)                                  \
+  X(Comm_split_type, 5)                             \
+  X(Cart_create, 6)                                 \
+  X(Cart_sub, 3)                                    \
+  X(Graph_create, 6)                                \
+  X(Dist_graph_create, 9)                           \
+  X(Dist_graph_create_adjacent, 10)                 \
+  X(Comm_free, 1)                                   \
+  X(Comm_disconnect, 1)                             \
+  X(Session_init, 3)                                \
+  X(Session_finalize, 1)                            \
+  PINION_WITH_LARGE_FORM(X, Buffer_attach, 2)       \
+  PINION_WITH_LARGE_FORM(X, Buffer_detach, 2)       \
+  X(Buffer_flush, 0)                                \
+  X(Buffer_iflush, 1)                               \
+  PINION_WITH_LARGE_FORM(X, Comm_attach_buffer, 3)  \
+  PINION_WITH_LARGE_FORM(X, Comm_detach_buffer, 3)  \
+  X(Comm_flush_buffer, 1)                           \
+  X(Comm_iflush_buffer, 2)
+
+// The calls that the host performs, once Pinion has staged their device buffers.
+#define PINION_STAGED_CALLS(X, MPIX)                                                \
+  X(Barrier, 1)                                                                     \
+  PINION_COLLECTIVE(X, MPIX, Bcast, Ibcast, 5, 6, 7)                                \
+  PINION_COLLECTIVE(X, MPIX, Gather, Igather, 8, 9, 10)                             \
+  PINION_COLLECTIVE(X, MPIX, Gatherv, Igatherv, 9, 10, 11)                          \
+  PINION_COLLECTIVE(X, MPIX, Scatter, Iscatter, 8, 9, 10)                           \
+  PINION_COLLECTIVE(X, MPIX, Scatterv, Iscatterv, 9, 10, 11)                        \
+  PINION_COLLECTIVE(X, MPIX, Allgather, Iallgather, 7, 8, 9)                        \
+  PINION_COLLECTIVE(X, MPIX, Allgatherv, Iallgatherv, 8, 9, 10)                     \
+  PINION_COLLECTIVE(X, MPIX, Alltoall, Ialltoall, 7, 8, 9)                          \
+  PINION_COLLECTIVE(X, MPIX, Alltoallv, Ialltoallv, 9, 10, 11)                      \
+  PINION_COLLECTIVE(X, MPIX, Alltoallw, Ialltoallw, 9, 10, 11)                      \
+  PINION_COLLECTIVE(X, MPIX, Reduce, Ireduce, 7, 8, 9)                              \
+  PINION_COLLECTIVE(X, MPIX, Allreduce, Iallreduce, 6, 7, 8)                        \
+  PINION_COLLECTIVE(X, MPIX, Reduce_scatter, Ireduce_scatter, 6, 7, 8)              \
+  PINION_COLLECTIVE(X, MPIX, Reduce_scatter_block, Ireduce_scatter_block, 6, 7, 8)  \
+  PINION_COLLECTIVE(X, MPIX, Scan, Iscan, 6, 7, 8)                                  \
+  PINION_COLLECTIVE(X, MPIX, Exscan, Iexscan, 6, 7, 8)                              \
+  PINION_COLLECTIVE(X, MPIX, Neighbor_allgather, Ineighbor_allgather, 7, 8, 9)      \
+  PINION_COLLECTIVE(X, MPIX, Neighbor_allgatherv, Ineighbor_allgatherv, 8, 9, 10)   \
+  PINION_COLLECTIVE(X, MPIX, Neighbor_alltoall, Ineighbor_alltoall, 7, 8, 9)        \
+  PINION_COLLECTIVE(X, MPIX, Neighbor_alltoallv, Ineighbor_alltoallv, 9, 10, 11)    \
+  PINION_COLLECTIVE(X, MPIX, Neighbor_alltoallw, Ineighbor_alltoallw, 9, 10, 11)    \
+  PINION_WITH_LARGE_FORM(X, Reduce_local, 5)                                        \
+  PINION_WITH_LARGE_FORM(X, Pack, 7)                                                \
+  PINION_WITH_LARGE_FORM(X, Unpack, 7)                                              \
+  PINION_WITH_LARGE_FORM(X, Pack_external, 7)                                       \
+  PINION_WITH_LARGE_FORM(X, Unpack_external, 7)                                     \
+  PINION_WITH_LARGE_FORM(X, Put, 8)                                                 \
+  PINION_WITH_LARGE_FORM(X, Rput, 9)                                                \
+  PINION_WITH_LARGE_FORM(X, Get, 8)                                                 \
+  PINION_WITH_LARGE_FORM(X, Rget, 9)                                                \
+  PINION_WITH_LARGE_FORM(X, Accumulate, 9)                                          \
+  PINION_WITH_LARGE_FORM(X, Raccumulate, 10)                                        \
+  PINION_WITH_LARGE_FORM(X, Get_accumulate, 12)                                     \
+  PINION_WITH_LARGE_FORM(X, Rget_accumulate, 13)                                    \
+  X(Fetch_and_op, 7)                                                                \
+  X(Compare_and_swap, 7)                                                            \
+  PINION_WITH_LARGE_FORM(X, Win_create, 6)                                          \
+  X(Win_attach, 3)                                                                  \
+  X(Win_fence, 2)                                                                   \
+  X(Win_complete, 1)                                                                \
+  X(Win_unlock, 2)                                                                  \
+  X(Win_unlock_all, 1)                                                              \
+  X(Win_flush, 2)                                                                   \
+  X(Win_flush_all, 1)                                                               \
+  X(Win_flush_local, 2)                                                             \
+  X(Win_flush_local_all, 1)                                                         \
+  PINION_FILE_ACCESSES(X, read)                                                     \
+  PINION_FILE_ACCESSES(X, write)
+
+#define PINION_MPI_CALLS(X, MPIX) PINION_OWN_CALLS(X) PINION_STAGED_CALLS(X, MPIX)
 // clang-format on
 
 namespace pinion::mpi {
 
 using Word = uintptr_t;
+template <size_t>
+using WordAt = Word;
+
+constexpr size_t kMostArguments = 13;
 
 #define PINION_ENUMERATOR(name, arguments) name,
-enum class Call { PINION_MPI_CALLS(PINION_ENUMERATOR) };
+#define PINION_EXTENSION_ENUMERATOR(name, arguments) X_##name,
+enum class Call { PINION_MPI_CALLS(PINION_ENUMERATOR, PINION_EXTENSION_ENUMERATOR) };
 #undef PINION_ENUMERATOR
+#undef PINION_EXTENSION_ENUMERATOR
 
 struct CallInfo {
   const char* name;  // "PMPI_X"; without its first letter, "MPI_X".
   size_t arguments;
 };
 
-#define PINION_CALL_INFO(name, arguments) CallInfo{"PMPI_" #name, arguments},
-inline constexpr std::array kCalls = {PINION_MPI_CALLS(PINION_CALL_INFO)};
+#define PINION_CALL_INFO(name, arguments) {"PMPI_" #name, arguments},
+#define PINION_EXTENSION_INFO(name, arguments) {"PMPIX_" #name, arguments},
+inline constexpr auto kCalls =
+    std::to_array<CallInfo>({PINION_MPI_CALLS(PINION_CALL_INFO, PINION_EXTENSION_INFO)});
 #undef PINION_CALL_INFO
+#undef PINION_EXTENSION_INFO
 
 constexpr size_t index_of(Call call) { return static_cast<size_t>(call); }
 constexpr Call large_form(Call call) { return static_cast<Call>(index_of(call) + 1); }
+constexpr Call plain_form(Call large) { return static_cast<Call>(index_of(large) - 1); }
+
+constexpr bool is_large_form(Call call) {
+  return std::string_view(kCalls[index_of(call)].name).ends_with("_c");
+}
+constexpr bool has_large_form(Call call) {
+  return index_of(call) + 1 < kCalls.size() && is_large_form(large_form(call));
+}
+
+// The extension is Open MPI 4's name for the persistent form.
+enum class Form { kNonblocking = 2, kPersistent = 4, kExtension = 6 };
+
+constexpr Call collective_form(Call blocking, Form form) {
+  return static_cast<Call>(index_of(blocking) + static_cast<size_t>(form));
+}
 
 // A function for each call, or null.
 using CallTable = std::array<void*, kCalls.size()>;

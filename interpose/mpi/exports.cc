@@ -34,18 +34,23 @@ template <Call call, Side side, class... Words>
 #define PINION_LIST_5(type) PINION_LIST_4(type), type e
 #define PINION_LIST_6(type) PINION_LIST_5(type), type f
 #define PINION_LIST_7(type) PINION_LIST_6(type), type g
-#define PINION_LIST_9(type) PINION_LIST_7(type), type h, type i
+#define PINION_LIST_8(type) PINION_LIST_7(type), type h
+#define PINION_LIST_9(type) PINION_LIST_8(type), type i
 #define PINION_LIST_10(type) PINION_LIST_9(type), type j
-#define PINION_LIST_12(type) PINION_LIST_10(type), type k, type l
+#define PINION_LIST_11(type) PINION_LIST_10(type), type k
+#define PINION_LIST_12(type) PINION_LIST_11(type), type l
+#define PINION_LIST_13(type) PINION_LIST_12(type), type m
 
-#define PINION_STUBS(name, arguments)                                   \
-  PINION_EXPORT int MPI_##name(PINION_LIST_##arguments(Word)) {         \
-    return jump<Call::name, &Targets::mpi>(PINION_LIST_##arguments());  \
-  }                                                                     \
-  PINION_EXPORT int PMPI_##name(PINION_LIST_##arguments(Word)) {        \
-    return jump<Call::name, &Targets::pmpi>(PINION_LIST_##arguments()); \
+#define PINION_STUB(symbol, call, side, arguments)                      \
+  PINION_EXPORT int symbol(PINION_LIST_##arguments(Word)) {             \
+    return jump<Call::call, &Targets::side>(PINION_LIST_##arguments()); \
   }
+#define PINION_STUBS(name, arguments) \
+  PINION_STUB(MPI_##name, name, mpi, arguments) PINION_STUB(PMPI_##name, name, pmpi, arguments)
+#define PINION_EXTENSION_STUBS(name, arguments)      \
+  PINION_STUB(MPIX_##name, X_##name, mpi, arguments) \
+  PINION_STUB(PMPIX_##name, X_##name, pmpi, arguments)
 
-PINION_MPI_CALLS(PINION_STUBS)
+PINION_MPI_CALLS(PINION_STUBS, PINION_EXTENSION_STUBS)
 
 }  // namespace pinion::mpi

@@ -8,15 +8,16 @@ namespace pinion::mpi {
 
 enum class Abi { kOpenMpi, kMpich, kUnknown };
 
-// The first definition that was loaded after Pinion, and now stays loaded. Null if there is none.
-void* next_definition(const char* name);
-
 class HostLibrary {
  public:
   static std::optional<HostLibrary> find();
 
   Abi abi() const;
   const std::string& path() const { return path_; }
+
+  bool was_initialized() const;
+  // Whether it says that it takes CUDA device pointers by itself.
+  bool takes_cuda() const;
 
   // The library's own definition, never Pinion's or a tool's. Null if it has none.
   void* function(const char* name) const;

@@ -20,6 +20,7 @@ struct Report {
 };
 
 std::atomic<Report*> scheduled{nullptr};
+std::atomic<bool> ever_scheduled{false};
 
 // The program may change its directory before it ends.
 std::string absolute(const std::string& path) {
@@ -41,8 +42,11 @@ void schedule_statistics(int rank, int ranks, Notes notes, const std::string& su
   for (const std::string& folder : {process().options.stats, process().options.trace}) {
     if (!folder.empty()) report->folders.push_back(absolute(folder) + subfolder);
   }
-  scheduled = report;
+  delete scheduled.exchange(report);
+  ever_scheduled = true;
 }
+
+bool statistics_were_scheduled() { return ever_scheduled; }
 
 [[gnu::destructor]] void flush_statistics() {
   const std::unique_ptr<Report> report(scheduled.exchange(nullptr));

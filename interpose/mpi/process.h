@@ -25,5 +25,6 @@ inline Process& process() {
 // at exit by a program that never finalises.
 void schedule_statistics(int rank, int ranks, Notes notes, const std::string& subfolder);
 void flush_statistics();
+bool statistics_were_scheduled();
 
 }  // namespace pinion::mpi

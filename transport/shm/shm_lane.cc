@@ -29,7 +29,7 @@ bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
 }  // namespace
 
 ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded)
-    : Lane({kFragmentSize, kEagerLimit, counters.bytes_sent_shm, !crowded}),
+    : Lane({Reach::kNode, kFragmentSize, kEagerLimit, counters.bytes_sent_shm, !crowded}),
       segment_(std::move(segment)),
       own_index_(index_of(node, self)),
       door_(segment_.door(own_index_)),

@@ -19,6 +19,16 @@ int preference(const ibv_gid_entry& entry) {
   return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
 }
 
+int rights_for(cache::Access access) {
+  return ((access & cache::kLocalWrite) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
+         ((access & cache::kRemoteRead) != 0 ? IBV_ACCESS_REMOTE_READ : 0);
+}
+
+std::optional<cache::Registration> registration_of(ibv_mr* region) {
+  if (region == nullptr) return std::nullopt;
+  return cache::Registration{region, region->lkey, region->rkey};
+}
+
 }  // namespace
 
 Device::Device(const Library& verbs, ibv_context* context)
@@ -86,13 +96,19 @@ bool Device::choose_gid() {
 }
 
 std::optional<cache::Registration> Device::register_pages(Range pages, cache::Access access) {
-  const int rights = ((access & cache::kLocalWrite) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
-                     ((access & cache::kRemoteRead) != 0 ? IBV_ACCESS_REMOTE_READ : 0);
   hooks::dropping_fork_advice = fork_is_safe_;
-  ibv_mr* region = verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights);
+  ibv_mr* region =
+      verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights_for(access));
   hooks::dropping_fork_advice = false;
-  if (region == nullptr) return std::nullopt;
-  return cache::Registration{region, region->lkey, region->rkey};
+  return registration_of(region);
+}
+
+std::optional<cache::Registration> Device::register_dma_buf(const Descriptor& file, Range pages,
+                                                            cache::Access access) {
+  errno = EOPNOTSUPP;
+  if (verbs_.reg_dmabuf_mr == nullptr) return std::nullopt;
+  return registration_of(verbs_.reg_dmabuf_mr(domain_.get(), 0, pages.size(), pages.begin,
+                                              file.get(), rights_for(access)));
 }
 
 void Device::deregister(const cache::Registration& registration) {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/system.h"
-#include "cache/registration_cache.h"
+#include "cache/device_regions.h"
 #include "transport/verbs/library.h"
 
 namespace pinion::transport::verbs {
@@ -30,12 +30,14 @@ struct Slots {
   Owned<ibv_mr> region{nullptr, nullptr};
 };
 
-class Device final : public cache::Registrar {
+class Device final : public cache::DeviceRegistrar {
  public:
   // The first active port of the first device that has one.
   static Result<std::unique_ptr<Device>> open();
 
   std::optional<cache::Registration> register_pages(Range pages, cache::Access access) override;
+  std::optional<cache::Registration> register_dma_buf(const Descriptor& file, Range pages,
+                                                      cache::Access access) override;
   void deregister(const cache::Registration& registration) override;
 
   // Null, with errno, on failure.

@@ -16,13 +16,13 @@ Result<const Library*> Library::load() {
   }
   void* handle = dlopen("libibverbs.so.1", RTLD_NOW);
   if (handle == nullptr) return Failure{dlerror()};
-  static const Library library{handle};
+  static const Library library{{handle}};
   if (library.missing) return Failure{std::string("libibverbs lacks ") + library.missing};
   return &library;
 }
 
 bool Library::fork_is_safe() const {
-  auto* status = reinterpret_cast<ibv_fork_status (*)()>(dlsym(handle, "ibv_is_fork_initialized"));
+  auto* status = find<ibv_fork_status()>("ibv_is_fork_initialized");
   return status != nullptr && status() == IBV_FORK_UNNEEDED;
 }
 

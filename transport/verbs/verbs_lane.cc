@@ -36,7 +36,7 @@ constexpr uint32_t kCreditsWorthSending = Connection::kCredits / 2;
 size_t VerbsLane::pinned_bytes() { return kFirstRead * kSlotSize; }
 
 VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Device> device)
-    : Lane({kFragmentSize, kEagerLimit, counters.bytes_sent_verbs}),
+    : Lane({Reach::kNetwork, kFragmentSize, kEagerLimit, counters.bytes_sent_verbs}),
       self_(settings.self),
       device_(std::move(device)),
       cache_(*device_, settings.watcher, settings.limits),

@@ -38,6 +38,7 @@ class VerbsLane final : public Lane {
 
   Exposure expose(Range memory, cache::Access access) override;
   void conceal(const Exposure& exposure) override;
+  cache::DeviceRegistrar* device_registrar() override { return device_.get(); }
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override;
 

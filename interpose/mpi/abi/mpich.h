@@ -16,6 +16,9 @@ enum class MessageHandle : int {};
 enum class Group : int {};
 enum class Info : int {};
 enum class Errhandler : int {};
+enum class Op : int {};
+enum class Win : int {};
+enum class Session : int {};
 
 struct Status {
   void set_outcome(size_t size, bool was_cancelled) {
@@ -37,6 +40,10 @@ inline Status* status_ignore() { return reinterpret_cast<Status*>(1); }
 constexpr const char* kAbiName = "MPICH";
 constexpr int kAnySource = -2;
 constexpr int kProcNull = -1;
+constexpr int kRoot = -3;
+constexpr uintptr_t kInPlace = -1;
+constexpr int kGraph = 1;
+constexpr int kCartesian = 2;
 constexpr int kTagUpperBoundKey = 0x64400001;
 
 constexpr int kErrArg = 12;
@@ -46,6 +53,10 @@ constexpr int kErrRequest = 19;
 constexpr int kErrInStatus = 17;
 constexpr int kErrBase = 46;
 constexpr int kErrNoMem = 34;
+constexpr int kErrUnsupported = 44;
+
+// Whether a scattered receive fails if its message ends inside an element.
+constexpr bool kDemandsWholeElements = true;
 
 constexpr int kCombinerNamed = 1;
 constexpr int kOrderC = 56;
@@ -69,6 +80,7 @@ struct Handles {
   static constexpr RequestHandle no_request{0x2c000000};
   static constexpr MessageHandle no_message{0x2c000000};
   static constexpr Info no_info{0x1c000000};
+  static constexpr Op no_op{0x5800000e};
   static constexpr Errhandler errors_return{0x54000001};
 };
 

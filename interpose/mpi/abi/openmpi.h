@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "interpose/mpi/host_library.h"
 
@@ -14,6 +15,9 @@ using MessageHandle = struct MessageObject*;
 using Group = struct GroupObject*;
 using Info = struct InfoObject*;
 using Errhandler = struct ErrhandlerObject*;
+using Op = struct OpObject*;
+using Win = struct WinObject*;
+using Session = struct SessionObject*;
 
 struct Status {
   void set_outcome(size_t size, bool was_cancelled) {
@@ -35,6 +39,10 @@ inline Status* status_ignore() { return nullptr; }
 constexpr const char* kAbiName = "Open MPI";
 constexpr int kAnySource = -1;
 constexpr int kProcNull = -2;
+constexpr int kRoot = -4;
+constexpr uintptr_t kInPlace = 1;
+constexpr int kCartesian = 1;
+constexpr int kGraph = 2;
 constexpr int kTagUpperBoundKey = 0;
 
 constexpr int kErrArg = 13;
@@ -44,6 +52,9 @@ constexpr int kErrRequest = 7;
 constexpr int kErrInStatus = 18;
 constexpr int kErrBase = 24;
 constexpr int kErrNoMem = 39;
+constexpr int kErrUnsupported = 52;
+
+constexpr bool kDemandsWholeElements = false;
 
 constexpr int kCombinerNamed = 0;
 constexpr int kOrderC = 0;
@@ -67,6 +78,7 @@ struct Handles {
         no_request(static_cast<RequestHandle>(library.variable("ompi_request_null"))),
         no_message(static_cast<MessageHandle>(library.variable("ompi_message_null"))),
         no_info(static_cast<Info>(library.variable("ompi_mpi_info_null"))),
+        no_op(static_cast<Op>(library.variable("ompi_mpi_op_no_op"))),
         errors_return(static_cast<Errhandler>(library.variable("ompi_mpi_errors_return"))) {}
 
   Comm world{};
@@ -76,6 +88,7 @@ struct Handles {
   RequestHandle no_request{};
   MessageHandle no_message{};
   Info no_info{};
+  Op no_op{};
   Errhandler errors_return{};
 };
 

@@ -11,16 +11,20 @@
 namespace pinion::mpi::PINION_ABI {
 
 using Aint = intptr_t;
+using File = struct FileObject*;
 
 // MPI_Count as an argument of a large-count call, a type of its own so that `forward` can tell.
 enum LargeCount : long long {};
 
 constexpr int kSuccess = 0;
+constexpr int kErrBuffer = 1;
 constexpr int kErrCount = 2;
 constexpr int kErrType = 3;
 constexpr int kAnyTag = -1;
 constexpr int kUndefined = -32766;
 constexpr int kThreadMultiple = 3;
+constexpr int kDistributedGraph = 3;
+constexpr uintptr_t kAutomaticBuffer = -2;
 
 // In the order of MPI_COMBINER_NAMED and its followers.
 enum class Combiner {

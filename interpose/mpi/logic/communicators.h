@@ -16,7 +16,7 @@ struct Communicator {
   int rank;
   bool carried;
   std::vector<transport::Peer> members;
-  uint64_t nonblocking_duplicates = 0;
+  uint64_t duplicates = 0;
   // While the host frees it, the callbacks on that thread may still use it; to any other thread
   // the handle can only mean a new communicator.
   std::thread::id freeing_thread{};

@@ -10,11 +10,7 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-bool is_known(Comm comm) {
-  if (runtime == nullptr) return false;
-  const std::lock_guard guard(runtime->lock);
-  return runtime->communicators.find(comm) != nullptr;
-}
+using transport::Envelope;
 
 // One collective tells the members, and the id that the new rank 0 hands out.
 int adopt(Comm comm) {
@@ -22,6 +18,7 @@ int adopt(Comm comm) {
     uint64_t context;
     int64_t peer;
   };
+  constexpr int kSize = sizeof(Member);
   Member own{0, runtime->rank};
   {
     const std::lock_guard guard(runtime->lock);
@@ -33,7 +30,7 @@ int adopt(Comm comm) {
   host.Comm_size(comm, &size);
   std::vector<Member> all(size);
   const int error =
-      host.Allgather(&own, sizeof own, host.byte, all.data(), sizeof own, host.byte, comm);
+      host.run<Call::Allgather>(&own, kSize, host.byte, all.data(), kSize, host.byte, comm);
   if (error != kSuccess) return error;
 
   std::vector<transport::Peer> members(size);
@@ -49,12 +46,10 @@ struct Constructor;
 
 template <Call call, size_t... between>
 struct Constructor<call, std::index_sequence<between...>> {
-  template <size_t>
-  using Passed = Word;
-
-  static int run(Comm parent, Passed<between>... passed, Comm* made) {
+  static int run(Comm parent, WordAt<between>... passed, Comm* made) {
     const int error = host.run<call>(parent, passed..., made);
-    return error == kSuccess && *made != host.no_comm && is_known(parent) ? adopt(*made) : error;
+    const bool made_one = error == kSuccess && *made != host.no_comm;
+    return made_one && runtime && runtime->knows(parent) ? adopt(*made) : error;
   }
 };
 
@@ -64,18 +59,25 @@ void set_constructors(CallTable& table) {
 }
 
 // All members duplicate a communicator in the same order, so each derives the same id with no
-// message. A broadcast on the parent would not do: Open MPI starts collectives of its own there
-// while a duplication is in progress, at moments that differ from rank to rank.
+// message. For MPI_Comm_idup a broadcast on the parent would not even do: Open MPI starts
+// collectives of its own there meanwhile, at moments that differ from rank to rank.
 int adopt_duplicate(int error, Comm parent, const Comm* made) {
   if (error != kSuccess || runtime == nullptr) return error;
   const std::lock_guard guard(runtime->lock);
   if (Communicator* original = runtime->communicators.find(parent)) {
-    const uint64_t context =
-        scramble(scramble(original->context) + ++original->nonblocking_duplicates);
+    const uint64_t context = scramble(scramble(original->context) + ++original->duplicates);
     runtime->communicators.add(
         *made, {context | uint64_t{1} << 63, original->rank, original->carried, original->members});
   }
   return kSuccess;
+}
+
+int comm_dup(Comm parent, Comm* made) {
+  return adopt_duplicate(host.run<Call::Comm_dup>(parent, made), parent, made);
+}
+
+int comm_dup_with_info(Comm parent, Info hints, Comm* made) {
+  return adopt_duplicate(host.run<Call::Comm_dup_with_info>(parent, hints, made), parent, made);
 }
 
 int comm_idup(Comm parent, Comm* made, RequestHandle* request) {
@@ -88,13 +90,34 @@ int comm_idup_with_info(Comm parent, Info hints, Comm* made, RequestHandle* requ
                          made);
 }
 
+// Some hosts report a communicator that is freed with a message that no one can receive any more.
+// They get one such message in place of Pinion's, and so do as they would.
+void show_host_unmatched(Comm comm) {
+  constexpr int kMostPolls = 64;
+  int own_rank = 0;
+  {
+    const std::lock_guard guard(runtime->lock);
+    const Communicator* known = runtime->communicators.find_carried(comm);
+    if (known == nullptr) return;
+    for (int polls = 0; polls < kMostPolls && runtime->engine.progress();) ++polls;
+    if (!runtime->engine.probe({known->context, Envelope::kAny, Envelope::kAny}) ||
+        runtime->requests.any_receives_on(known->context)) {
+      return;
+    }
+    own_rank = known->rank;
+  }
+  host.run<Call::Send>(nullptr, 0, host.byte, own_rank, 0, comm);
+}
+
 template <Call call>
 int destroy(Comm* comm) {
   if (runtime == nullptr || comm == nullptr) return host.run<call>(comm);
   const Comm handle = *comm;
   const std::thread::id self = std::this_thread::get_id();
+  show_host_unmatched(handle);
   {
     const std::lock_guard guard(runtime->lock);
+    runtime->attached_buffers.by_key.erase(key_of(handle));
     if (Communicator* known = runtime->communicators.find(handle)) known->freeing_thread = self;
   }
   const int error = host.run<call>(comm);
@@ -110,10 +133,11 @@ int destroy(Comm* comm) {
 }  // namespace
 
 void implement_constructors(CallTable& table) {
-  set_constructors<Call::Comm_dup, Call::Comm_dup_with_info, Call::Comm_create,
-                   Call::Comm_create_group, Call::Comm_split, Call::Comm_split_type,
-                   Call::Cart_create, Call::Cart_sub, Call::Graph_create, Call::Dist_graph_create,
-                   Call::Dist_graph_create_adjacent>(table);
+  set_constructors<Call::Comm_create, Call::Comm_create_group, Call::Comm_split,
+                   Call::Comm_split_type, Call::Cart_create, Call::Cart_sub, Call::Graph_create,
+                   Call::Dist_graph_create, Call::Dist_graph_create_adjacent>(table);
+  set<Call::Comm_dup>(table, comm_dup);
+  set<Call::Comm_dup_with_info>(table, comm_dup_with_info);
   set<Call::Comm_idup>(table, comm_idup);
   set<Call::Comm_idup_with_info>(table, comm_idup_with_info);
   set<Call::Comm_free>(table, destroy<Call::Comm_free>);

@@ -7,8 +7,9 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// Types, and their attributes, outlive the table.
-Datatypes* current = nullptr;
+// Types, and their attributes, outlive a table. There is one for the world and one for sessions.
+constinit std::mutex tables_mutex;
+constinit std::array<Datatypes*, 2> tables{};
 
 }  // namespace
 
@@ -16,6 +17,7 @@ KnownType::KnownType(const FlatType& flat)
     : layout_(flat.layout),
       extent_(flat.extent),
       size_(layout_->size()),
+      granule_(flat.granule),
       offset_(layout_->first_offset()),
       dense_(layout_->contiguous() && extent_ == static_cast<ptrdiff_t>(size_)) {}
 
@@ -28,13 +30,21 @@ void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffe
 
 Datatypes::Datatypes(transport::EngineLock& lock, const Comm& private_comm)
     : lock_(lock), private_comm_(private_comm) {
-  host.Type_create_keyval(never_copy<Datatype>, on_free, &key_, nullptr);
-  current = this;
+  host.Type_create_keyval(never_copy<Datatype>, on_free, &key_, this);
+  const std::lock_guard guard(tables_mutex);
+  *std::find(tables.begin(), tables.end(), nullptr) = this;
 }
 
 Datatypes::~Datatypes() {
-  current = nullptr;
+  const std::lock_guard guard(tables_mutex);
+  *std::find(tables.begin(), tables.end(), this) = nullptr;
   types_.for_each([](KnownType* type) { delete type; });
+}
+
+size_t Datatypes::granule_of(Datatype type) {
+  const std::lock_guard guard(lock_);
+  const KnownType* known = find(type);
+  return known ? known->granule() : 1;
 }
 
 void Datatypes::free_key() {
@@ -42,10 +52,12 @@ void Datatypes::free_key() {
   has_key_ = false;
 }
 
-int Datatypes::on_free(Datatype type, int, void*, void*) {
-  if (current != nullptr) {
-    const std::lock_guard guard(current->lock_);
-    delete current->types_.erase(key_of(type));
+int Datatypes::on_free(Datatype type, int, void*, void* owner) {
+  const std::lock_guard tables_guard(tables_mutex);
+  for (Datatypes* table : tables) {
+    if (table == nullptr || table != owner) continue;
+    const std::lock_guard guard(table->lock_);
+    delete table->types_.erase(key_of(type));
   }
   return kSuccess;
 }

@@ -1,5 +1,6 @@
 #include "interpose/mpi/logic/flatten.h"
 
+#include <numeric>
 #include <vector>
 
 #include "interpose/mpi/logic/host.h"
@@ -181,10 +182,9 @@ Layout::Ref darray_layout(Contents& contents) {
   return array_layout(dimensions, contents.integer() == kOrderC, contents.elements[0]);
 }
 
-Layout::Ref derived_layout(Datatype type, const TypeEnvelope& envelope) {
-  Contents contents(type, envelope);
+Layout::Ref derived_layout(Contents& contents, Combiner combiner) {
   if (!contents.complete) return nullptr;
-  switch (envelope.combiner) {
+  switch (combiner) {
     case Combiner::kDup:
     case Combiner::kResized: return contents.elements[0].layout;
     case Combiner::kContiguous:
@@ -215,11 +215,18 @@ std::optional<FlatType> flatten(Datatype type) {
   long long extent = 0;
   host.Type_size_x(type, &size);
   host.Type_get_extent_x(type, &lower_bound, &extent);
-  Layout::Ref layout = size == 0               ? Layout::bytes(0)
-                       : envelope.predefined() ? predefined_layout(type)
-                                               : derived_layout(type, envelope);
+  Layout::Ref layout;
+  size_t granule = sizeof(int);  // Larger predefined types include pairs, which may be cut in two.
+  if (size == 0 || envelope.predefined()) {
+    layout = size == 0 ? Layout::bytes(0) : predefined_layout(type);
+    granule = std::gcd(granule, size);
+  } else {
+    Contents contents(type, envelope);
+    layout = derived_layout(contents, envelope.combiner);
+    for (const FlatType& element : contents.elements) granule = std::gcd(granule, element.granule);
+  }
   if (!layout || layout->size() != static_cast<size_t>(size)) return std::nullopt;
-  return FlatType{std::move(layout), extent, envelope.predefined()};
+  return FlatType{std::move(layout), extent, envelope.predefined(), granule};
 }
 
 }  // namespace pinion::mpi::PINION_ABI

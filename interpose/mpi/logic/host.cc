@@ -8,6 +8,12 @@ Host::Host(const HostLibrary& library)
   for (size_t call = 0; call < kCalls.size(); ++call) {
     calls[call] = library.function(kCalls[call].name);
   }
+  for (size_t call = 0; call < kCalls.size(); ++call) {  // Either name of a persistent collective.
+    if (!std::string_view(kCalls[call].name).starts_with("PMPIX_")) continue;
+    void*& standard =
+        calls[call - (static_cast<int>(Form::kExtension) - static_cast<int>(Form::kPersistent))];
+    standard = calls[call] = standard ? standard : calls[call];
+  }
 #define PINION_FIND_MEMBER(name, parameters) \
   name = reinterpret_cast<decltype(name)>(library.function("PMPI_" #name));
   PINION_HOST_FUNCTIONS(PINION_FIND_MEMBER)

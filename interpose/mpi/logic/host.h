@@ -28,8 +28,20 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Comm_free_keyval, (int*))                                                                     \
   X(Comm_set_attr, (Comm, int, void*))                                                            \
   X(Comm_get_attr, (Comm, int, void*, int*))                                                      \
-  X(Allgather, (const void*, int, Datatype, void*, int, Datatype, Comm))                          \
-  X(Iallgather, (const void*, int, Datatype, void*, int, Datatype, Comm, RequestHandle*))         \
+  X(Comm_test_inter, (Comm, int*))                                                                \
+  X(Comm_remote_size, (Comm, int*))                                                               \
+  X(Topo_test, (Comm, int*))                                                                      \
+  X(Cartdim_get, (Comm, int*))                                                                    \
+  X(Graph_neighbors_count, (Comm, int, int*))                                                     \
+  X(Dist_graph_neighbors_count, (Comm, int*, int*, int*))                                         \
+  X(Group_rank, (Group, int*))                                                                    \
+  X(Group_size, (Group, int*))                                                                    \
+  X(Group_from_session_pset, (Session, const char*, Group*))                                      \
+  X(Comm_create_from_group, (Group, const char*, Info, Errhandler, Comm*))                        \
+  X(Win_call_errhandler, (Win, int))                                                              \
+  X(File_call_errhandler, (File, int))                                                            \
+  X(Add_error_code, (int, int*))                                                                  \
+  X(Add_error_string, (int, const char*))                                                         \
   X(Ibarrier, (Comm, RequestHandle*))                                                             \
   X(Info_get, (Info, const char*, int, char*, int*))                                              \
   X(Type_create_keyval, (CopyAttribute<Datatype>*, DeleteAttribute<Datatype>*, int*, void*))      \
@@ -60,11 +72,22 @@ struct Host : Handles {
     return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
   }
 
-  // Gives an error of Pinion's to the communicator's handler, and returns it.
+  // Gives an error of Pinion's to the object's handler, and returns it.
   int raise(Comm comm, int error) const {
     Comm_call_errhandler(comm, error);
     return error;
   }
+
+  int raise(Win window, int error) const {
+    Win_call_errhandler(window, error);
+    return error;
+  }
+  int raise(File file, int error) const {
+    File_call_errhandler(file, error);
+    return error;
+  }
+
+  bool takes_device_memory() const { return HostLibrary::find()->takes_cuda(); }
 
   bool finalized = false;
   CallTable calls{};

@@ -17,6 +17,12 @@ CallTable implement(const HostLibrary& library) {
   implement_probes(table);
   implement_single_requests(table);
   implement_request_arrays(table);
+  implement_sessions(table);
+  implement_buffer_calls(table);
+  implement_collectives(table);
+  implement_local_calls(table);
+  implement_one_sided(table);
+  implement_files(table);
   return table;
 }
 

@@ -13,5 +13,11 @@ void implement_sendrecv(CallTable& table);
 void implement_probes(CallTable& table);
 void implement_single_requests(CallTable& table);
 void implement_request_arrays(CallTable& table);
+void implement_sessions(CallTable& table);
+void implement_buffer_calls(CallTable& table);
+void implement_collectives(CallTable& table);
+void implement_local_calls(CallTable& table);
+void implement_one_sided(CallTable& table);
+void implement_files(CallTable& table);
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -7,6 +7,7 @@
 #include "base/stop_signal.h"
 #include "base/version.h"
 #include "interpose/mpi/logic/implement.h"
+#include "interpose/mpi/logic/sessions.h"
 #include "interpose/mpi/logic/waiting.h"
 #include "interpose/mpi/process.h"
 
@@ -28,8 +29,10 @@ class HostExchange final : public transport::Exchange {
 
  private:
   void gather_bytes(const void* own, void* all, size_t size, const Meanwhile& meanwhile) override {
+    const int bytes = size;
     RequestHandle request{};
-    if (host.Iallgather(own, size, host.byte, all, size, host.byte, comm_, &request) != kSuccess) {
+    if (host.run<Call::Iallgather>(own, bytes, host.byte, all, bytes, host.byte, comm_, &request) !=
+        kSuccess) {
       fatal("the host MPI refused one of Pinion's own collectives");
     }
     for (; !test(request); sched_yield()) meanwhile();
@@ -67,7 +70,7 @@ int finalize() {
   const int error = host.run<Call::Finalize>();
   if (error != kSuccess) return error;
   host.finalized = true;
-  delete std::exchange(runtime, nullptr);
+  leave_runtime_to_sessions();
   flush_statistics();
   return kSuccess;
 }
@@ -78,7 +81,7 @@ void stop_on_error(transport::Exchange& exchange, Comm comm, const std::string& 
   if (!first) return;
   if (*first == exchange.rank) log(LogLevel::kError, "%s", error.c_str());
   exchange.first_rank_with(false);  // No rank exits, and so has the job killed, before that.
-  if (runtime) {
+  if (runtime && runtime->model == Runtime::Model::kWorld) {
     runtime->release_host_objects();
   } else {
     host.run<Call::Comm_free>(&comm);
@@ -128,7 +131,7 @@ void start() {
       log(LogLevel::kError, "%s", warning.c_str());
     }
   }
-  runtime = new Runtime(exchange, comm);
+  runtime = new Runtime(exchange, comm, Runtime::Model::kWorld);
   stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   announce(*runtime, ranks);
   schedule_statistics(rank, ranks, runtime->notes, statistics_subfolder(exchange));

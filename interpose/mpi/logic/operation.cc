@@ -22,62 +22,28 @@ int init_host_request(Mode mode, Message... message) {
 
 }  // namespace
 
-// A communicator that has been freed has no handler any more.
-int Outcome::call_handler() const {
-  bool alive = context == kNoContext;
-  if (!alive) {
-    const std::lock_guard guard(runtime->lock);
-    const Communicator* communicator = runtime->communicators.find(comm);
-    alive = communicator != nullptr && communicator->context == context;
-  }
-  return host.raise(alive ? comm : host.world, error);
-}
-
-void Operation::ReturnToPool::operator()(std::byte* block) const {
-  process().pool.deallocate(block);
-}
-
-void Operation::fail(int error) {
-  error_ = error;
-  raised_ = false;
-}
-
-void Operation::note_host_result(int error) {
-  error_ = error;
-  raised_ = true;
-}
-
 bool Operation::allocate_staging() {
-  if (!staging_) {
-    staging_.reset(static_cast<std::byte*>(process().pool.allocate(plan_.buffer.size)));
-  }
-  if (!staging_) fail(kErrNoMem);
+  if (!staging_) staging_ = allocate_block(plan_.buffer.size);
+  if (!staging_) outcome_.fail(kErrNoMem);
   return staging_ != nullptr;
 }
 
 void Operation::fill_staging() {
   const size_t size = plan_.buffer.size;
   if (!plan_.memory.device) return plan_.buffer.pack(0, size, staging_.get());
-  counters.bytes_device_staged.add_shared(size);
-  if (auto failure =
-          process().driver.copy_to_host(plan_.memory, plan_.buffer, size, staging_.get())) {
-    log(LogLevel::kError, "%s", failure->reason.c_str());
-    fail(kErrOther);
-  }
+  outcome_.note(runtime->devices.gpu().pack(plan_.memory, plan_.buffer, 0, size,
+                                            cuda::Packed::on_host(staging_.get())));
 }
 
 void Operation::deliver(size_t size) {
-  if (std::exchange(delivered_, true) || size == 0) return;
-  counters.bytes_device_staged.add_shared(size);
-  if (auto failure =
-          process().driver.copy_to_device(plan_.memory, plan_.buffer, size, staging_.get())) {
-    log(LogLevel::kError, "%s", failure->reason.c_str());
-    fail(kErrOther);
-  }
+  if (std::exchange(delivered_, true)) return;
+  outcome_.note(runtime->devices.gpu().unpack(plan_.memory, plan_.buffer, 0, size,
+                                              cuda::Packed::on_host(staging_.get())));
 }
 
 void Operation::prepare() {
-  if (has_host_request_ || (plan_.route != Route::kForwarded && plan_.route != Route::kInvalid)) {
+  if (has_host_request_ || plan_.buffered_here ||
+      (plan_.route != Route::kForwarded && plan_.route != Route::kInvalid)) {
     return;
   }
   Arguments given = plan_.arguments;
@@ -87,14 +53,15 @@ void Operation::prepare() {
     given.count = plan_.buffer.size;
     given.type = host.byte;
   }
-  note_host_result(init_host_request(given.mode, given.data, LargeCount{given.count}, given.type,
-                                     given.rank, given.tag, given.comm, &host_request_));
-  has_host_request_ = error_ == kSuccess;
+  outcome_.note_host(init_host_request(given.mode, given.data, LargeCount{given.count}, given.type,
+                                       given.rank, given.tag, given.comm, &host_request_));
+  has_host_request_ = !failed();
 }
 
 // Readies the bytes. False if the operation is over already.
 bool Operation::begin() {
-  error_ = kSuccess;
+  outcome_.reset();
+  transfer_.failure.reset();
   cancelled_ = false;
   delivered_ = false;
   transfer_.message_size = 0;
@@ -102,21 +69,20 @@ bool Operation::begin() {
   transfer_.peer = plan_.peer;
   if (plan_.route == Route::kUnsupported) {
     log(LogLevel::kError, "a datatype was made by a constructor that Pinion does not know");
-    fail(kErrType);
+    outcome_.fail(kErrType);
   } else if (!is_staged()) {
     transfer_.buffer = plan_.buffer;
+    transfer_.memory = plan_.memory;
   } else if (plan_.route != Route::kNowhere && allocate_staging()) {
     if (!plan_.receives()) fill_staging();
     transfer_.buffer = Buffer::of(staging_.get(), plan_.buffer.size);
   }
   transfer_.finish();
-  return error_ == kSuccess && plan_.route != Route::kNowhere;
+  return !failed() && plan_.route != Route::kNowhere;
 }
 
 void Operation::start() {
-  if (plan_.route == Route::kCarried && plan_.arguments.mode == Mode::kBuffered) {
-    return send_buffered();
-  }
+  if (plan_.buffered_here) return send_buffered();
   if (!begin()) return;
   if (plan_.route == Route::kCarried) {
     const std::lock_guard guard(runtime->lock);
@@ -124,22 +90,42 @@ void Operation::start() {
     return runtime->engine.send(transfer_, plan_.arguments.mode == Mode::kSynchronous);
   }
   prepare();
-  if (error_ != kSuccess) return;
+  if (failed()) return;
   plan_.count_forwarded();
-  note_host_result(host.run<Call::Start>(&host_request_));
-  with_host_ = error_ == kSuccess;
+  outcome_.note_host(host.run<Call::Start>(&host_request_));
+  with_host_ = !failed();
 }
 
-// The copy lives in the pool and not in the attached buffer, so that never runs out.
 void Operation::send_buffered() {
+  outcome_.reset();
+  transfer_.finish();
+  AttachedBuffer::Claim claim;
+  if (!claim_room(claim)) return outcome_.fail(kErrBuffer);
   Plan plan = plan_;
   plan.arguments.mode = Mode::kStandard;
+  plan.buffered_here = false;
   Request& request = runtime->requests.create(std::move(plan));
+  request.main->claim_ = std::move(claim);
   request.main->send_from_copy();
   request.start();
-  fail(request.main->error_);
+  outcome_ = request.main->outcome_;
   runtime->requests.abandon(request);
-  transfer_.finish();
+}
+
+// The program may know that an earlier message has been received before word of that is here.
+bool Operation::claim_room(AttachedBuffer::Claim& claim) {
+  constexpr auto kPatience = std::chrono::seconds(2);
+  if (plan_.buffer.size <= AttachedBuffer::kLargestUncounted) return true;
+  const Clock::time_point deadline = Clock::now() + kPatience;
+  bool fits = false;
+  wait_until([&] {
+    runtime->requests.reap();
+    const std::lock_guard guard(runtime->lock);
+    AttachedBuffer* buffer = runtime->attached_buffers.serving(plan_.arguments.comm);
+    fits = buffer && (buffer->is_automatic() || (claim = buffer->claim(plan_.buffer.size)));
+    return fits || !buffer || buffer->claims.empty() || Clock::now() > deadline;
+  });
+  return fits;
 }
 
 void Operation::start_matched(transport::Message::Owner message) {
@@ -150,16 +136,17 @@ void Operation::start_matched(transport::Message::Owner message) {
 
 void Operation::start_matched(MessageHandle* forwarded_message) {
   if (!begin()) return;
-  note_host_result(forward<Call::Imrecv>(staging_.get(), static_cast<LargeCount>(plan_.buffer.size),
-                                         host.byte, forwarded_message, &host_request_));
-  with_host_ = error_ == kSuccess;
+  outcome_.note_host(forward<Call::Imrecv>(staging_.get(),
+                                           static_cast<LargeCount>(plan_.buffer.size), host.byte,
+                                           forwarded_message, &host_request_));
+  with_host_ = !failed();
 }
 
 bool Operation::test_host() {
   int flag = 0;
   host_status_ = {};
-  note_host_result(host.run<Call::Test>(&host_request_, &flag, &host_status_));
-  if (flag == 0 && error_ == kSuccess) return false;
+  outcome_.note_host(host.run<Call::Test>(&host_request_, &flag, &host_status_));
+  if (flag == 0 && !failed()) return false;
   with_host_ = false;
   has_host_request_ = host_request_ != host.no_request;  // An error may have freed it.
   cancelled_ = host_status_.is_cancelled();
@@ -173,14 +160,18 @@ Outcome Operation::finish(Status* status) {
   } else if (!plan_.receives() || cancelled_) {
     set_status(status, kAnySource, kAnyTag, 0, cancelled_);
   } else {
-    const bool carried = plan_.route == Route::kCarried;
-    const size_t size = carried || is_staged() ? transfer_.accepted_size() : transfer_.message_size;
-    if (size < transfer_.message_size && error_ == kSuccess) fail(kErrTruncate);
-    if (plan_.memory.device) deliver(size);
+    const bool hosts_count = plan_.route != Route::kCarried && !is_staged();
+    const size_t size = hosts_count ? transfer_.message_size : transfer_.accepted_size();
+    if (size < transfer_.message_size) outcome_.fail(kErrTruncate);
+    if (plan_.granule > 1 && size % plan_.granule != 0) outcome_.fail(kErrType);
+    if (delivers_late()) deliver(size);
     set_status(status, transfer_.envelope.source, transfer_.envelope.tag, size);
   }
-  return {error_, raised_, plan_.arguments.comm,
-          plan_.route == Route::kForwarded ? Outcome::kNoContext : plan_.envelope.context};
+  if (transfer_.failure) [[unlikely]]
+    outcome_.note(*transfer_.failure);
+  outcome_.comm = plan_.arguments.comm;
+  if (plan_.route != Route::kForwarded) outcome_.context = plan_.envelope.context;
+  return outcome_;
 }
 
 // As in the host MPIs, a send is never cancelled: it completes as usual.
@@ -189,7 +180,8 @@ void Operation::cancel() {
     host.run<Call::Cancel>(&host_request_);
   } else if (plan_.route == Route::kCarried && plan_.receives()) {
     const std::lock_guard guard(runtime->lock);
-    if (transfer_.posted) cancelled_ = true;  // Before another thread can see it finished.
+    if (!transfer_.posted) return;
+    cancelled_ = true;  // Before another thread can see it finished.
     runtime->engine.cancel(transfer_);
   }
 }

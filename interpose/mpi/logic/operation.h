@@ -6,26 +6,13 @@
 
 #include <memory>
 
-#include "interpose/mpi/logic/host.h"
+#include "interpose/mpi/logic/attached_buffers.h"
+#include "interpose/mpi/logic/outcome.h"
 #include "interpose/mpi/logic/plan.h"
+#include "interpose/mpi/logic/pool_block.h"
 #include "transport/transfer.h"
 
 namespace pinion::mpi::PINION_ABI {
-
-// How an operation ended. Raising runs the program's handler, so it comes after all bookkeeping.
-struct Outcome {
-  static constexpr uint64_t kNoContext = UINT64_MAX;  // The communicator is not a carried one.
-
-  int raise() const { return error == kSuccess || raised ? error : call_handler(); }
-
-  int error = kSuccess;
-  bool raised = false;  // By the host.
-  Comm comm{};
-  uint64_t context = 0;
-
- private:
-  int call_handler() const;
-};
 
 class Operation {
  public:
@@ -50,7 +37,7 @@ class Operation {
   void start_matched(transport::Message::Owner message);
   void start_matched(MessageHandle* forwarded_message);
 
-  bool failed() const { return error_ != kSuccess; }
+  bool failed() const { return outcome_.error != kSuccess; }
 
   // Does not drive the engine.
   bool done() { return with_host_ ? test_host() : transfer_.done(); }
@@ -61,28 +48,34 @@ class Operation {
   void cancel();
 
   // Whether the program's buffer gets its data only in `finish`.
-  bool delivers_late() const { return plan_.receives() && plan_.memory.device; }
+  bool delivers_late() const { return plan_.receives() && is_staged(); }
+
+  bool receives_on(uint64_t context) const {
+    return plan_.receives() && plan_.route == Route::kCarried && plan_.envelope.context == context;
+  }
 
  private:
-  struct ReturnToPool {
-    void operator()(std::byte* block) const;
-  };
+  // Such a send from a device is copied at once, and can then go without waiting for its receive.
+  static constexpr size_t kSmallDeviceSend = 16 * kKiB;
 
   bool begin();
-  bool is_staged() const { return plan_.memory.device || from_copy_; }
+  bool is_staged() const {
+    return from_copy_ ||
+           (plan_.memory.device && (plan_.route != Route::kCarried ||
+                                    (!plan_.receives() && plan_.buffer.size <= kSmallDeviceSend)));
+  }
   bool allocate_staging();
   void fill_staging();
   void deliver(size_t size);
   void send_buffered();
+  bool claim_room(AttachedBuffer::Claim& claim);
   bool test_host();
-  void note_host_result(int error);
-  void fail(int error);
 
   Plan plan_;
   transport::Transfer transfer_;
-  std::unique_ptr<std::byte, ReturnToPool> staging_;
-  int error_ = kSuccess;
-  bool raised_ = false;
+  PoolBlock staging_;
+  AttachedBuffer::Claim claim_;
+  Outcome outcome_;
   bool from_copy_ = false;
   bool cancelled_ = false;
   bool delivered_ = false;

@@ -25,6 +25,7 @@ Route address(Plan& plan, const Communicator& communicator) {
     const auto wanted = wanted_envelope(communicator, given.rank, given.tag);
     if (!wanted) return Route::kInvalid;
     plan.envelope = *wanted;
+    plan.peer = given.rank == kAnySource ? transport::kAnyPeer : communicator.members[given.rank];
   } else {
     if (!is_member(communicator, given.rank) || !is_tag(given.tag)) return Route::kInvalid;
     plan.envelope = {communicator.context, communicator.rank, given.tag};
@@ -50,6 +51,11 @@ Plan::Plan(const Arguments& given) : arguments(given) {
     const std::lock_guard guard(runtime->lock);
     if (const Communicator* communicator = runtime->communicators.find_carried(given.comm)) {
       route = address(*this, *communicator);
+    }
+    if (given.mode == Mode::kBuffered) [[unlikely]] {
+      buffered_here = route == Route::kCarried ||
+                      (route == Route::kForwarded && !host.has(Call::Comm_attach_buffer) &&
+                       runtime->attached_buffers.find(key_of(given.comm)));
     }
     if (given.count >= 0) type = runtime->datatypes.find(given.type);
     if (type) type->describe(given.data, given.count, buffer);
@@ -81,8 +87,11 @@ void Plan::classify_buffer() {
   const uintptr_t first = buffer.first_address();
   if (first == 0) {
     route = Route::kInvalid;
-  } else {
-    memory = runtime->memory_types.classify(first);
+    return;
+  }
+  memory = runtime->classify(first);
+  if (kDemandsWholeElements && !buffer.contiguous()) {
+    granule = runtime->datatypes.granule_of(arguments.type);
   }
 }
 

@@ -36,7 +36,8 @@ struct Plan {
 
   // Whether the call can go to the host just as it is.
   bool is_hosts() const {
-    return route != Route::kCarried && route != Route::kUnsupported && !memory.device;
+    return route != Route::kCarried && route != Route::kUnsupported && !memory.device &&
+           !(buffered_here && route == Route::kForwarded);
   }
   bool receives() const { return arguments.mode == Mode::kReceive; }
 
@@ -45,6 +46,8 @@ struct Plan {
 
   Arguments arguments;
   Route route = Route::kForwarded;
+  bool buffered_here = false;  // A buffered send whose copy is Pinion's to make.
+  uint8_t granule = 1;         // A message of another size than a multiple is an error.
   Buffer buffer;
   cache::MemoryType memory;
   transport::Envelope envelope;

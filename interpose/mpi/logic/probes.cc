@@ -89,8 +89,7 @@ int receive_matched(void* data, Count count, Datatype type, MessageHandle* handl
     Request& request = runtime->requests.create(std::move(plan));
     request.active = true;
     start_matched(*request.main, handle, origin.has_value());
-    *result = request.handle;
-    return kSuccess;
+    return runtime->requests.hand_over(request, *result);
   }
 }
 

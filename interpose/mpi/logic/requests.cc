@@ -5,6 +5,7 @@
 namespace pinion::mpi::PINION_ABI {
 
 Outcome Request::finish(Status* status) {
+  if (!main) return staged->finish(status);
   const Outcome outcome = main->finish(status);
   return outcome.error == kSuccess && send_half ? send_half->finish(status_ignore()) : outcome;
 }
@@ -20,7 +21,7 @@ void Requests::free_spare_handles() {
   for (Request* request : spare) host.run<Call::Request_free>(&request->handle);
 }
 
-Request& Requests::create(Plan&& plan) {
+inline Request& Requests::take_spare() {
   Request* request = nullptr;
   {
     const std::lock_guard guard(lock_);
@@ -31,8 +32,25 @@ Request& Requests::create(Plan&& plan) {
   }
   if (request == nullptr) [[unlikely]]
     request = add_request();
-  request->main.emplace(std::move(plan));
   return *request;
+}
+
+Request& Requests::create(Plan&& plan) {
+  Request& request = take_spare();
+  request.main.emplace(std::move(plan));
+  return request;
+}
+
+Request& Requests::create(std::unique_ptr<StagedRequest> staged) {
+  Request& request = take_spare();
+  request.staged = std::move(staged);
+  return request;
+}
+
+bool Requests::any_receives_on(uint64_t context) const {
+  return std::any_of(all_.begin(), all_.end(), [&](const Request& request) {
+    return request.main && request.main->receives_on(context);
+  });
 }
 
 Request* Requests::add_request() {
@@ -49,6 +67,7 @@ Request* Requests::add_request() {
 
 void Requests::recycle(Request& request) {
   request.main.reset();
+  request.staged.reset();
   request.send_half.reset();
   request.persistent = false;
   request.active = false;
@@ -72,7 +91,7 @@ void Requests::abandon(Request& request) {
     request.finish(status_ignore());
     return recycle(request);
   }
-  if (request.main->delivers_late()) ++late_deliveries_;
+  if (request.delivers_late()) ++late_deliveries_;
   {
     const std::lock_guard guard(lock_);
     abandoned_.push_back(&request);
@@ -90,7 +109,7 @@ void Requests::reap() {
   std::erase_if(pending, [this](Request* request) {
     if (!request->done()) return false;
     request->finish(status_ignore());
-    if (request->main->delivers_late()) --late_deliveries_;
+    if (request->delivers_late()) --late_deliveries_;
     recycle(*request);
     return true;
   });

@@ -11,22 +11,27 @@
 
 #include "base/pointer_map.h"
 #include "interpose/mpi/logic/operation.h"
+#include "interpose/mpi/logic/staged_request.h"
 #include "transport/engine_lock.h"
 
 namespace pinion::mpi::PINION_ABI {
 
+// Has an operation or is staged, and neither while it is in the pool.
 struct Request {
   void start() {
     active = true;
-    main->start();
+    main ? main->start() : staged->start();
   }
-  bool done() { return main->done() && (!send_half || send_half->done()); }
+  bool done() { return main ? main->done() && (!send_half || send_half->done()) : staged->done(); }
   Outcome finish(Status* status);
+  void cancel() { main ? main->cancel() : staged->cancel(); }
+  bool delivers_late() const { return main ? main->delivers_late() : staged->delivers_late(); }
 
   RequestHandle handle{};
   bool persistent = false;
   bool active = false;
-  std::optional<Operation> main;       // Empty while the request is in the pool.
+  std::optional<Operation> main;
+  std::unique_ptr<StagedRequest> staged;
   std::optional<Operation> send_half;  // Of MPI_Isendrecv.
 };
 
@@ -41,11 +46,18 @@ class Requests {
 
   // Not started yet.
   Request& create(Plan&& plan);
+  Request& create(std::unique_ptr<StagedRequest> staged);
+
+  // Gives the program a new request with one operation, or the error with which that began.
+  int hand_over(Request& request, RequestHandle& handle) {
+    handle = request.handle;
+    return request.main->failed() ? retire(request, handle, status_ignore()).raise() : kSuccess;
+  }
 
   // Null for a request of the host's. Needs the engine's lock.
   Request* find(RequestHandle handle) const {
     Request* request = by_handle_.find(key_of(handle));
-    return request && request->main ? request : nullptr;
+    return request && (request->main || request->staged) ? request : nullptr;
   }
 
   // Ends a request that is done, as a wait does: unless it is persistent, `handle` becomes null.
@@ -62,10 +74,16 @@ class Requests {
   }
   bool awaits_deliveries() const { return late_deliveries_.load(std::memory_order_relaxed) > 0; }
 
+  // Ends the abandoned requests that are done.
+  void reap();
+
+  // Whether any request can still receive on that communicator. Needs the engine's lock.
+  bool any_receives_on(uint64_t context) const;
+
  private:
+  Request& take_spare();
   Request* add_request();
   void recycle(Request& request);
-  void reap();
 
   transport::EngineLock& lock_;
   const Comm& private_comm_;

@@ -22,22 +22,33 @@ bool has_concurrent_callers() {
   return level == kThreadMultiple || process().options.alloc_mem == AllocMem::kRegister;
 }
 
+Options without_lanes() {
+  Options options = process().options;
+  options.lanes = {.automatic = false, .shm = false, .verbs = false};
+  return options;
+}
+
 }  // namespace
 
-Runtime::Runtime(transport::Exchange& exchange, Comm job_comm)
+Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
     : private_comm(job_comm),
       rank(exchange.rank),
-      largest_tag(find_largest_tag()),
-      lock(has_concurrent_callers()),
-      watcher(std::in_place, process().pool, process().options.dereg),
-      fabric(exchange, process().options, *watcher),
+      largest_tag(kind == Model::kWorld ? find_largest_tag() : 0),
+      lock(kind != Model::kWorld || has_concurrent_callers()),
+      model(kind),
+      watcher(kind == Model::kWorld ? std::optional<cache::HostWatcher>(
+                                          std::in_place, process().pool, process().options.dereg)
+                                    : std::nullopt),
+      fabric(exchange, kind == Model::kWorld ? process().options : without_lanes(),
+             watcher ? &*watcher : nullptr),
       crowded(fabric.crowded()),
-      engine(fabric.routes()),
-      memory_types(process().driver),
+      devices(process().driver, process().pool),
+      engine(fabric.routes(), devices),
       datatypes(lock, private_comm),
       requests(lock, private_comm),
       matched_messages(lock, private_comm, rank),
       notes(fabric.notes()) {
+  if (model == Model::kSessions) return;
   std::vector<transport::Peer> everyone(exchange.ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
   notes.emplace_back("MPI_COMM_WORLD", fabric.connects(everyone)
@@ -54,6 +65,16 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm)
   if (fabric.connects(std::array{rank}) && !progress_thread.emplace(engine, lock).started()) {
     log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
   }
+}
+
+// A process has one watcher at most, so the sessions do without.
+cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
+  cuda::Gpu* gpu = process().driver.gpu();
+  if (gpu == nullptr) return {};
+  if (model == Model::kSessions) return gpu->query(address);
+  const std::lock_guard guard(lock);
+  if (!watcher) watcher.emplace(process().pool, process().options.dereg);
+  return memory_types.classify(address, *gpu, *watcher, fabric.registration_cache());
 }
 
 void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,

@@ -6,10 +6,13 @@
 
 #include "cache/host_watcher.h"
 #include "cache/memory_types.h"
+#include "interpose/mpi/logic/attached_buffers.h"
 #include "interpose/mpi/logic/communicators.h"
 #include "interpose/mpi/logic/datatypes.h"
+#include "interpose/mpi/logic/epochs.h"
 #include "interpose/mpi/logic/matched_messages.h"
 #include "interpose/mpi/logic/requests.h"
+#include "interpose/mpi/process.h"
 #include "transport/engine.h"
 #include "transport/fabric.h"
 #include "transport/progress_thread.h"
@@ -17,8 +20,23 @@
 namespace pinion::mpi::PINION_ABI {
 
 struct Runtime {
-  // Collective. `job_comm` has the ranks of MPI_COMM_WORLD, and is Pinion's alone.
-  Runtime(transport::Exchange& exchange, Comm job_comm);
+  enum class Model { kWorld, kSessions };
+
+  // Collective. `job_comm` is Pinion's alone. It has the ranks of MPI_COMM_WORLD, or for sessions,
+  // which are all forwarded, only this one.
+  Runtime(transport::Exchange& exchange, Comm job_comm, Model kind);
+
+  // Whether all members of `comm` are ranks of this job.
+  bool knows(Comm comm) {
+    const std::lock_guard guard(lock);
+    return communicators.find(comm) != nullptr;
+  }
+
+  cache::MemoryType classify(uintptr_t address) {
+    if (!memory_types.surely_host(address)) return classify_slowly(address);
+    if (process().driver.known()) counters.memtype_hits.add_shared();
+    return {};
+  }
 
   void add_communicator(Comm comm, uint64_t context, int own_rank,
                         std::vector<transport::Peer> members);
@@ -45,21 +63,28 @@ struct Runtime {
   const int rank;
   const int largest_tag;
   transport::EngineLock lock;
-  std::optional<cache::HostWatcher> watcher;
+  const Model model;
+  std::optional<cache::HostWatcher> watcher;  // For a lane that registers, or a CUDA driver.
   transport::Fabric fabric;
   const bool crowded;
+  transport::DeviceAccess devices;
   transport::Engine engine;
   cache::MemoryTypes memory_types;
   Communicators communicators;
   Datatypes datatypes;
   Requests requests;
   MatchedMessages matched_messages;
+  AttachedBuffers attached_buffers;
+  Epochs epochs;
   PointerMap<cache::Region> registered_blocks;  // Under PINION_ALLOC_MEM=register, by address.
   Notes notes;
   std::optional<transport::ProgressThread> progress_thread;  // Last, so that it stops first.
+
+ private:
+  cache::MemoryType classify_slowly(uintptr_t address);
 };
 
-// Null outside MPI_Init and MPI_Finalize, and when Pinion is off: every call is then forwarded.
+// Null while MPI is not in use, and when Pinion is off: every call is then forwarded.
 inline constinit Runtime* runtime = nullptr;
 
 }  // namespace pinion::mpi::PINION_ABI

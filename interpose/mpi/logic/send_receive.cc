@@ -23,12 +23,6 @@ int perform(Plan&& plan, Status* status) {
   return complete(operation, status);
 }
 
-int hand_over(Request& request, RequestHandle& handle) {
-  handle = request.handle;
-  if (!request.main->failed()) return kSuccess;
-  return runtime->requests.retire(request, handle, status_ignore()).raise();
-}
-
 template <Call call, Mode mode, class Count>
 int send(const void* data, Count count, Datatype type, int rank, int tag, Comm comm) {
   Plan plan({mode, data, count, type, rank, tag, comm});
@@ -55,7 +49,7 @@ int nonblocking(const void* data, Count count, Datatype type, int rank, int tag,
   }
   Request& request = runtime->requests.create(std::move(plan));
   request.start();
-  return hand_over(request, *handle);
+  return runtime->requests.hand_over(request, *handle);
 }
 
 template <Call call, Mode mode, class Count>
@@ -68,7 +62,7 @@ int persistent(const void* data, Count count, Datatype type, int rank, int tag, 
   Request& request = runtime->requests.create(std::move(plan));
   request.main->prepare();
   request.persistent = !request.main->failed();
-  return hand_over(request, *handle);
+  return runtime->requests.hand_over(request, *handle);
 }
 
 template <Mode mode, Call nonblocking_call, Call persistent_call>

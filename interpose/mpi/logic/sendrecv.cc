@@ -41,11 +41,12 @@ int exchange(Halves&& halves, Result* result, Given... given) {
   } else {
     const Comm comm = halves.send.arguments.comm;
     if (halves.invalid()) {  // The host has only the blocking form, which finds the fault too.
-      constexpr bool kReplaces = call == Call::Isendrecv_replace;
-      return forward < kReplaces ? Call::Sendrecv_replace
-                                 : Call::Sendrecv > (given..., status_ignore());
+      constexpr Call kTwin =
+          call == Call::Isendrecv_replace ? Call::Sendrecv_replace : Call::Sendrecv;
+      return forward<kTwin>(given..., status_ignore());
     }
-    if (runtime == nullptr || result == nullptr) return host.raise(comm, kErrOther);
+    if (runtime == nullptr) return host.raise(comm, kErrUnsupported);
+    if (result == nullptr) return host.raise(comm, kErrArg);
     Request& request = runtime->requests.create(std::move(halves.receive));
     request.active = true;
     start(request.send_half.emplace(std::move(halves.send)), *request.main, halves.one_buffer);

@@ -32,7 +32,7 @@ int start_all(int count, RequestHandle* handles) {
 int cancel(RequestHandle* handle) {
   Request* request = find(handle);
   if (request == nullptr) return host.run<Call::Cancel>(handle);
-  if (request->active) request->main->cancel();
+  if (request->active) request->cancel();
   return kSuccess;
 }
 

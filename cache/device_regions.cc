@@ -1,0 +1,105 @@
+#include "cache/device_regions.h"
+
+namespace pinion::cache {
+namespace {
+
+// The GPU's window on the bus is the real limit, and a refusal for that reason evicts.
+constexpr Limits kLimits{SIZE_MAX / 2, 1024};
+
+// The most memory that registrations may keep from the program between a free and the next sweep.
+constexpr size_t kMostHeldUnseen = 256 * kMiB;
+
+// Below this, staging is quicker than a registration for one transfer.
+constexpr size_t kWorthRegisteringOnce = 8 * kMiB;
+
+}  // namespace
+
+DeviceRegions::DeviceRegions(DeviceMemory& memory, DeviceRegistrar& registrar)
+    : memory_(memory), registrar_(registrar), cache_(*this, *this, kLimits) {}
+
+Result<Region*> DeviceRegions::acquire(const MemoryType& type, Range buffer, Access access) {
+  if (type.managed) return Failure{"managed memory migrates"};
+  const std::lock_guard guard(mutex_);
+  const auto allocation = memory_.allocation_at(buffer.begin);
+  Known* known = allocation && allocation->range.contains(buffer) ? learn(*allocation) : nullptr;
+  if (known && known->refusal) return *known->refusal;
+  if (!known && buffer.size() < kWorthRegisteringOnce) {
+    return Failure{"a small message from memory that cannot stay registered"};
+  }
+  type_ = type;
+  caching_ = known != nullptr;
+  refusal_ = {"too many registrations are in use"};
+  errno = ENOMEM;
+  if (Region* region = cache_.acquire(buffer, access)) return region;
+  if (known && errno != ENOMEM) known->refusal = refusal_;
+  return refusal_;
+}
+
+void DeviceRegions::release(Region& region) {
+  const std::lock_guard guard(mutex_);
+  cache_.release(region);
+}
+
+// Null if it must not stay registered.
+DeviceRegions::Known* DeviceRegions::learn(const DeviceMemory::Allocation& allocation) {
+  const auto found = allocations_.find(allocation.range.end);
+  if (found != allocations_.end() && found->second.allocation.id == allocation.id) {
+    return &found->second;
+  }
+  drop_overlapping(allocation.range);
+  // Small allocations share pages, so a neighbour that is gone may have left a region here.
+  cache_.invalidate(allocation.range);
+  if (!device_frees_are_seen && held_bytes_ + allocation.range.size() > kMostHeldUnseen) {
+    return nullptr;
+  }
+  held_bytes_ += allocation.range.size();
+  return &(allocations_[allocation.range.end] = {allocation, std::nullopt});
+}
+
+void DeviceRegions::forget(Range range) {
+  const std::lock_guard guard(mutex_);
+  drop_overlapping(range);
+}
+
+void DeviceRegions::sweep() {
+  const std::lock_guard guard(mutex_);
+  for (auto known = allocations_.begin(); known != allocations_.end();) {
+    const DeviceMemory::Allocation& then = known->second.allocation;
+    const auto now = memory_.allocation_at(then.range.begin);
+    known = now && now->id == then.id ? std::next(known) : drop(known);
+  }
+}
+
+void DeviceRegions::drop_overlapping(Range range) {
+  auto known = allocations_.upper_bound(range.begin);
+  while (known != allocations_.end() && known->second.allocation.range.begin < range.end) {
+    known = drop(known);
+  }
+}
+
+DeviceRegions::Allocations::iterator DeviceRegions::drop(Allocations::iterator known) {
+  const Range range = known->second.allocation.range;
+  cache_.invalidate(range);
+  held_bytes_ -= range.size();
+  return allocations_.erase(known);
+}
+
+std::optional<Registration> DeviceRegions::register_pages(Range pages, Access access) {
+  auto file = memory_.export_dma_buf(type_, pages);
+  if (file) {
+    if (auto registration = registrar_.register_dma_buf(*file, pages, access)) return registration;
+  }
+  const bool out_of_room = file && errno == ENOMEM;
+  const Failure first = file ? Failure::from_errno("dma-buf") : file.failure();
+  if (auto registration = registrar_.register_pages(pages, access)) return registration;
+  const int error = errno;
+  refusal_ = {first.reason + ", " + Failure::from_errno("peer memory").reason};
+  errno = out_of_room ? ENOMEM : error;
+  return std::nullopt;
+}
+
+void DeviceRegions::deregister(const Registration& registration) {
+  registrar_.deregister(registration);
+}
+
+}  // namespace pinion::cache

@@ -1,0 +1,87 @@
+// Registrations of device memory, for GPUDirect RDMA: by dma-buf, else as peer memory.
+//
+// The buffer id is the truth: it is compared before every use, so a free that no hook saw never
+// leaves a stale registration in service. But a registration also keeps freed memory from being
+// reused. Hence `forget`, for the hooks, `sweep`, and a limit where no hook sees the frees.
+// Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "base/result.h"
+#include "base/system.h"
+#include "cache/memory_types.h"
+#include "cache/registration_cache.h"
+
+namespace pinion::cache {
+
+class DeviceMemory : public DeviceOracle {
+ public:
+  struct Allocation {
+    Range range;
+    uint64_t id;
+  };
+
+  // Only one whose pages are the same for as long as its id is: not a pool's, nor VMM memory.
+  virtual std::optional<Allocation> allocation_at(uintptr_t address) = 0;
+  virtual Result<Descriptor> export_dma_buf(const MemoryType& type, Range pages) = 0;
+};
+
+// `register_pages` takes device memory too where the kernel has a peer-memory module.
+class DeviceRegistrar : public Registrar {
+ public:
+  // On failure, errno says why.
+  virtual std::optional<Registration> register_dma_buf(const Descriptor& file, Range pages,
+                                                       Access access) = 0;
+};
+
+// Whether the program's frees are known to pass the hooks. Those of a static runtime do not.
+inline constinit std::atomic<bool> device_frees_are_seen{false};
+
+class DeviceRegions final : private Registrar, private Watcher {
+ public:
+  DeviceRegions(DeviceMemory& memory, DeviceRegistrar& registrar);
+
+  // A region that covers `buffer` until `release`, or why the buffer has to be staged.
+  Result<Region*> acquire(const MemoryType& type, Range buffer, Access access);
+  void release(Region& region);
+
+  // Before the allocations that overlap `range` are freed.
+  void forget(Range range);
+  // Lets go of allocations that were freed unseen.
+  void sweep();
+
+ private:
+  struct Known {
+    DeviceMemory::Allocation allocation;
+    std::optional<Failure> refusal;
+  };
+  using Allocations = std::map<uintptr_t, Known>;  // By end.
+
+  Known* learn(const DeviceMemory::Allocation& allocation);
+  void drop_overlapping(Range range);
+  Allocations::iterator drop(Allocations::iterator known);
+
+  std::optional<Registration> register_pages(Range pages, Access access) override;
+  void deregister(const Registration& registration) override;
+  bool watch(Range) override { return caching_; }
+  bool settle() override { return caching_; }
+  void report_to(RegistrationCache&) override {}
+
+  DeviceMemory& memory_;
+  DeviceRegistrar& registrar_;
+  std::mutex mutex_;
+  Allocations allocations_;
+  size_t held_bytes_ = 0;
+
+  // Of the `acquire` in progress.
+  MemoryType type_;
+  bool caching_ = false;
+  Failure refusal_;
+
+  RegistrationCache cache_;
+};
+
+}  // namespace pinion::cache

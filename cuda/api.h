@@ -1,0 +1,102 @@
+// The driver's entry points. The versioned names are the ones whose ABI the header's types
+// describe. Without an optional one, the path that needs it falls back to the next.
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+
+#include "base/result.h"
+#include "base/symbols.h"
+#include "cache/memory_types.h"
+
+namespace pinion::cuda {
+
+struct Api : Symbols {
+  // Nothing for CUDA_SUCCESS.
+  std::optional<Failure> check(CUresult result, const char* what) const;
+
+  // Of the allocation at `address`; 0 if there is none, also after the driver has shut down.
+  uint64_t buffer_id(uintptr_t address) const;
+
+  PINION_REQUIRED(pointer_attributes, cuPointerGetAttributes);
+  PINION_REQUIRED(push_context, cuCtxPushCurrent_v2);
+  PINION_REQUIRED(pop_context, cuCtxPopCurrent_v2);
+  PINION_REQUIRED(current_context, cuCtxGetCurrent);
+  PINION_REQUIRED(current_device, cuCtxGetDevice);
+  PINION_REQUIRED(get_device, cuDeviceGet);
+  PINION_REQUIRED(primary_state, cuDevicePrimaryCtxGetState);
+  PINION_REQUIRED(retain_primary, cuDevicePrimaryCtxRetain);
+  PINION_REQUIRED(release_primary, cuDevicePrimaryCtxRelease_v2);
+  PINION_REQUIRED(device_to_host, cuMemcpyDtoH_v2);
+  PINION_REQUIRED(host_to_device, cuMemcpyHtoD_v2);
+  PINION_REQUIRED(synchronize_stream, cuStreamSynchronize);
+
+  PINION_OPTIONAL(version, cuDriverGetVersion);
+  PINION_OPTIONAL(error_name, cuGetErrorName);
+  PINION_OPTIONAL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  PINION_OPTIONAL(device_to_device, cuMemcpyDtoD_v2);
+  PINION_OPTIONAL(copy_2d, cuMemcpy2DUnaligned_v2);
+  PINION_OPTIONAL(allocate, cuMemAlloc_v2);
+  PINION_OPTIONAL(free, cuMemFree_v2);
+  PINION_OPTIONAL(pin, cuMemHostRegister_v2);
+  PINION_OPTIONAL(unpin, cuMemHostUnregister);
+  PINION_OPTIONAL(load_module, cuModuleLoadData);
+  PINION_OPTIONAL(unload_module, cuModuleUnload);
+  PINION_OPTIONAL(get_function, cuModuleGetFunction);
+  PINION_OPTIONAL(launch, cuLaunchKernel);
+  PINION_OPTIONAL(export_memory, cuIpcGetMemHandle);
+  PINION_OPTIONAL(open_memory, cuIpcOpenMemHandle_v2);
+  PINION_OPTIONAL(close_memory, cuIpcCloseMemHandle);
+  PINION_OPTIONAL(export_range, cuMemGetHandleForAddressRange);
+  PINION_OPTIONAL(flush_remote_writes, cuFlushGPUDirectRDMAWrites);
+};
+
+// Calls an optional entry point.
+template <class... Parameters, class... Arguments>
+CUresult call(CUresult (*function)(Parameters...), Arguments... arguments) {
+  return function ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+// Makes a context current and restores the caller's afterwards. Meanwhile another thread's graph
+// capture does not forbid allocations.
+class ContextScope {
+ public:
+  ContextScope(const Api& api, void* context)
+      : api_(api), pushed_(api.push_context(static_cast<CUcontext>(context))) {
+    call(api.exchange_capture_mode, &capture_mode_);
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    CUcontext popped = nullptr;
+    call(api_.exchange_capture_mode, &capture_mode_);
+    if (pushed_ == CUDA_SUCCESS) api_.pop_context(&popped);
+  }
+
+  std::optional<Failure> failure() const {
+    return api_.check(pushed_, "entering the buffer's context");
+  }
+
+ private:
+  const Api& api_;
+  const CUresult pushed_;
+  CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+inline std::optional<Failure> Api::check(CUresult result, const char* what) const {
+  if (result == CUDA_SUCCESS) return std::nullopt;
+  const char* name = nullptr;
+  call(error_name, result, &name);
+  return Failure{std::string(what) + " failed with " + (name ? name : "a CUDA error") + " (" +
+                 std::to_string(result) + ")"};
+}
+
+inline uint64_t Api::buffer_id(uintptr_t address) const {
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+  unsigned long long id = 0;
+  void* value = &id;
+  return pointer_attributes(1, &attribute, &value, address) == CUDA_SUCCESS ? id : 0;
+}
+
+}  // namespace pinion::cuda

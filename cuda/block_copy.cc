@@ -1,0 +1,130 @@
+#include "cuda/block_copy.h"
+
+#include <vector>
+
+namespace pinion::cuda {
+namespace {
+
+// As copy_runs.ptx reads it.
+struct TableEntry {
+  uint64_t position;
+  uint64_t address;
+  uint64_t size;
+  int64_t stride;
+};
+
+CUresult copy_block(const BlockCopy& copy, CUdeviceptr block, Packed packed, size_t size) {
+  if (packed.on_device) {
+    return copy.unpacking ? call(copy.api.device_to_device, block, packed.address, size)
+                          : call(copy.api.device_to_device, packed.address, block, size);
+  }
+  return copy.unpacking ? copy.api.host_to_device(block, pointer_to(packed.address), size)
+                        : copy.api.device_to_host(pointer_to(packed.address), block, size);
+}
+
+CUresult copy_rows(const BlockCopy& copy, const Run& run, Packed packed) {
+  struct Side {
+    CUmemorytype type;
+    uintptr_t address;
+    size_t pitch;
+  };
+  Side from{CU_MEMORYTYPE_DEVICE, run.address, static_cast<size_t>(run.stride)};
+  Side to{packed.on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST, packed.address, run.size};
+  if (copy.unpacking) std::swap(from, to);
+  CUDA_MEMCPY2D rows{};
+  rows.srcMemoryType = from.type;
+  rows.srcHost = pointer_to(from.address);
+  rows.srcDevice = from.address;
+  rows.srcPitch = from.pitch;
+  rows.dstMemoryType = to.type;
+  rows.dstHost = pointer_to(to.address);
+  rows.dstDevice = to.address;
+  rows.dstPitch = to.pitch;
+  rows.WidthInBytes = run.size;
+  rows.Height = run.count;
+  return call(copy.api.copy_2d, &rows);
+}
+
+// The widest unit, as a shift, that every block and its packed place are aligned to.
+unsigned unit_shift(const std::vector<TableEntry>& table, CUdeviceptr packed) {
+  uint64_t bits = packed;
+  for (const TableEntry& entry : table) bits |= entry.address | entry.size | entry.stride;
+  return bits % 8 == 0 ? 3 : bits % 4 == 0 ? 2 : 0;
+}
+
+// Copies the `bytes` that `table` describes, through the scratch memory if `packed` is the host's.
+CUresult launch(const BlockCopy& copy, const Workspace& workspace, CUfunction kernel,
+                const std::vector<TableEntry>& table, Packed packed, uint64_t bytes) {
+  constexpr unsigned kThreads = 256;
+  constexpr uint64_t kMostBlocks = 4096;  // More than any GPU runs at once.
+  CUdeviceptr table_there = workspace.table();
+  CUdeviceptr packed_there = packed.on_device ? packed.address : workspace.scratch();
+  uint64_t runs = table.size();
+  unsigned shift = unit_shift(table, packed_there);
+  unsigned unpacking = copy.unpacking ? 1 : 0;
+  std::array<void*, 6> arguments = {&table_there, &runs, &packed_there, &bytes, &shift, &unpacking};
+  const unsigned blocks = std::min((bytes >> shift) / kThreads + 1, kMostBlocks);
+
+  CUresult result = copy.api.host_to_device(table_there, table.data(), runs * sizeof(TableEntry));
+  if (result == CUDA_SUCCESS && !packed.on_device && copy.unpacking) {
+    result = copy_block(copy, packed_there, packed, bytes);
+  }
+  if (result == CUDA_SUCCESS) {
+    result = call(copy.api.launch, kernel, blocks, 1, 1, kThreads, 1, 1, 0, nullptr,
+                  arguments.data(), nullptr);
+  }
+  if (result == CUDA_SUCCESS && !packed.on_device && !copy.unpacking) {
+    result = copy_block(copy, packed_there, packed, bytes);
+  }
+  return result;
+}
+
+}  // namespace
+
+bool BlockCopy::has_few_blocks() const {
+  constexpr size_t kCopiesOfTheKernel = 3;  // The table, the launch, the packed bytes.
+  size_t blocks = 0;
+  device.for_each_run(position, size, [&](const Run& run) { blocks += run.count; });
+  return blocks <= kCopiesOfTheKernel;
+}
+
+CUresult BlockCopy::by_kernel(const Workspace& workspace, CUfunction kernel) const {
+  CUresult result = CUDA_SUCCESS;
+  std::vector<TableEntry> table;
+  size_t launched = 0;
+  size_t bytes = 0;
+  const auto flush = [&] {
+    if (result == CUDA_SUCCESS && bytes > 0) {
+      result = launch(*this, workspace, kernel, table, packed + launched, bytes);
+    }
+    launched += std::exchange(bytes, 0);
+    table.clear();
+  };
+  const size_t step = packed.on_device ? size : Workspace::kScratchBytes;
+  while (launched < size && result == CUDA_SUCCESS) {
+    device.for_each_run(position + launched, std::min(step, size - launched), [&](const Run& run) {
+      table.push_back({bytes, run.address, run.size, run.count > 1 ? run.stride : 0});
+      bytes += run.count * run.size;
+      if (table.size() == Workspace::kTableBytes / sizeof(TableEntry)) flush();
+    });
+    flush();
+  }
+  return result;
+}
+
+CUresult BlockCopy::by_copies() const {
+  CUresult result = CUDA_SUCCESS;
+  Packed next = packed;
+  device.for_each_run(position, size, [&](const Run& run) {
+    const bool as_rows = result == CUDA_SUCCESS && run.count > 1 &&
+                         run.stride >= static_cast<ptrdiff_t>(run.size) &&
+                         copy_rows(*this, run, next) == CUDA_SUCCESS;
+    for (size_t i = 0; !as_rows && i < run.count && result == CUDA_SUCCESS; ++i) {
+      result = copy_block(*this, run.address + i * run.stride, next + i * run.size, run.size);
+    }
+    next = next + run.count * run.size;
+  });
+  return result;
+}
+
+}  // namespace pinion::cuda

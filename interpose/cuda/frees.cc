@@ -1,0 +1,82 @@
+// The calls by which a program frees CUDA memory. Each lets go of Pinion's registrations of it
+// first, so that the memory really comes back.
+//
+// Nothing that is sent depends on them: a static runtime passes no symbol, and the buffer id is
+// compared anyway. Their arguments are all machine words, so they need no CUDA header.
+
+#include <dlfcn.h>
+
+#include "base/loaded_objects.h"
+#include "hooks/releases.h"
+#include "interpose/export.h"
+#include "transport/device_access.h"
+
+namespace pinion::interpose {
+namespace {
+
+// cudaErrorNotSupported and CUDA_ERROR_NOT_SUPPORTED, for a program that found only the hook.
+constexpr int kNotSupported = 801;
+
+// Python can hold several runtimes that no global look-up sees. The caller's own is the right one.
+class Definition {
+ public:
+  explicit constexpr Definition(const char* name) : name_(name) {}
+
+  void* for_caller(const void* caller) {
+    if (void* global = global_.load(std::memory_order_acquire)) return global;
+    if (void* global = dlsym(RTLD_NEXT, name_)) {
+      keep_loaded(object_of(global));
+      return global_ = global;
+    }
+    void* local = definition_for(caller, name_);
+    return local ? local : next_definition(name_);
+  }
+
+ private:
+  const char* name_;
+  std::atomic<void*> global_{nullptr};
+};
+
+template <class... Words>
+int pass_on(Definition& definition, const void* caller, Words... words) {
+  auto* function = reinterpret_cast<int (*)(Words...)>(definition.for_caller(caller));
+  return function ? function(words...) : kNotSupported;
+}
+
+void before_free(uintptr_t address) {
+  cache::device_frees_are_seen.store(true, std::memory_order_relaxed);
+  transport::DeviceAccess::forget({address, address + 1});
+}
+
+void before_free_host(uintptr_t address) {
+  hooks::announce({address, address + 1}, hooks::Release::Kind::kDiscard);
+}
+
+void before_reset() { transport::DeviceAccess::forget(Range::everything()); }
+
+}  // namespace
+
+#define PINION_CUDA_HOOK(name, parameters, action, ...)                                 \
+  PINION_EXPORT int name parameters {                                                   \
+    static constinit Definition definition(#name);                                      \
+    action;                                                                             \
+    return pass_on(definition, __builtin_return_address(0) __VA_OPT__(, ) __VA_ARGS__); \
+  }
+
+using Word = uintptr_t;
+
+PINION_CUDA_HOOK(cudaFree, (Word address), before_free(address), address)
+PINION_CUDA_HOOK(cuMemFree_v2, (Word address), before_free(address), address)
+PINION_CUDA_HOOK(cudaFreeAsync, (Word address, Word stream), before_free(address), address, stream)
+PINION_CUDA_HOOK(cudaFreeAsync_ptsz, (Word address, Word stream), before_free(address), address,
+                 stream)
+PINION_CUDA_HOOK(cuMemFreeAsync, (Word address, Word stream), before_free(address), address, stream)
+PINION_CUDA_HOOK(cuMemFreeAsync_ptsz, (Word address, Word stream), before_free(address), address,
+                 stream)
+PINION_CUDA_HOOK(cudaFreeHost, (Word address), before_free_host(address), address)
+PINION_CUDA_HOOK(cuMemFreeHost, (Word address), before_free_host(address), address)
+PINION_CUDA_HOOK(cudaDeviceReset, (), before_reset())
+PINION_CUDA_HOOK(cuDevicePrimaryCtxReset_v2, (Word device), before_reset(), device)
+PINION_CUDA_HOOK(cuCtxDestroy_v2, (Word context), before_reset(), context)
+
+}  // namespace pinion::interpose

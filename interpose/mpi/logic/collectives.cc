@@ -1,0 +1,231 @@
+// The buffers of the collectives, in their blocking, nonblocking and persistent forms.
+//
+// The numbers are the places of arguments. The v and w forms keep what their call does not write,
+// since programs give them counts that are only bounds.
+
+#include "interpose/mpi/logic/implement.h"
+#include "interpose/mpi/logic/invocation.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+using Blocks = Invocation::Blocks;
+
+// This rank's place in the call. All is zero for a null communicator, which the host reports.
+struct Party {
+  Party(Invocation& call, size_t comm_at) : comm(call.get<Comm>(comm_at)) {
+    if (comm == host.no_comm || comm == Comm{}) return;
+    int flag = 0;
+    call.belongs_to(comm);
+    host.Comm_test_inter(comm, &flag);
+    host.Comm_rank(comm, &rank);
+    host.Comm_size(comm, &size);
+    inter = flag != 0;
+    peers = size;
+    if (inter) host.Comm_remote_size(comm, &peers);
+  }
+
+  Comm comm;
+  bool inter = false;
+  int rank = 0;
+  int size = 0;
+  int peers = 0;
+};
+
+// The root comes just before the communicator. A member has a share of its own to give or get.
+struct Rooted : Party {
+  Rooted(Invocation& call, size_t comm_at)
+      : Party(call, comm_at),
+        is_root(call.get<int>(comm_at - 1) == (inter ? kRoot : rank)),
+        is_member(!inter || call.get<int>(comm_at - 1) >= 0) {}
+
+  bool is_root;
+  bool is_member;
+};
+
+struct Neighbourhood : Party {
+  Neighbourhood(Invocation& call, size_t comm_at) : Party(call, comm_at) {
+    int topology = kUndefined;
+    int weighted = 0;
+    if (size > 0 && !inter) host.Topo_test(comm, &topology);
+    if (topology == kCartesian) {
+      host.Cartdim_get(comm, &sources);
+      targets = sources *= 2;
+    } else if (topology == kGraph) {
+      host.Graph_neighbors_count(comm, rank, &sources);
+      targets = sources;
+    } else if (topology == kDistributedGraph) {
+      host.Dist_graph_neighbors_count(comm, &sources, &targets, &weighted);
+    }
+  }
+
+  int sources = 0;
+  int targets = 0;
+};
+
+// The first buffer, unless it is MPI_IN_PLACE. Returns the flow of the receive buffer.
+Flow send_side(Invocation& call, int times = 1) {
+  if (call.is_in_place(0)) return Flow::kInOut;
+  call.buffer(Flow::kIn, 0, times);
+  return Flow::kOut;
+}
+
+void barrier(Invocation&) {}
+
+void broadcast(Invocation& call) {
+  const Rooted party(call, 4);
+  if (party.is_root || party.is_member) call.buffer(party.is_root ? Flow::kIn : Flow::kOut, 0);
+}
+
+void gather(Invocation& call) {
+  const Rooted party(call, 7);
+  const Flow flow = party.is_member ? send_side(call) : Flow::kOut;
+  if (party.is_root) call.buffer(flow, 3, party.peers);
+}
+
+void gather_v(Invocation& call) {
+  const Rooted party(call, 8);
+  if (party.is_member) send_side(call);
+  if (party.is_root) call.buffer(Flow::kInOut, 3, Blocks{party.peers, 4});
+}
+
+void scatter(Invocation& call) {
+  const Rooted party(call, 7);
+  if (party.is_root) call.buffer(Flow::kIn, 0, party.peers);
+  if (party.is_member && !call.is_in_place(3)) call.buffer(Flow::kOut, 3);
+}
+
+void scatter_v(Invocation& call) {
+  const Rooted party(call, 8);
+  if (party.is_root) call.buffer(Flow::kIn, 0, Blocks{party.peers, 1});
+  if (party.is_member && !call.is_in_place(4)) call.buffer(Flow::kInOut, 4);
+}
+
+void allgather(Invocation& call) {
+  const Party party(call, 6);
+  call.buffer(send_side(call), 3, party.peers);
+}
+
+void allgather_v(Invocation& call) {
+  const Party party(call, 7);
+  send_side(call);
+  call.buffer(Flow::kInOut, 3, Blocks{party.peers, 4});
+}
+
+void alltoall(Invocation& call) {
+  const Party party(call, 6);
+  call.buffer(send_side(call, party.peers), 3, party.peers);
+}
+
+template <Blocks::Form form>
+void alltoall_blocks(Invocation& call) {
+  const Party party(call, 8);
+  if (!call.is_in_place(0)) call.buffer(Flow::kIn, 0, Blocks{party.peers, 1, form});
+  call.buffer(Flow::kInOut, 4, Blocks{party.peers, 5, form});
+}
+
+// In place, the receive buffer holds all that is given.
+void reduction(Invocation& call, long long given, long long got, Flow flow = Flow::kOut) {
+  const auto type = call.get<Datatype>(3);
+  const bool in_place = call.is_in_place(0);
+  call.buffer(Flow::kIn, 0, given, type);
+  call.buffer(in_place ? Flow::kInOut : flow, 1, in_place ? given : got, type);
+}
+
+void reduce(Invocation& call) {
+  const Rooted party(call, 6);
+  const long long count = call.count(2);
+  if (call.is_in_place(0) && !party.is_root) return;
+  reduction(call, party.is_member ? count : 0, party.is_root ? count : 0);
+}
+
+// Also MPI_Scan.
+void allreduce(Invocation& call) {
+  const Party party(call, 5);
+  reduction(call, call.count(2), call.count(2));
+}
+
+void exclusive_scan(Invocation& call) {
+  const Party party(call, 5);
+  reduction(call, call.count(2), call.count(2), party.rank == 0 ? Flow::kInOut : Flow::kOut);
+}
+
+void reduce_scatter(Invocation& call) {
+  const Party party(call, 5);
+  const Invocation::Numbers counts = call.numbers(2, party.size);
+  if (counts.start == nullptr || party.size == 0) return;
+  long long total = 0;
+  for (int i = 0; i < party.size; ++i) total += counts[i];
+  reduction(call, total, counts[party.rank]);
+}
+
+void reduce_scatter_block(Invocation& call) {
+  const Party party(call, 5);
+  reduction(call, call.count(2) * party.size, call.count(2));
+}
+
+// A neighbour beyond the edge of a grid leaves its block as it was.
+
+void neighbour_allgather(Invocation& call) {
+  const Neighbourhood party(call, 6);
+  send_side(call, party.targets > 0 ? 1 : 0);
+  call.buffer(Flow::kInOut, 3, party.sources);
+}
+
+void neighbour_allgather_v(Invocation& call) {
+  const Neighbourhood party(call, 7);
+  send_side(call, party.targets > 0 ? 1 : 0);
+  call.buffer(Flow::kInOut, 3, Blocks{party.sources, 4});
+}
+
+void neighbour_alltoall(Invocation& call) {
+  const Neighbourhood party(call, 6);
+  send_side(call, party.targets);
+  call.buffer(Flow::kInOut, 3, party.sources);
+}
+
+template <Blocks::Form form>
+void neighbour_alltoall_blocks(Invocation& call) {
+  const Neighbourhood party(call, 8);
+  call.buffer(Flow::kIn, 0, Blocks{party.targets, 1, form});
+  call.buffer(Flow::kInOut, 4, Blocks{party.sources, 5, form});
+}
+
+template <Call blocking, Shape* shape>
+void set_forms(CallTable& table) {
+  set_shape<blocking, shape>(table);
+  set_shape<collective_form(blocking, Form::kNonblocking), shape, Ending::kRequest>(table);
+  constexpr Call kPersistent = collective_form(blocking, Form::kPersistent);
+  set_shape<kPersistent, shape, Ending::kPersistent>(table);
+  table[index_of(collective_form(blocking, Form::kExtension))] = table[index_of(kPersistent)];
+}
+
+}  // namespace
+
+void implement_collectives(CallTable& table) {
+  set_shape<Call::Barrier, barrier>(table);
+  set_forms<Call::Bcast, broadcast>(table);
+  set_forms<Call::Gather, gather>(table);
+  set_forms<Call::Gatherv, gather_v>(table);
+  set_forms<Call::Scatter, scatter>(table);
+  set_forms<Call::Scatterv, scatter_v>(table);
+  set_forms<Call::Allgather, allgather>(table);
+  set_forms<Call::Allgatherv, allgather_v>(table);
+  set_forms<Call::Alltoall, alltoall>(table);
+  set_forms<Call::Alltoallv, alltoall_blocks<Blocks::kOneType>>(table);
+  set_forms<Call::Alltoallw, alltoall_blocks<Blocks::kOwnTypes>>(table);
+  set_forms<Call::Reduce, reduce>(table);
+  set_forms<Call::Allreduce, allreduce>(table);
+  set_forms<Call::Scan, allreduce>(table);
+  set_forms<Call::Exscan, exclusive_scan>(table);
+  set_forms<Call::Reduce_scatter, reduce_scatter>(table);
+  set_forms<Call::Reduce_scatter_block, reduce_scatter_block>(table);
+  set_forms<Call::Neighbor_allgather, neighbour_allgather>(table);
+  set_forms<Call::Neighbor_allgatherv, neighbour_allgather_v>(table);
+  set_forms<Call::Neighbor_alltoall, neighbour_alltoall>(table);
+  set_forms<Call::Neighbor_alltoallv, neighbour_alltoall_blocks<Blocks::kOneType>>(table);
+  set_forms<Call::Neighbor_alltoallw, neighbour_alltoall_blocks<Blocks::kOwnTypesAndAddresses>>(
+      table);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,150 @@
+// One call that takes buffers and that the host MPI performs, as machine words.
+//
+// Two things can stand between such a call and the host: a buffer in device memory, which gets a
+// shadow, and a large-count form that the host lacks, whose counts are narrowed. Both need to know
+// what the arguments mean. The call's `Shape` tells, by reading the counts and naming the buffers
+// that are significant on this rank.
+#pragma once
+
+#include <cstring>
+#include <list>
+#include <span>
+
+#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/shadows.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+class Invocation;
+using Shape = void(Invocation&);
+
+// When the host is done with the buffers.
+enum class Ending {
+  kReturn,
+  kRequest,     // Its last argument.
+  kPersistent,  // Likewise, each time that it is started.
+  kEpoch,       // At a later call on the window or file.
+  kRequestOrEpoch,
+};
+
+struct Recipe {
+  Call call;
+  Shape* shape;
+  Ending ending;
+};
+
+class Invocation {
+ public:
+  // An array of counts or displacements, of either width.
+  struct Numbers {
+    long long operator[](size_t i) const {
+      return wide ? static_cast<const long long*>(start)[i] : static_cast<const int*>(start)[i];
+    }
+
+    const void* start;
+    bool wide;
+  };
+
+  // The arguments of a v or w form: where the counts and the displacements are, and the datatype.
+  struct Blocks {
+    enum Form { kOneType, kOwnTypes, kOwnTypesAndAddresses };
+
+    int number;
+    size_t counts_at;
+    Form form = kOneType;
+  };
+
+  static int run(const Recipe& recipe, std::span<const Word> words);
+
+  // An int or a handle is in the low bits of its word.
+  template <class T>
+  T get(size_t at) const {
+    if constexpr (std::is_pointer_v<T>) {
+      return reinterpret_cast<T>(words_[at]);
+    } else {
+      return static_cast<T>(words_[at]);
+    }
+  }
+  bool is_in_place(size_t at) const { return words_[at] == kInPlace; }
+
+  // These must read every argument that is wider in the large-count form.
+  long long count(size_t at);
+  Numbers numbers(size_t at, size_t how_many);
+  long long position(size_t at);  // Through a pointer, which the call updates.
+
+  // Returns its bytes of data, where staging is in question.
+  long long buffer(Flow flow, size_t at, long long count, Datatype type, ptrdiff_t offset = 0);
+  // For a buffer that is followed by its count, of which it holds `times` as many, and its type.
+  void buffer(Flow flow, size_t at, int times = 1) {
+    buffer(flow, at, count(at + 1) * times, get<Datatype>(at + 2));
+  }
+  void buffer(Flow flow, size_t at, const Blocks& blocks);
+
+  // Whose handler gets an error, and whose epoch it is.
+  void belongs_to(Comm comm) { comm_ = comm; }
+  void belongs_to(File file) { file_ = file; }
+  void belongs_to(Win window, int target) {
+    window_ = window;
+    target_ = target;
+  }
+
+ private:
+  Invocation(const Recipe& recipe, std::span<const Word> words);
+  bool describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) const;
+  void stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryType& type);
+  int call_host();
+  int end(Ending ending);
+  int raise(int error) const;
+
+  std::array<Word, kMostArguments> words_{};
+  const size_t last_;
+  const bool large_;
+  const bool narrowing_;
+  const bool staging_;
+  const Call target_call_;
+  int error_ = kSuccess;
+  std::shared_ptr<Shadows> shadows_;
+
+  std::list<std::vector<int>> narrowed_;
+  long long* wide_position_ = nullptr;
+  int position_ = 0;
+
+  Comm comm_ = host.world;
+  std::optional<Win> window_;
+  int target_ = 0;
+  File file_ = nullptr;
+};
+
+inline bool may_need_staging() { return runtime != nullptr && process().driver.gpu() != nullptr; }
+
+// Runs a call of the host's that completes the operations of a window or a file, on `target` or on
+// all targets.
+template <class Object, class Synchronize>
+int end_epoch(Object object, std::optional<int> target, Synchronize synchronize) {
+  if (runtime == nullptr || runtime->epochs.empty()) return synchronize();
+  int error = kSuccess;
+  const auto failure = runtime->epochs.complete(
+      key_of(object), target, [&] { return (error = synchronize()) == kSuccess; });
+  return failure ? host.raise(object, error_for(*failure)) : error;
+}
+
+template <Call call, Shape* shape, Ending ending,
+          class = std::make_index_sequence<kCalls[index_of(call)].arguments>>
+struct Entry;
+
+template <Call call, Shape* shape, Ending ending, size_t... each>
+struct Entry<call, shape, ending, std::index_sequence<each...>> {
+  static int run(WordAt<each>... words) {
+    if (host.has(call) && !may_need_staging()) return host.run<call>(words...);
+    return Invocation::run({call, shape, ending}, std::array{words...});
+  }
+};
+
+// Enters a call into the table, with its large-count form if it has one.
+template <Call call, Shape* shape, Ending ending = Ending::kReturn>
+void set_shape(CallTable& table) {
+  set<call>(table, Entry<call, shape, ending>::run);
+  if constexpr (has_large_form(call)) set_shape<large_form(call), shape, ending>(table);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

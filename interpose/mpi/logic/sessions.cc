@@ -1,0 +1,101 @@
+// Sessions. Their communicators are forwarded, but staging a device buffer takes a runtime, and
+// outside MPI_Init and MPI_Finalize there is none. So while the program has a session, Pinion keeps
+// one of its own, with a runtime that has no lane.
+
+#include "interpose/mpi/logic/sessions.h"
+
+#include "interpose/mpi/logic/implement.h"
+#include "interpose/mpi/process.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+class Alone final : public transport::Exchange {
+ public:
+  Alone() : Exchange(0, 1) {}
+
+ private:
+  void gather_bytes(const void* own, void* all, size_t size, const Meanwhile&) override {
+    std::memcpy(all, own, size);
+  }
+};
+
+constinit std::mutex mutex;
+int open_sessions = 0;
+Session own_session{};
+Runtime* own_runtime = nullptr;
+
+Group members_of(const char* set) {
+  Group group{};
+  if (host.Group_from_session_pset(own_session, set, &group) != kSuccess) {
+    fatal("the host MPI has no process set %s", set);
+  }
+  return group;
+}
+
+Runtime* start_own_runtime() {
+  if (!process().error.empty()) fatal("%s", process().error.c_str());
+  if (host.run<Call::Session_init>(host.no_info, host.errors_return, &own_session) != kSuccess) {
+    fatal("the host MPI refused Pinion a session");
+  }
+  Group self = members_of("mpi://SELF");
+  Group everyone = members_of("mpi://WORLD");
+  int rank = 0;
+  int ranks = 0;
+  Comm comm{};
+  host.Group_rank(everyone, &rank);
+  host.Group_size(everyone, &ranks);
+  if (host.Comm_create_from_group(self, "pinion", host.no_info, host.errors_return, &comm) !=
+      kSuccess) {
+    fatal("the host MPI could not make Pinion's communicator");
+  }
+  host.Group_free(&self);
+  host.Group_free(&everyone);
+  Alone alone;
+  auto* started = new Runtime(alone, comm, Runtime::Model::kSessions);
+  if (!host.finalized) schedule_statistics(rank, ranks, {{"sessions", "forwarded"}}, "");
+  return started;
+}
+
+// Needs the mutex.
+void provide_runtime() {
+  if (runtime != nullptr || open_sessions == 0 || !process().options.enable) return;
+  if (own_runtime == nullptr) own_runtime = start_own_runtime();
+  runtime = own_runtime;
+}
+
+int init(Info hints, Errhandler handler, Session* session) {
+  if (!host.has(Call::Session_init)) return kErrUnsupported;
+  const std::lock_guard guard(mutex);
+  const int error = host.run<Call::Session_init>(hints, handler, session);
+  if (error == kSuccess) ++open_sessions;
+  provide_runtime();
+  return error;
+}
+
+// The host's call may wait for other ranks, and so for other threads of this one.
+int finalize(Session* session) {
+  if (!host.has(Call::Session_finalize)) return kErrUnsupported;
+  const int error = host.run<Call::Session_finalize>(session);
+  const std::lock_guard guard(mutex);
+  if (error != kSuccess || --open_sessions > 0 || own_runtime == nullptr) return error;
+  if (runtime == own_runtime) runtime = nullptr;
+  own_runtime->release_host_objects();
+  delete std::exchange(own_runtime, nullptr);
+  return host.run<Call::Session_finalize>(&own_session);
+}
+
+}  // namespace
+
+void leave_runtime_to_sessions() {
+  const std::lock_guard guard(mutex);
+  if (runtime != own_runtime) delete std::exchange(runtime, own_runtime);
+  provide_runtime();
+}
+
+void implement_sessions(CallTable& table) {
+  set<Call::Session_init>(table, init);
+  set<Call::Session_finalize>(table, finalize);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

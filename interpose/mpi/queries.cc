@@ -1,0 +1,34 @@
+// The extensions by which a program asks whether its MPI takes device pointers. They need no ABI,
+// and may be called at any time.
+
+#include "interpose/export.h"
+#include "interpose/mpi/host_library.h"
+#include "interpose/mpi/process.h"
+
+namespace pinion::mpi {
+namespace {
+
+bool pinion_takes_cuda(const std::optional<HostLibrary>& library) {
+  return library && library->abi() != Abi::kUnknown && process().options.enable &&
+         process().driver.usable();
+}
+
+}  // namespace
+
+PINION_EXPORT int MPIX_Query_cuda_support() {
+  const auto library = HostLibrary::find();
+  return pinion_takes_cuda(library) || (library && library->takes_cuda()) ? 1 : 0;
+}
+
+PINION_EXPORT int MPIX_GPU_query_support(int kind, int* supported) {
+  constexpr int kCuda = 0;
+  constexpr int kErrArg = 12;  // The call is MPICH's.
+  const auto library = HostLibrary::find();
+  void* hosts = library ? library->function("MPIX_GPU_query_support") : nullptr;
+  if (kind != kCuda && hosts) return reinterpret_cast<int (*)(int, int*)>(hosts)(kind, supported);
+  if (supported == nullptr) return kErrArg;
+  *supported = kind == kCuda ? MPIX_Query_cuda_support() : 0;
+  return 0;
+}
+
+}  // namespace pinion::mpi
