@@ -1,121 +1,318 @@
-// Start-up, the device, and contexts. cuda.h turns the names into their versioned forms.
+// The device and its contexts. cuda.h turns the names into their versioned forms.
 
-#include "tests/fake_cuda/state.h"
+#include "tests/fake_cuda/contexts.h"
 
-using fake_cuda::context_stack;
+#include <cuda.h>
 
+#include <array>
+#include <cstdio>
+#include <deque>
+
+#include "tests/fake_cuda/call.h"
+#include "tests/fake_cuda/control.h"
+#include "tests/fake_cuda/memory.h"
+#include "tests/fake_cuda/streams.h"
+
+namespace fake_cuda {
 namespace {
 
+// Not a vector, which would be destroyed before the program's exit handlers run.
+thread_local std::array<CUcontext, 256> stack;
+thread_local size_t depth = 0;
+
 CUctx_st primary;
+int primary_references = 0;
+int contexts_created = 0;
+auto& created = *new std::deque<CUctx_st>;  // Kept, so that a destroyed one can be recognised.
 
-// Stores `value`, if the driver is initialised and `device` is its one device.
-template <class T>
-CUresult answer(T* result, T value, CUdevice device = 0) {
-  if (!fake_cuda::initialized) return CUDA_ERROR_NOT_INITIALIZED;
-  if (device != 0) return CUDA_ERROR_INVALID_DEVICE;
-  if (result == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *result = value;
+void activate(CUcontext context) {
+  *context = {.alive = true, .id = new_id(), .flags = context->flags};
+  ++contexts_created;
+}
+
+void destroy(CUcontext context) {
+  if (!context->alive) return;
+  finish_all(context);
+  destroy_streams_of(context);
+  unload_modules_of(context);
+  free_memory_of(context);
+  *context = {};
+}
+
+CUresult push(CUcontext context) {
+  if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (depth == stack.size()) return CUDA_ERROR_OUT_OF_MEMORY;
+  stack[depth++] = context;
   return CUDA_SUCCESS;
 }
 
-CUresult create_context(CUcontext* context, CUdevice device) {
-  const CUresult result = answer(context, CUcontext{}, device);
-  if (result != CUDA_SUCCESS) return result;
-  *context = new CUctx_st{1};  // Never freed, so that a destroyed one can be recognised.
-  context_stack.push_back(*context);
-  return CUDA_SUCCESS;
+CUresult create(CUcontext* context, unsigned flags, CUdevice device) {
+  FAKE_CUDA_TRY(check_device(device));
+  FAKE_CUDA_TRY(valid_if(context != nullptr && (flags & ~CU_CTX_FLAGS_MASK) == 0));
+  *context = &created.emplace_back(CUctx_st{.flags = flags});
+  activate(*context);
+  return push(*context);
 }
 
-CUresult release(CUcontext context) {
-  if (context == nullptr || context->references <= 0) return CUDA_ERROR_INVALID_CONTEXT;
-  if (--context->references == 0) fake_cuda::free_memory_of(context);
+CUcontext or_current(CUcontext context) { return context ? context : current_context(); }
+
+CUresult synchronize(CUcontext context) {
+  FAKE_CUDA_TRY(check_context(context));
+  finish_all(context);
+  trim_pools();
+  return context->fault;
+}
+
+// Whatever is not listed, the device lacks.
+int attribute_value(CUdevice_attribute attribute) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y: return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z: return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_PITCH: return kMaxPitch;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z: return 65535;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT: return kPitchAlignment;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 8;
+    case CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT: return 2;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return 1;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
+      return CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
+    default: return 0;
+  }
+}
+
+CUresult answer_text(char* result, int size, const char* text) {
+  FAKE_CUDA_TRY(valid_if(result != nullptr && size > 0));
+  std::snprintf(result, size, "%s", text);
   return CUDA_SUCCESS;
 }
 
 }  // namespace
 
+CUcontext current_context() { return depth == 0 ? nullptr : stack[depth - 1]; }
+
+CUresult check_context(CUcontext context) {
+  if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  return context->alive ? context->fault : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
 extern "C" {
 
-CUresult cuInit(unsigned) {
-  fake_cuda::initialized = true;
-  return CUDA_SUCCESS;
+int fake_cuda_contexts_created() {
+  const std::lock_guard guard(driver_lock);
+  return contexts_created;
 }
 
-CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
-  return CUDA_SUCCESS;
+CUresult cuDeviceGetCount(int* count) {
+  FAKE_CUDA_ENTER(kInit);
+  return answer(count, 1);
 }
 
-CUresult cuGetErrorName(CUresult error, const char** name) {
-  *name = error == CUDA_SUCCESS ? "CUDA_SUCCESS" : "an error of the CUDA test double";
-  return CUDA_SUCCESS;
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(ordinal));
+  return answer(device, 0);
 }
 
-CUresult cuGetErrorString(CUresult error, const char** text) { return cuGetErrorName(error, text); }
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  return answer_text(name, size, "CUDA test double");
+}
 
-CUresult cuDeviceGetCount(int* count) { return answer(count, 1); }
+CUresult cuDeviceGetPCIBusId(char* name, int size, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  return answer_text(name, size, "0000:01:00.0");
+}
 
-CUresult cuDeviceGet(CUdevice* device, int ordinal) { return answer(device, 0, ordinal); }
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  return answer(uuid, {"fake CUDA GPU 0"});
+}
+
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  return answer(bytes, total_memory());
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  FAKE_CUDA_TRY(valid_if(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX));
+  return answer(value, attribute_value(attribute));
+}
+
+CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device | peer));
+  return answer(can, 0);  // A device is not its own peer.
+}
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  const CUresult result = answer(context, &primary, device);
-  if (result == CUDA_SUCCESS) ++primary.references;
-  return result;
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  FAKE_CUDA_TRY(answer(context, &primary));
+  if (!primary.alive) activate(&primary);
+  ++primary_references;
+  return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice) { return release(&primary); }
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  if (primary_references == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (--primary_references == 0) destroy(&primary);
+  return CUDA_SUCCESS;
+}
+
+// The references stay, but only the next retain makes the context usable.
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  destroy(&primary);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
-  answer(flags, 0U, device);
-  return answer(active, primary.references > 0 ? 1 : 0, device);
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  FAKE_CUDA_TRY(answer(flags, primary.flags));
+  return answer(active, primary.alive);
 }
 
-CUresult cuCtxCreate_v2(CUcontext* context, unsigned, CUdevice device) {
-  return create_context(context, device);
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_device(device));
+  FAKE_CUDA_TRY(valid_if((flags & ~CU_CTX_FLAGS_MASK) == 0));
+  primary.flags = flags;
+  return CUDA_SUCCESS;
 }
 
-#if CUDA_VERSION >= 13000
-CUresult cuCtxCreate_v4(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
-  return create_context(context, device);
+CUresult cuCtxCreate_v2(CUcontext* context, unsigned flags, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  return create(context, flags, device);
+}
+
+CUresult cuCtxCreate_v3(CUcontext* context, CUexecAffinityParam*, int, unsigned flags,
+                        CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  return create(context, flags, device);
+}
+
+#if CUDA_VERSION >= 12050
+CUresult cuCtxCreate_v4(CUcontext* context, CUctxCreateParams*, unsigned flags, CUdevice device) {
+  FAKE_CUDA_ENTER(kInit);
+  return create(context, flags, device);
 }
 #endif
 
 CUresult cuCtxDestroy(CUcontext context) {
-  if (context != nullptr && context == fake_cuda::current_context()) context_stack.pop_back();
-  return release(context);
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(valid_if(context != nullptr));
+  if (context == &primary || !context->alive) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context == current_context()) --depth;
+  destroy(context);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
-  return answer(context, fake_cuda::current_context());
-}
-
-CUresult cuCtxGetDevice(CUdevice* device) {
-  const CUresult result = fake_cuda::check_context();
-  return result == CUDA_SUCCESS ? answer(device, 0) : result;
+  FAKE_CUDA_ENTER(kInit);
+  return answer(context, current_context());
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
-  if (!context_stack.empty()) context_stack.pop_back();
-  if (context != nullptr) context_stack.push_back(context);
-  return CUDA_SUCCESS;
+  FAKE_CUDA_ENTER(kInit);
+  if (depth > 0) --depth;
+  return context ? push(context) : CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-  if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  context_stack.push_back(context);
-  return CUDA_SUCCESS;
+  FAKE_CUDA_ENTER(kInit);
+  return push(context);
 }
 
 CUresult cuCtxPopCurrent(CUcontext* context) {
-  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
-  if (context != nullptr) *context = context_stack.back();
-  context_stack.pop_back();
+  FAKE_CUDA_ENTER(kInit);
+  if (depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context != nullptr) *context = current_context();
+  --depth;
   return CUDA_SUCCESS;
 }
 
-// Every copy of this double is complete when it returns.
-CUresult cuCtxSynchronize() { return fake_cuda::check_context(); }
+CUresult cuCtxGetDevice(CUdevice* device) {
+  FAKE_CUDA_ENTER(kContext);
+  return answer(device, 0);
+}
 
-CUresult cuStreamSynchronize(CUstream) { return fake_cuda::check_context(); }
+CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_context(or_current(context)));
+  return answer(device, 0);
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
+  FAKE_CUDA_ENTER(kInit);
+  context = or_current(context);
+  if (context == nullptr || !context->alive) return check_context(context);
+  return answer(id, context->id);
+}
+
+CUresult cuCtxGetApiVersion(CUcontext context, unsigned* version) {
+  FAKE_CUDA_ENTER(kInit);
+  FAKE_CUDA_TRY(check_context(or_current(context)));
+  return answer(version, 3020);
+}
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+  FAKE_CUDA_ENTER(kContext);
+  return answer(flags, current_context()->flags);
+}
+
+CUresult cuCtxSetFlags(unsigned flags) {
+  FAKE_CUDA_ENTER(kContext);
+  FAKE_CUDA_TRY(valid_if((flags & ~CU_CTX_FLAGS_MASK) == 0));
+  current_context()->flags = flags;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  FAKE_CUDA_ENTER(kContext);
+  if (least != nullptr) *least = 0;
+  if (greatest != nullptr) *greatest = kGreatestPriority;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  FAKE_CUDA_ENTER(kInit);
+  return synchronize(current_context());
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context) {
+  FAKE_CUDA_ENTER(kInit);
+  return synchronize(or_current(context));
+}
 
 }  // extern "C"
+}  // namespace fake_cuda
