@@ -3,9 +3,18 @@ from hosts import installed, ranks
 from jobs import run
 
 
-@pytest.fixture(params=installed(), ids=lambda host: host.name)
-def host(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """A test with a `host` runs on every MPI, or on those that its marks leave."""
+    if "host" not in metafunc.fixturenames:
+        return
+    hosts = installed()
+    for mark in metafunc.definition.iter_markers("only_on"):
+        hosts = [host for host in hosts if host.name in mark.args]
+    for mark in metafunc.definition.iter_markers("with_tool"):
+        hosts = [host for host in hosts if host.tool(*mark.args)]
+    absent = pytest.param(None, id="none",
+                          marks=pytest.mark.skip(reason="it needs an MPI that tools/matrix installs"))
+    metafunc.parametrize("host", [pytest.param(host, id=host.name) for host in hosts] or [absent])
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hosts import GUEST, read_counters
-from jobs import Result, pinion, run
+from hosts import GUEST
+from jobs import Result, pinion, read_statistics, run
 
 # The MPI's own traffic stays off the device, so that what the kernel counts is Pinion's.
 PROLOGUE = """
@@ -51,8 +51,7 @@ class Guest(dict):
     def _result(folder):
         text = {path.name: path.read_text(errors="replace")
                 for path in Path(folder).iterdir() if path.is_file()}
-        result = Result(int(text["status"]), text["out"], text["err"],
-                        read_counters(folder / "stats"))
+        result = Result(int(text["status"]), text["out"], text["err"], *read_statistics(folder))
         result.packets, result.pins = (int(after) - int(before) for before, after
                                        in zip(text["before"].split(), text["after"].split()))
         return result

@@ -1,8 +1,10 @@
 """Builds the test programs, and runs jobs."""
 
 import functools
+import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -24,6 +26,7 @@ class Result:
     out: str
     err: str
     counters: list
+    notes: dict  # Rank 0's.
 
     def total(self, counter):
         assert self.counters, "no statistics were written"
@@ -42,8 +45,15 @@ class Result:
         assert passed and (not names or passed == list(names))
 
 
+def read_statistics(folder):
+    first = folder / "stats/stats.0.json"
+    notes = json.loads(first.read_text())["setup"] if first.exists() else {}
+    return read_counters(folder / "stats"), notes
+
+
 def run(command, folder, variables=None, seconds=240):
     """Runs in `folder`, and reads the statistics from its subfolder `stats`."""
+    shutil.rmtree(Path(folder, "stats"), ignore_errors=True)  # An earlier job's.
     environment = {name: value for name, value in os.environ.items()
                    if not name.startswith("PINION_")}
     environment.update({name: str(value) for name, value in (variables or {}).items()})
@@ -51,7 +61,7 @@ def run(command, folder, variables=None, seconds=240):
                           cwd=folder, env=environment, stdin=subprocess.DEVNULL,
                           capture_output=True, text=True, errors="replace")
     assert done.returncode != 124, f"no end after {seconds} s\n{done.stdout}{done.stderr}"
-    return Result(done.returncode, done.stdout, done.stderr, read_counters(Path(folder, "stats")))
+    return Result(done.returncode, done.stdout, done.stderr, *read_statistics(Path(folder)))
 
 
 def pinion(**options):
@@ -84,9 +94,12 @@ def fake_driver():
     return (BUILT / "tests/fake_cuda", header.parent) if header.exists() else None
 
 
-def device_program(host, source="device.c"):
+def device_program(host, source="device.c", *flags, api="driver"):
+    """`api` is "driver", "static" or "shared" for a runtime, or None to link neither."""
     if not fake_driver():
         pytest.skip("built without the CUDA Toolkit, whose header the test double needs")
     library, include = fake_driver()
-    link = ["-l:libcuda.so.1"] if source == "device.c" else []
-    return program(host, source, f"-I{include}", f"-L{library}", f"-Wl,-rpath,{library}", *link)
+    runtimes = {"static": "-l:libcudart_static.a", "shared": "-l:libcudart.so.13"}
+    link = ["-DGPU_RUNTIME", runtimes[api]] if api in runtimes else []
+    return program(host, source, *flags, f"-I{ROOT}", f"-I{include}", f"-L{library}",
+                   f"-Wl,-rpath,{library}", *link, *(["-l:libcuda.so.1"] if api else []))

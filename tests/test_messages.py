@@ -1,9 +1,11 @@
 """MPI's point-to-point semantics on shared memory, and where Pinion forwards."""
 
+import os
+import re
 from pathlib import Path
 
 import pytest
-from hosts import LIBRARY, ROOT, ranks
+from hosts import ROOT, ranks, read_counters
 from jobs import pinion, plain_program, program, run
 
 # What every host gets right alone, and so must get right when Pinion forwards to it.
@@ -17,7 +19,8 @@ SOUND_ON_HOSTS = {
 
 
 @pytest.mark.parametrize("count", [2, 5])
-@pytest.mark.parametrize("source", ["messages.c", "requests.c", "datatypes.c", "threads.c"])
+@pytest.mark.parametrize("source", ["messages.c", "requests.c", "datatypes.c", "threads.c",
+                                    "newer_calls.c"])
 def test_carried(job, host, source, count):
     result = job(count, pinion(), program(host, source))
     result.assert_cases_passed()
@@ -61,6 +64,67 @@ def test_floods_neither_deadlock_nor_pile_up(job, host):
     assert result.total("bytes_sent_shm") > 800 << 20
 
 
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_random_traffic(job, host, count):
+    arguments = program(host, "traffic.c"), os.environ.get("TRAFFIC_SEED", count), 24 // count
+    alone, result = job(count, {}, *arguments), job(count, pinion(), *arguments)
+    alone.assert_clean()
+    result.assert_clean()
+    assert result.out.startswith("digest") and result.out == alone.out
+    assert result.total("bytes_sent_shm") > 1 << 20 and result.total("bytes_forwarded") == 0
+
+
+def test_messages_over_4_gib(job, host):
+    result = job(2, pinion(), program(host, "huge.c"))
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_shm") == 2 * 4097 << 20
+
+
+def test_errors_reach_the_handler(job, host):
+    cases = ["the_communicators_handler_runs_once", "an_array_has_its_errors_in_the_statuses"]
+    result = job(2, pinion(), program(host, "errors.c"), *cases)
+    result.assert_cases_passed(*cases)
+    assert result.total("bytes_sent_shm") > 0
+
+
+@pytest.mark.parametrize("case", ["a_message_that_ends_inside_an_element",
+                                  "a_communicator_is_freed_with_a_message_on_it"])
+def test_an_erroneous_program_fares_as_on_the_host(job, host, case):
+    alone, result = (job(2, variables, program(host, "errors.c"), case)
+                     for variables in ({}, pinion()))
+    verdicts = [re.findall(r"^\w+: \d+$", each.out, re.M) for each in (alone, result)]
+    assert result.status == 0 and verdicts[0] and verdicts[0] == verdicts[1]
+    assert result.total("messages_eager") == 1
+
+
+def test_what_pinion_supplies_works_when_it_is_off(job, host):
+    cases = ["statuses_of_arrays", "large_count_forms"]
+    result = job(2, pinion(enable="off"), program(host, "newer_calls.c"), *cases)
+    result.assert_cases_passed(*cases)
+
+
+def test_spawned_jobs_are_carried_within_and_forwarded_between(host, tmp_path):
+    command = host.launch(ranks(2, {}, program(host, "spawn.c")))
+    if run(command, tmp_path, seconds=60).status != 0:
+        pytest.skip("this MPI cannot spawn")
+    result = run(command, tmp_path, pinion())
+    assert result.status == 0 and not result.said() and result.out.count("ok ") == 2
+    [children] = map(read_counters, tmp_path.glob("stats/spawned.*"))
+    for counters in *result.counters, *children:
+        assert (counters["bytes_sent_shm"], counters["bytes_forwarded"]) == (4, 8)
+
+
+@pytest.mark.parametrize("arguments", [[], ["world"]], ids=["alone", "round-the-world"])
+def test_sessions_are_forwarded(job, host, arguments):
+    alone = job(2, {}, program(host, "sessions.c"), *arguments)
+    if alone.status != 0 or "no sessions" in alone.out:
+        pytest.skip("this MPI cannot run the program")
+    result = job(2, pinion(), program(host, "sessions.c"), *arguments)
+    assert (result.status, result.err) == (0, alone.err)
+    assert result.total("bytes_forwarded") >= 200000
+    assert result.total("bytes_sent_shm") == 200000 * len(arguments)
+
+
 def test_one_rank_alone(job, host):
     result = job(1, pinion(), program(host, "messages.c"))
     result.assert_cases_passed()
@@ -100,22 +164,6 @@ def test_the_pool(job, host):
 def test_alloc_mem_can_be_left_to_the_host(job, host):
     result = job(2, pinion(alloc_mem="host"), program(host, "pool.c"), "idle_memory_goes_back")
     assert "failed: still_mapped" in result.err  # Only the pool keeps freed memory.
-
-
-def test_fortran(job, host):
-    result = job(2, pinion(), program(host, "ring.f90"))
-    result.assert_clean()
-    assert result.total("bytes_sent_shm") == 2 * 4 * 4
-
-
-@pytest.mark.parametrize("order", [1, -1], ids=["pinion-first", "profiler-first"])
-def test_a_profiler_stacks(job, host, order):
-    preloads = [str(LIBRARY), str(program(host, "profiler.c", "-shared", "-fPIC"))][::order]
-    result = job(2, {**pinion(), "LD_PRELOAD": ":".join(preloads)}, program(host, "messages.c"),
-                 "small_sends_do_not_wait")
-    result.assert_cases_passed()
-    assert result.out.count("profiler: 3000 sends") == 2
-    assert result.total("bytes_sent_shm") == 2 * 3000 * 4
 
 
 def test_the_adapter_agrees_with_the_header(job, host):

@@ -10,7 +10,10 @@ from jobs import PRELOAD, pinion, program, run
 
 HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc", "memalign",
          "valloc", "pvalloc", "mmap", "mmap64", "munmap", "mremap", "madvise", "brk", "sbrk",
-         "shmat", "__asan_default_options"}
+         "shmat", "__asan_default_options", "cudaFree", "cudaFreeAsync", "cudaFreeAsync_ptsz",
+         "cudaFreeHost", "cudaDeviceReset", "cuMemFree_v2", "cuMemFreeAsync", "cuMemFreeAsync_ptsz",
+         "cuMemFreeHost", "cuDevicePrimaryCtxReset_v2", "cuCtxDestroy_v2",
+         "MPIX_Query_cuda_support", "MPIX_GPU_query_support"}
 
 BUSY_PYTHON = """
 import mmap, os, subprocess, threading
@@ -89,7 +92,7 @@ def test_it_needs_only_glibc(tmp_path):
 def test_it_exports_only_hooks_and_mpi_calls(tmp_path):
     listing = run(["nm", "--dynamic", "--defined-only", LIBRARY], tmp_path).out
     names = set(re.findall(r" [^A] (\w+)", listing))
-    calls = {name for name in names if name.startswith("MPI_")}
+    calls = {name for name in names if name.startswith("MPI")} - HOOKS
     assert names == HOOKS | calls | {"P" + name for name in calls}
     assert "MPI_Send" in calls and "MPI_Get_version" not in calls
 

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from applications import LAMMPS, lammps_is_right
 from guest import Guest, verbs
 from hosts import GUEST, installed, ranks
 from jobs import NO_INVALIDATION, device_program, fake_driver, pinion, program, run
@@ -23,12 +24,15 @@ def jobs_for(host):
         "messages": [ranks(3, verbs(), messages)],
         "requests": [ranks(2, verbs(), program(host, "requests.c"))],
         "memory": [ranks(2, verbs(), program(host, "memory.c"))],
+        "traffic": [ranks(3, verbs(), program(host, "traffic.c"), 1, 2)],
         "auto": [ranks(2, pinion(), messages, "exchanges")],
         "two_lanes": [ranks(2, pinion(), messages, "exchanges"),
                       ranks(1, verbs(), messages, "exchanges")],
     }
     if fake_driver():
         groups["device"] = [ranks(2, verbs(), device_program(host))]
+    if host.is_open_mpi:
+        groups["lammps"] = [ranks(2, verbs(), *LAMMPS)]
     shift = messages, "open_ended_shift"
     return {
         **{name: host.launch(*job) for name, job in groups.items()},
@@ -72,6 +76,11 @@ def test_data_is_right(guest, name):
     assert guest[name].total("bytes_sent_verbs") > 0 and guest[name].total("registrations") > 0
 
 
+def test_random_traffic(guest):
+    guest["traffic"].assert_clean()
+    assert guest["traffic"].total("bytes_sent_verbs") > 1 << 20
+
+
 def test_auto_prefers_shared_memory(guest):
     guest["auto"].assert_cases_passed()
     assert guest["auto"].total("bytes_sent_shm") > 0 and guest["auto"].packets == 0
@@ -92,12 +101,24 @@ def test_without_libibverbs_pinion_forwards_in_silence(guest):
     assert "libibverbs.so.1" in (guest.folder / "no_library/stats/stats.0.json").read_text()
 
 
+def test_lammps(guest):
+    if "lammps" not in guest:
+        pytest.skip("Debian's LAMMPS is linked to Open MPI")
+    result = guest["lammps"]
+    result.assert_clean()
+    assert lammps_is_right(result.out) and result.total("bytes_forwarded") == 0
+    assert result.total("bytes_sent_verbs") > 10 << 20 and result.total("cache_hits") > 0
+
+
 def test_device_pointers_cross(guest):
     if "device" not in guest:
         pytest.skip("built without the CUDA Toolkit, whose header the test double needs")
     guest["device"].assert_cases_passed()
     assert guest["device"].total("bytes_sent_verbs") > 3 << 20
     assert guest["device"].total("bytes_device_staged") > 4 << 20
+    # Soft-RoCE refuses both kinds of registration, and the staging chunks are registered once.
+    assert re.search("no GPUDirect .*dma-buf.*peer memory", guest["device"].notes["cuda"])
+    assert guest["device"].total("bytes_device_direct") == 0 < guest["device"].total("cache_hits")
 
 
 def test_the_guest_passes_on_arguments_streams_and_status(tmp_path):

@@ -11,6 +11,9 @@ static_assert(kSuccess == MPI_SUCCESS && kErrCount == MPI_ERR_COUNT && kErrType 
 static_assert(kErrTruncate == MPI_ERR_TRUNCATE && kErrOther == MPI_ERR_OTHER);
 static_assert(kErrRequest == MPI_ERR_REQUEST && kErrInStatus == MPI_ERR_IN_STATUS);
 static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM && kErrArg == MPI_ERR_ARG);
+static_assert(kErrBuffer == MPI_ERR_BUFFER && kErrUnsupported == MPI_ERR_UNSUPPORTED_OPERATION);
+static_assert(kRoot == MPI_ROOT && kCartesian == MPI_CART && kGraph == MPI_GRAPH);
+static_assert(kDistributedGraph == MPI_DIST_GRAPH && sizeof(Win) == sizeof(MPI_Win));
 static_assert(kAnySource == MPI_ANY_SOURCE && kAnyTag == MPI_ANY_TAG && kProcNull == MPI_PROC_NULL);
 static_assert(kUndefined == MPI_UNDEFINED && kTagUpperBoundKey == MPI_TAG_UB);
 static_assert(kThreadMultiple == MPI_THREAD_MULTIPLE && kOrderC == MPI_ORDER_C);
@@ -36,6 +39,10 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   CHECK(static_cast<void*>(status_ignore()) == MPI_STATUS_IGNORE);
   CHECK(static_cast<void*>(status_ignore()) == MPI_STATUSES_IGNORE);
+  CHECK(reinterpret_cast<void*>(kInPlace) == MPI_IN_PLACE);
+#ifdef MPI_BUFFER_AUTOMATIC
+  CHECK(reinterpret_cast<void*>(kAutomaticBuffer) == MPI_BUFFER_AUTOMATIC);
+#endif
   for (const bool cancelled : {false, true}) {
     constexpr long long kBytes = (5LL << 32) + (1LL << 31) + 3;
     Status ours{};

@@ -1,4 +1,5 @@
-// Calls MPI from a constructor, and calls an extension that Pinion does not wrap.
+// Calls MPI from a constructor, asks for CUDA where there is none, and makes a call that Pinion
+// does not wrap.
 
 #include "harness.h"
 
@@ -13,7 +14,8 @@ __attribute__((constructor)) static void ask_early(void) { MPI_Initialized(&init
 static void both_work(void) {
   char byte = 0;
   CHECK(initialized_early == 0);
-  printf("extension: %d\n", MPIX_Query_cuda_support());
+  printf("query: %d\n", MPIX_Query_cuda_support());
+  printf("unwrapped: %d\n", MPI_Wtick() > 0);
   there_and_back(&byte, 1);
 }
 

@@ -48,11 +48,12 @@ static void by_get_status(MPI_Request* requests, MPI_Status* statuses) {
   }
 }
 
-static void arrays_mix_with_the_hosts_requests(void) {
-  Completion* const ways[] = {by_waitall,  by_testall,  by_waitany,   by_testany,
+static Completion* const kCompletions[] = {by_waitall,  by_testall,  by_waitany,   by_testany,
                               by_waitsome, by_testsome, by_get_status};
+
+static void arrays_mix_with_the_hosts_requests(void) {
   char* in = malloc(kLarge);
-  for (int way = 0; way < LENGTH(ways); ++way) {
+  for (int way = 0; way < LENGTH(kCompletions); ++way) {
     char* out = filled(kLarge, way);
     MPI_Request requests[kMixed];
     MPI_Status statuses[kMixed] = {0};
@@ -62,13 +63,47 @@ static void arrays_mix_with_the_hosts_requests(void) {
     requests[2] = MPI_REQUEST_NULL;
     MPI_Isend(out, kLarge, MPI_BYTE, next, 40 + way, WORLD, &requests[3]);
     MPI_Irecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, WORLD, &requests[4]);
-    ways[way](requests, statuses);
+    kCompletions[way](requests, statuses);
     for (int i = 0; i < kMixed; ++i) CHECK(requests[i] == MPI_REQUEST_NULL);
     CHECK(sum == ranks * ranks && holds(in, kLarge, way));
     CHECK(statuses[1].MPI_SOURCE == previous && statuses[1].MPI_TAG == 40 + way);
     free(out);
   }
   free(in);
+}
+
+static int describe_own_request(void* state, MPI_Status* status) {
+  status->MPI_TAG = 12;
+  MPI_Status_set_cancelled(status, 0);
+  return MPI_Status_set_elements(status, MPI_BYTE, 0);
+}
+static int free_own_request(void* state) { return MPI_SUCCESS; }
+static int cancel_own_request(void* state, int complete) { return MPI_SUCCESS; }
+
+static void arrays_mix_with_io_and_generalized_requests(void) {
+  char name[32];
+  MPI_File file;
+  snprintf(name, sizeof name, "data.%d", rank);
+  CHECK(MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
+                      MPI_INFO_NULL, &file) == MPI_SUCCESS);
+  for (int way = 0; way < LENGTH(kCompletions) - 1; ++way) {  // ROMIO's need a test or a wait.
+    MPI_Request requests[kMixed];
+    MPI_Status statuses[kMixed] = {0};
+    int got = -1;
+    int stored = -1;
+    MPI_Irecv(&got, 1, MPI_INT, previous, 0, WORLD, &requests[0]);
+    MPI_File_iwrite_at(file, 0, &way, 1, MPI_INT, &requests[1]);
+    MPI_Grequest_start(describe_own_request, free_own_request, cancel_own_request, NULL,
+                       &requests[2]);
+    MPI_Issend(&way, 1, MPI_INT, next, 0, WORLD, &requests[3]);
+    MPI_Ibarrier(WORLD, &requests[4]);
+    MPI_Grequest_complete(requests[2]);
+    kCompletions[way](requests, statuses);
+    MPI_File_read_at(file, 0, &stored, 1, MPI_INT, MPI_STATUS_IGNORE);
+    CHECK(got == way && stored == way && statuses[2].MPI_TAG == 12);
+    for (int i = 0; i < kMixed; ++i) CHECK(requests[i] == MPI_REQUEST_NULL);
+  }
+  MPI_File_close(&file);
 }
 
 static void persistent_requests_outlive_their_communicator(void) {
@@ -122,6 +157,18 @@ static void a_freed_send_still_arrives(void) {
   MPI_Barrier(WORLD);
   free(out);
   free(in);
+}
+
+static void a_barrier_completes_a_freed_receive(void) {
+  for (int round = 0; round < 20; ++round) {
+    volatile int got = -1;
+    MPI_Request request;
+    MPI_Irecv((int*)&got, 1, MPI_INT, previous, 0, WORLD, &request);
+    MPI_Request_free(&request);
+    MPI_Ssend(&round, 1, MPI_INT, next, 0, WORLD);
+    MPI_Barrier(WORLD);
+    CHECK(got == round);
+  }
 }
 
 // Rank 0 cannot reach the barrier until rank 1, already inside it, has taken the message.
@@ -217,9 +264,11 @@ static void a_callback_of_finalize_may_receive(void) {
 int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(arrays_mix_with_the_hosts_requests),
+      CASE(arrays_mix_with_io_and_generalized_requests),
       CASE(persistent_requests_outlive_their_communicator),
       CASE(a_cancelled_receive_takes_nothing),
       CASE(a_freed_send_still_arrives),
+      CASE(a_barrier_completes_a_freed_receive),
       CASE(a_rank_inside_the_host_still_receives),
       CASE(a_rank_inside_pinion_lets_the_host_advance),
       CASE(a_loop_of_tests_lets_the_host_advance),

@@ -17,6 +17,8 @@ PATH=$PATH:/usr/sbin:/sbin
     liburing-dev:liburing.h libjemalloc-dev:jemalloc/jemalloc.h libucx0:libucs.so.0
     libtcmalloc-minimal4:libtcmalloc_minimal.so.4 libmimalloc2.0:libmimalloc.so.2
     clang:clang libclang-rt-14-dev:clang)
+  application_needs=(cp2k:cp2k.psmp cp2k-data:/usr/share/cp2k lammps:lmp hpcc:hpcc
+    lammps-examples:/usr/share/lammps/examples python3-mpi4py:mpi4py.py)
   bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h)
   lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
     flake8:flake8.py mypy:mypy.py)

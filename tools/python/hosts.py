@@ -22,20 +22,28 @@ class Host:
     is_open_mpi: bool
     netpipe: Optional[str] = None
     link_flags: tuple[str, ...] = ()
+    prefix: Optional[Path] = None  # Of one that is not Debian's.
+    settings: tuple[str, ...] = ()  # Variables that the launcher needs.
+
+    def tool(self, name: str) -> Optional[Path]:
+        """A program that is installed beside this MPI."""
+        return next(self.prefix.glob(name), None) if self.prefix else None
 
     def compile(self, source: Path, program: Path, *flags: str) -> Path:
         compiler = self.compiler
-        if source.suffix == ".f90":
+        if source.suffix == ".F90":
             compiler = compiler.replace("mpicc", "mpifort")
-        # A relocated wrapper names the compiler of the machine that built it.
-        tools = {"OMPI_CC": "gcc", "MPICH_CC": "gcc", "OMPI_FC": "gfortran", "MPICH_FC": "gfortran"}
+        # A relocated wrapper names the compiler of the machine that built it. Fortran modules need
+        # the compiler that made them.
+        fortran = str(self.tool("bin/gfortran") or "gfortran")
+        tools = {"OMPI_CC": "gcc", "MPICH_CC": "gcc", "OMPI_FC": fortran, "MPICH_FC": fortran}
         subprocess.run([compiler, "-O2", str(source), "-o", str(program), *flags, *self.link_flags],
                        check=True, cwd=program.parent, env={**os.environ, **tools})
         return program
 
     def launch(self, *groups: Sequence[str], bind: bool = False) -> list[str]:
         """The command for a job. Each group comes from `ranks`."""
-        command = [self.launcher]
+        command = ["env", *self.settings, self.launcher] if self.settings else [self.launcher]
         if self.is_open_mpi:
             command += ["--allow-run-as-root", "--bind-to", "core" if bind else "none"]
             command += ["--mca", "btl_tcp_if_include", "lo"]  # Every job is on this machine.
@@ -57,8 +65,10 @@ def _host_in(prefix: Path) -> Host:
     compiler, launcher = prefix / "bin/mpicc", prefix / "bin/mpirun"
     if not (compiler.exists() and launcher.exists()):
         raise SystemExit(f"MPI_PREFIXES: {prefix} has no bin/mpicc and bin/mpirun")
+    is_intel = (prefix / "bin/impi_info").exists()
     return Host(prefix.name, str(compiler), str(launcher), (prefix / "bin/ompi_info").exists(),
-                link_flags=(f"-Wl,-rpath,{prefix}/lib",))
+                link_flags=(f"-Wl,-rpath,{prefix}/lib",), prefix=prefix,
+                settings=(f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm") if is_intel else ())
 
 
 def installed() -> list[Host]:

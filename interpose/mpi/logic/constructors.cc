@@ -93,13 +93,12 @@ int comm_idup_with_info(Comm parent, Info hints, Comm* made, RequestHandle* requ
 // Some hosts report a communicator that is freed with a message that no one can receive any more.
 // They get one such message in place of Pinion's, and so do as they would.
 void show_host_unmatched(Comm comm) {
-  constexpr int kMostPolls = 64;
   int own_rank = 0;
+  runtime->catch_up();
   {
     const std::lock_guard guard(runtime->lock);
     const Communicator* known = runtime->communicators.find_carried(comm);
     if (known == nullptr) return;
-    for (int polls = 0; polls < kMostPolls && runtime->engine.progress();) ++polls;
     if (!runtime->engine.probe({known->context, Envelope::kAny, Envelope::kAny}) ||
         runtime->requests.any_receives_on(known->context)) {
       return;

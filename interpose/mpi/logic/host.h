@@ -40,6 +40,7 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Comm_create_from_group, (Group, const char*, Info, Errhandler, Comm*))                        \
   X(Win_call_errhandler, (Win, int))                                                              \
   X(File_call_errhandler, (File, int))                                                            \
+  X(Error_string, (int, char*, int*))                                                             \
   X(Add_error_code, (int, int*))                                                                  \
   X(Add_error_string, (int, const char*))                                                         \
   X(Ibarrier, (Comm, RequestHandle*))                                                             \

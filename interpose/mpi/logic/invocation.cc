@@ -29,7 +29,8 @@ int Invocation::run(const Recipe& recipe, std::span<const Word> words) {
   Invocation call(recipe, words);
   recipe.shape(call);
   if (!host.has(call.target_call_)) call.error_ = kErrUnsupported;
-  if (call.error_ == kSuccess && call.shadows_ && recipe.ending != Ending::kPersistent) {
+  // Also for a persistent call: MPICH 4.0 reads some of their buffers before the start.
+  if (call.error_ == kSuccess && call.shadows_) {
     if (auto failure = call.shadows_->fill()) call.error_ = error_for(*failure);
   }
   if (call.error_ != kSuccess) return call.raise(call.error_);
@@ -146,7 +147,10 @@ int Invocation::end(Ending ending) {
   if (!narrowed_.empty() && ending != Ending::kReturn) {
     keep_until_reuse(*request, std::move(narrowed_));
   }
-  if (staging_ && ending == Ending::kReturn) runtime->requests.deliver_abandoned();
+  if (ending == Ending::kReturn && has_freed_receives()) {  // It may say that their data has come.
+    runtime->catch_up();
+    runtime->requests.reap();
+  }
   if (!shadows_) return kSuccess;
   if (ending == Ending::kReturn) {
     const auto failure = shadows_->deliver();

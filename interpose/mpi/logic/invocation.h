@@ -115,6 +115,7 @@ class Invocation {
   File file_ = nullptr;
 };
 
+inline bool has_freed_receives() { return runtime && runtime->requests.has_freed_receives(); }
 inline bool may_need_staging() { return runtime != nullptr && process().driver.gpu() != nullptr; }
 
 // Runs a call of the host's that completes the operations of a window or a file, on `target` or on
@@ -135,7 +136,7 @@ struct Entry;
 template <Call call, Shape* shape, Ending ending, size_t... each>
 struct Entry<call, shape, ending, std::index_sequence<each...>> {
   static int run(WordAt<each>... words) {
-    if (host.has(call) && !may_need_staging()) return host.run<call>(words...);
+    if (host.has(call) && !may_need_staging() && !has_freed_receives()) return host.run<call>(words...);
     return Invocation::run({call, shape, ending}, std::array{words...});
   }
 };

@@ -50,6 +50,7 @@ class Operation {
   // Whether the program's buffer gets its data only in `finish`.
   bool delivers_late() const { return plan_.receives() && is_staged(); }
 
+  bool receives() const { return plan_.receives(); }
   bool receives_on(uint64_t context) const {
     return plan_.receives() && plan_.route == Route::kCarried && plan_.envelope.context == context;
   }

@@ -9,8 +9,8 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-// An error code of class MPI_ERR_OTHER whose string names this rank and `cause`. A cause is also
-// logged, the first time.
+// An error code of class MPI_ERR_OTHER whose string, where the host allows, names this rank and
+// `cause`. A cause is also logged, the first time.
 int error_for(const Failure& cause);
 
 struct Outcome {

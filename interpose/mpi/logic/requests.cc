@@ -92,6 +92,7 @@ void Requests::abandon(Request& request) {
     return recycle(request);
   }
   if (request.delivers_late()) ++late_deliveries_;
+  if (request.receives()) ++freed_receives_;
   {
     const std::lock_guard guard(lock_);
     abandoned_.push_back(&request);
@@ -110,6 +111,7 @@ void Requests::reap() {
     if (!request->done()) return false;
     request->finish(status_ignore());
     if (request->delivers_late()) --late_deliveries_;
+    if (request->receives()) --freed_receives_;
     recycle(*request);
     return true;
   });

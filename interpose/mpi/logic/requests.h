@@ -25,6 +25,7 @@ struct Request {
   bool done() { return main ? main->done() && (!send_half || send_half->done()) : staged->done(); }
   Outcome finish(Status* status);
   void cancel() { main ? main->cancel() : staged->cancel(); }
+  bool receives() const { return main && main->receives(); }
   bool delivers_late() const { return main ? main->delivers_late() : staged->delivers_late(); }
 
   RequestHandle handle{};
@@ -74,6 +75,9 @@ class Requests {
   }
   bool awaits_deliveries() const { return late_deliveries_.load(std::memory_order_relaxed) > 0; }
 
+  // Whether a receive may be pending that the program has freed.
+  bool has_freed_receives() const { return freed_receives_.load(std::memory_order_relaxed) > 0; }
+
   // Ends the abandoned requests that are done.
   void reap();
 
@@ -93,6 +97,7 @@ class Requests {
   std::vector<Request*> abandoned_;
   size_t reap_at_ = 0;
   std::atomic<size_t> late_deliveries_{0};
+  std::atomic<size_t> freed_receives_{0};
 };
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -47,6 +47,12 @@ struct Runtime {
     return engine.progress();
   }
 
+  // Takes what has arrived, within bounds.
+  void catch_up() {
+    constexpr int kMostPolls = 256;
+    for (int polls = 0; polls < kMostPolls && poll();) ++polls;
+  }
+
   // Whether Pinion has work that a wait inside the host would hold up.
   bool busy() {
     const std::lock_guard guard(lock);

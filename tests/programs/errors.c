@@ -1,0 +1,91 @@
+// Erroneous programs, and the handlers that hear of them. Two ranks.
+
+#include "harness.h"
+
+static int calls, last_class;
+static MPI_Comm last_comm;
+
+static void note(MPI_Comm* comm, int* error, ...) {
+  ++calls;
+  last_comm = *comm;
+  last_class = class_of(*error);
+}
+
+static MPI_Comm watched_duplicate(void) {
+  MPI_Comm comm;
+  MPI_Errhandler handler;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Comm_create_errhandler(note, &handler);
+  MPI_Comm_set_errhandler(comm, handler);
+  MPI_Errhandler_free(&handler);
+  return comm;
+}
+
+#define HEARD(call, error_class)                                                       \
+  CHECK((calls = 0, class_of(call) == (error_class)) && calls == 1 && last_comm == comm && \
+        last_class == (error_class))
+
+static void the_communicators_handler_runs_once(void) {
+  MPI_Comm comm = watched_duplicate();
+  MPI_Request request;
+  int pair[2] = {0};
+  HEARD(MPI_Irecv(pair, 1, MPI_INT, ranks, 0, comm, &request), MPI_ERR_RANK);
+  HEARD(MPI_Probe(0, -9, comm, MPI_STATUS_IGNORE), MPI_ERR_TAG);
+  HEARD(MPI_Recv(pair, -1, MPI_INT, 0, 0, comm, MPI_STATUS_IGNORE), MPI_ERR_COUNT);
+  HEARD(MPI_Isend(pair, 1, MPI_DATATYPE_NULL, 0, 0, comm, &request), MPI_ERR_TYPE);
+  MPI_Irecv(pair, 1, MPI_INT, previous, 0, comm, &request);
+  MPI_Send((int[]){1, 2}, 2, MPI_INT, next, 0, comm);
+  HEARD(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE);
+  CHECK(pair[1] == 0);
+  MPI_Comm_free(&comm);
+}
+
+static void an_array_has_its_errors_in_the_statuses(void) {
+  MPI_Comm comm = watched_duplicate();
+  MPI_Request requests[2];
+  MPI_Status statuses[2];
+  int got[2];
+  for (int i = 0; i < 2; ++i) MPI_Irecv(&got[i], 1, MPI_INT, previous, i, comm, &requests[i]);
+  for (int i = 0; i < 2; ++i) MPI_Send((int[]){1, 2}, 1 + i, MPI_INT, next, i, comm);
+  CHECK(class_of(MPI_Waitall(2, requests, statuses)) == MPI_ERR_IN_STATUS);
+  CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS);
+  CHECK(class_of(statuses[1].MPI_ERROR) == MPI_ERR_TRUNCATE);
+  MPI_Comm_free(&comm);
+}
+
+// Hosts differ on the next two, so they print what happened, to be compared.
+
+static void a_message_that_ends_inside_an_element(void) {
+  MPI_Comm comm = watched_duplicate();
+  MPI_Datatype spaced;
+  int room[3] = {0};
+  MPI_Type_vector(2, 1, 2, MPI_INT, &spaced);
+  MPI_Type_commit(&spaced);
+  if (rank == 1) MPI_Send("abc", 3, MPI_CHAR, 0, 0, comm);
+  if (rank == 0) {
+    printf("partial: %d\n", class_of(MPI_Recv(room, 1, spaced, 1, 0, comm, MPI_STATUS_IGNORE)));
+  }
+  MPI_Type_free(&spaced);
+  MPI_Comm_free(&comm);
+}
+
+static void a_communicator_is_freed_with_a_message_on_it(void) {
+  MPI_Comm comm = watched_duplicate();
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+  if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, comm);
+  if (rank == 0) MPI_Probe(1, 0, comm, MPI_STATUS_IGNORE);
+  MPI_Barrier(WORLD);
+  const int error = MPI_Comm_free(&comm);
+  if (rank == 0) printf("unmatched: %d\n", class_of(error));
+}
+
+int main(int argc, char** argv) {
+  const struct Case cases[] = {
+      CASE(the_communicators_handler_runs_once),
+      CASE(an_array_has_its_errors_in_the_statuses),
+      CASE(a_message_that_ends_inside_an_element),
+      CASE(a_communicator_is_freed_with_a_message_on_it),
+  };
+  return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
+}
