@@ -25,9 +25,9 @@ class Call {
   CUresult error_ = CUDA_SUCCESS;
 };
 
-#define FAKE_CUDA_TRY(step)                          \
-  do {                                               \
-    if (const CUresult failed = step) return failed; \
+#define FAKE_CUDA_TRY(step)                            \
+  do {                                                 \
+    if (const CUresult failed = (step)) return failed; \
   } while (false)
 
 #define FAKE_CUDA_ENTER(needs)                                   \

@@ -96,7 +96,7 @@ CUresult move_rows(const Side& to, const Side& from, const Shape& shape) {
 
 // The program may reuse pageable memory as soon as the call returns.
 std::shared_ptr<char[]> stage(Side& from, const Shape& shape) {
-  const std::shared_ptr<char[]> bytes(new char[shape.width * shape.rows()]);
+  std::shared_ptr<char[]> bytes(new char[shape.width * shape.rows()]);
   Side staged = host(bytes.get());
   staged.pitch = shape.width;
   staged.layer_pitch = shape.width * shape.height;
