@@ -1,0 +1,32 @@
+// Prints the name of the first GPU, or fails and prints why there is none. It needs no toolkit.
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+int main(void) {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  if (driver == NULL) {
+    printf("no CUDA driver: %s\n", dlerror());
+    return 1;
+  }
+  int (*start)(unsigned) = dlsym(driver, "cuInit");
+  int (*get_version)(int*) = dlsym(driver, "cuDriverGetVersion");
+  int (*get_device)(int*, int) = dlsym(driver, "cuDeviceGet");
+  int (*get_name)(char*, int, int) = dlsym(driver, "cuDeviceGetName");
+  if (!start || !get_version || !get_device || !get_name) {
+    printf("libcuda.so.1 is not a CUDA driver\n");
+    return 1;
+  }
+  char name[256] = "";
+  int device = 0, version = 0;
+  int error = start(0);
+  if (!error) error = get_version(&version);
+  if (!error) error = get_device(&device, 0);
+  if (!error) error = get_name(name, sizeof name, device);
+  if (error) {
+    printf("the CUDA driver answers with error %d\n", error);
+    return 1;
+  }
+  printf("%s, with a driver for CUDA %d.%d\n", name, version / 1000, version % 1000 / 10);
+  return 0;
+}
