@@ -25,7 +25,7 @@ constexpr double kTolerance = 1e-9;  // The device adds up the residual in no pa
 void check(cudaError_t error, const char* call) {
   if (error == cudaSuccess) return;
   std::fprintf(stderr, "jacobi: %s: %s\n", call, cudaGetErrorString(error));
-  MPI_Abort(MPI_COMM_WORLD, 1);
+  std::exit(1);  // The launcher ends the job. MPI_Abort can outrun the message.
 }
 
 // A rectangle of the grid. In memory it has a halo one cell wide, and its own cells count from 1.
@@ -200,7 +200,8 @@ int main(int argc, char** argv) {
   MPI_Dims_create(ranks, 2, shape);
   if (size < shape[0] || iterations < 1) {
     std::fprintf(stderr, "usage: jacobi [SIZE [ITERATIONS]], with SIZE at least %d\n", shape[0]);
-    MPI_Abort(MPI_COMM_WORLD, 2);
+    MPI_Finalize();
+    return 2;
   }
   choose_device();
 
