@@ -39,7 +39,8 @@ def guest(tmp_path_factory):
 def test_large_messages_pass_no_host_memory(guest, kind):
     result = guest[kind]
     result.assert_cases_passed()
-    assert result.total("bytes_device_direct") > 16 << 20 > 16 * result.total("bytes_device_staged")
+    assert result.total("bytes_device_direct") > 16 << 20
+    assert result.total("bytes_device_staged") < 3 << 20  # Small ones, and MPI_Sendrecv_replace.
     assert result.total("cache_hits") > 0 and result.notes["cuda"] == "a driver is loaded"
 
 

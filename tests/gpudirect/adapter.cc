@@ -1,9 +1,9 @@
 // Lets Soft-RoCE register the CUDA double's memory as an adapter registers a GPU's: the kernel pins
-// a host alias of it, under the device address. Such a registration goes stale, and a dma-buf's keeps
-// the memory in use, as on hardware.
+// a host alias of it, under the device address. Such a registration goes stale, and a dma-buf's
+// keeps the memory in use, as on hardware.
 //
-// FAKE_ADAPTER names what works: "dma-buf" or "peer". FAKE_ADAPTER_WINDOW is the most bytes that may
-// be registered so at once.
+// FAKE_ADAPTER names what works: "dma-buf" or "peer". FAKE_ADAPTER_WINDOW is the most bytes that
+// may be registered so at once.
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>

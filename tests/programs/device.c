@@ -210,9 +210,17 @@ static void thread_without_a_context(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(device_to_device), CASE(device_with_host),         CASE(requests_and_matched_receives),
-      CASE(freed_receive),    CASE(strided_and_short),        CASE(scattered), CASE(every_mode_and_to_self), CASE(many_at_once), CASE(default_stream_comes_first),
-      CASE(bad_rank),         CASE(thread_without_a_context),
+      CASE(device_to_device),
+      CASE(device_with_host),
+      CASE(requests_and_matched_receives),
+      CASE(freed_receive),
+      CASE(strided_and_short),
+      CASE(scattered),
+      CASE(every_mode_and_to_self),
+      CASE(many_at_once),
+      CASE(default_stream_comes_first),
+      CASE(bad_rank),
+      CASE(thread_without_a_context),
   };
   gpu_start();
   return run_cases(argc, argv, MPI_THREAD_SERIALIZED, cases, LENGTH(cases));

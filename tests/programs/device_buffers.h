@@ -1,8 +1,6 @@
 // Buffers with known contents in any kind of memory.
 #pragma once
 
-#include "harness.h"
-// After the harness.
 #include "gpu.h"
 
 static inline char* filled_as(enum Kind kind, size_t size, int seed) {

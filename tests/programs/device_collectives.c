@@ -179,7 +179,8 @@ static void among_neighbours(void) {
   MPI_Cart_create(WORLD, 1, &ranks, (int[]){0}, 0, &comm);
   compare_all(kNeighbourly, LENGTH(kNeighbourly), 0);
   MPI_Comm_free(&comm);
-  MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, &one, 1, &next, &one, MPI_INFO_NULL, 0, &comm);
+  MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, &one, 1, &next, &one, MPI_INFO_NULL, 0,
+                                 &comm);
   compare_all(kNeighbourly, LENGTH(kNeighbourly), 0);
   MPI_Comm_free(&comm);
 }

@@ -150,27 +150,28 @@ static void access_a_file(int way) {
   MPI_Request request = MPI_REQUEST_NULL;
   gpu_memset_async(in, 0, kSize);
   snprintf(name, sizeof name, "data.%d.%d", rank, way);
-  CHECK(MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
-                      MPI_INFO_NULL, &file) == MPI_SUCCESS);
+  CHECK(MPI_File_open(MPI_COMM_SELF, name,
+                      MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL,
+                      &file) == MPI_SUCCESS);
   MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
-#define ACCESS(verb, data, count)                                                           \
-  switch (way) {                                                                            \
-    case 0: MPI_File_##verb(file, data, count, MPI_BYTE, &status); break;                   \
-    case 1: MPI_File_##verb##_at(file, 0, data, count, MPI_BYTE, &status); break;           \
-    case 2: MPI_File_##verb##_all(file, data, kSize, MPI_BYTE, &status); break;             \
-    case 3: MPI_File_##verb##_at_all(file, 0, data, kSize, MPI_BYTE, &status); break;       \
-    case 4: MPI_File_##verb##_shared(file, data, kSize, MPI_BYTE, &status); break;          \
-    case 5: MPI_File_##verb##_ordered(file, data, kSize, MPI_BYTE, &status); break;         \
-    case 6: MPI_File_i##verb(file, data, kSize, MPI_BYTE, &request); break;                 \
-    case 7: MPI_File_i##verb##_at(file, 0, data, kSize, MPI_BYTE, &request); break;         \
-    case 8:                                                                                 \
-      MPI_File_##verb##_all_begin(file, data, kSize, MPI_BYTE);                             \
-      MPI_File_##verb##_all_end(file, data, &status);                                       \
-      break;                                                                                \
-    default:                                                                                \
-      MPI_File_##verb##_at_all_begin(file, 0, data, kSize, MPI_BYTE);                       \
-      MPI_File_##verb##_at_all_end(file, data, &status);                                    \
-  }                                                                                         \
+#define ACCESS(verb, data, count)                                                     \
+  switch (way) {                                                                      \
+    case 0: MPI_File_##verb(file, data, count, MPI_BYTE, &status); break;             \
+    case 1: MPI_File_##verb##_at(file, 0, data, count, MPI_BYTE, &status); break;     \
+    case 2: MPI_File_##verb##_all(file, data, kSize, MPI_BYTE, &status); break;       \
+    case 3: MPI_File_##verb##_at_all(file, 0, data, kSize, MPI_BYTE, &status); break; \
+    case 4: MPI_File_##verb##_shared(file, data, kSize, MPI_BYTE, &status); break;    \
+    case 5: MPI_File_##verb##_ordered(file, data, kSize, MPI_BYTE, &status); break;   \
+    case 6: MPI_File_i##verb(file, data, kSize, MPI_BYTE, &request); break;           \
+    case 7: MPI_File_i##verb##_at(file, 0, data, kSize, MPI_BYTE, &request); break;   \
+    case 8:                                                                           \
+      MPI_File_##verb##_all_begin(file, data, kSize, MPI_BYTE);                       \
+      MPI_File_##verb##_all_end(file, data, &status);                                 \
+      break;                                                                          \
+    default:                                                                          \
+      MPI_File_##verb##_at_all_begin(file, 0, data, kSize, MPI_BYTE);                 \
+      MPI_File_##verb##_at_all_end(file, data, &status);                              \
+  }                                                                                   \
   if (request != MPI_REQUEST_NULL) MPI_Wait(&request, &status);
   ACCESS(write, out, kSize)
   MPI_File_seek(file, 0, MPI_SEEK_SET);

@@ -21,7 +21,7 @@ static MPI_Comm watched_duplicate(void) {
   return comm;
 }
 
-#define HEARD(call, error_class)                                                       \
+#define HEARD(call, error_class)                                                           \
   CHECK((calls = 0, class_of(call) == (error_class)) && calls == 1 && last_comm == comm && \
         last_class == (error_class))
 
@@ -63,7 +63,7 @@ static void a_message_that_ends_inside_an_element(void) {
   MPI_Type_commit(&spaced);
   if (rank == 1) MPI_Send("abc", 3, MPI_CHAR, 0, 0, comm);
   if (rank == 0) {
-    printf("partial: %d\n", class_of(MPI_Recv(room, 1, spaced, 1, 0, comm, MPI_STATUS_IGNORE)));
+    printf("partial: %d\n", MPI_Recv(room, 1, spaced, 1, 0, comm, MPI_STATUS_IGNORE) != 0);
   }
   MPI_Type_free(&spaced);
   MPI_Comm_free(&comm);

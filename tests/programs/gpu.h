@@ -1,4 +1,4 @@
-// Device memory of every kind, for test programs. Include it after harness.h.
+// Device memory of every kind, for test programs.
 //
 // It uses the driver API, or with -DGPU_RUNTIME the runtime API wherever that has the call; either
 // way the program links the driver. All of it works before MPI_Init, and on a real GPU. A thread
@@ -9,6 +9,8 @@
 #ifdef GPU_RUNTIME
 #include <cuda_runtime_api.h>
 #endif
+
+#include "harness.h"
 
 // For a call of either API.
 #define CU(call) gpu_check((int)(call), #call, __FILE__, __LINE__)

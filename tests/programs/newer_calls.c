@@ -13,7 +13,8 @@ static void nonblocking_exchanges(void) {
         &request);
   MPI_Wait(&request, &status);
   CHECK(holds(in, kLarge, previous) && status.MPI_SOURCE == previous);
-  NEWER(Isendrecv_replace_c, in, (MPI_Count)kLarge, MPI_BYTE, previous, 2, next, 2, WORLD, &request);
+  NEWER(Isendrecv_replace_c, in, (MPI_Count)kLarge, MPI_BYTE, previous, 2, next, 2, WORLD,
+        &request);
   MPI_Wait(&request, &status);
   CHECK(holds(in, kLarge, rank) && count_of(&status, MPI_BYTE) == kLarge);
   free(out);
@@ -69,7 +70,8 @@ static void fill_the_attached_buffer(MPI_Comm comm, int own_buffer) {
   char* out = filled(kLarge, 1);
   MPI_Request flush;
   CHECK(MPI_Bsend(out, kLarge, MPI_BYTE, rank, 0, comm) == MPI_SUCCESS);
-  if (!own_buffer) CHECK(class_of(MPI_Bsend(out, kLarge, MPI_BYTE, rank, 0, comm)) == MPI_ERR_BUFFER);
+  if (!own_buffer)
+    CHECK(class_of(MPI_Bsend(out, kLarge, MPI_BYTE, rank, 0, comm)) == MPI_ERR_BUFFER);
   CHECK((own_buffer ? NEWER(Comm_iflush_buffer, comm, &flush) : NEWER(Buffer_iflush, &flush)) == 0);
   for (int round = 0; round < 3; ++round) {
     MPI_Recv(out, kLarge, MPI_BYTE, rank, 0, comm, MPI_STATUS_IGNORE);
@@ -119,10 +121,12 @@ static void partitioned_calls(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(nonblocking_exchanges), CASE(statuses_of_arrays), CASE(large_count_forms),
-      CASE(attached_buffers),
+    CASE(nonblocking_exchanges),
+    CASE(statuses_of_arrays),
+    CASE(large_count_forms),
+    CASE(attached_buffers),
 #if MPI_VERSION >= 4
-      CASE(partitioned_calls),
+    CASE(partitioned_calls),
 #endif
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

@@ -49,7 +49,7 @@ static void by_get_status(MPI_Request* requests, MPI_Status* statuses) {
 }
 
 static Completion* const kCompletions[] = {by_waitall,  by_testall,  by_waitany,   by_testany,
-                              by_waitsome, by_testsome, by_get_status};
+                                           by_waitsome, by_testsome, by_get_status};
 
 static void arrays_mix_with_the_hosts_requests(void) {
   char* in = malloc(kLarge);
@@ -84,9 +84,13 @@ static void arrays_mix_with_io_and_generalized_requests(void) {
   char name[32];
   MPI_File file;
   snprintf(name, sizeof name, "data.%d", rank);
-  CHECK(MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
-                      MPI_INFO_NULL, &file) == MPI_SUCCESS);
+  CHECK(MPI_File_open(MPI_COMM_SELF, name,
+                      MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL,
+                      &file) == MPI_SUCCESS);
   for (int way = 0; way < LENGTH(kCompletions) - 1; ++way) {  // ROMIO's need a test or a wait.
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
+    if (kCompletions[way] == by_testall) continue;  // It fails an assertion without Pinion too.
+#endif
     MPI_Request requests[kMixed];
     MPI_Status statuses[kMixed] = {0};
     int got = -1;

@@ -16,7 +16,8 @@ static void parents_and_children(void) {
   MPI_Comm_get_parent(&other);
   const int child = other != MPI_COMM_NULL;
   if (!child) {
-    MPI_Comm_spawn(own_path, MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, WORLD, &other, MPI_ERRCODES_IGNORE);
+    MPI_Comm_spawn(own_path, MPI_ARGV_NULL, 2, MPI_INFO_NULL, 0, WORLD, &other,
+                   MPI_ERRCODES_IGNORE);
   }
   swap_with(next, WORLD, rank, next);
   swap_with(rank, other, child, !child);

@@ -2,8 +2,8 @@
 // receive and to complete. Usage: traffic SEED ROUNDS. From two to eight ranks.
 //
 // All ranks draw the same plan of a round. A receiver checks that each message is the earliest one
-// that its receive could match, and every byte of its buffer. Rank 0 prints a digest of all that was
-// received, which depends on the seed and on nothing else.
+// that its receive could match, and every byte of its buffer. Rank 0 prints a digest of all that
+// was received, which depends on the seed and on nothing else.
 
 #include <stdint.h>
 

@@ -136,7 +136,8 @@ struct Entry;
 template <Call call, Shape* shape, Ending ending, size_t... each>
 struct Entry<call, shape, ending, std::index_sequence<each...>> {
   static int run(WordAt<each>... words) {
-    if (host.has(call) && !may_need_staging() && !has_freed_receives()) return host.run<call>(words...);
+    if (host.has(call) && !may_need_staging() && !has_freed_receives())
+      return host.run<call>(words...);
     return Invocation::run({call, shape, ending}, std::array{words...});
   }
 };

@@ -65,8 +65,24 @@ Comm call_the_roll(int rank) {
   return comm;
 }
 
+bool needs_winding_down = false;
+
+// Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so
+// goes last, after the program's callbacks, which may still send.
+int wind_down(Comm, int, void*, void*) {
+  if (!std::exchange(needs_winding_down, false)) return kSuccess;
+  // Past this barrier, every message that anyone waits for has arrived.
+  RequestHandle barrier{};
+  host.Ibarrier(runtime->private_comm, &barrier);
+  wait_until([&] { return test(barrier); });
+  runtime->release_host_objects();
+  return kSuccess;
+}
+
 // The engine lasts through the host's call, whose callbacks may still communicate.
 int finalize() {
+  // MPICH 4.0 would delete the attributes only when the last session ends.
+  if (has_open_sessions()) wind_down(host.self, 0, nullptr, nullptr);
   const int error = host.run<Call::Finalize>();
   if (error != kSuccess) return error;
   host.finalized = true;
@@ -98,17 +114,6 @@ void announce(const Runtime& started, int ranks) {
   }
 }
 
-// Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so
-// goes last, after the program's callbacks, which may still send.
-int wind_down(Comm, int, void*, void*) {
-  // Past this barrier, every message that anyone waits for has arrived.
-  RequestHandle barrier{};
-  host.Ibarrier(runtime->private_comm, &barrier);
-  wait_until([&] { return test(barrier); });
-  runtime->release_host_objects();
-  return kSuccess;
-}
-
 // A spawned job has ranks of its own from 0, so its statistics need a folder of their own.
 std::string statistics_subfolder(transport::Exchange& exchange) {
   Comm parent = host.no_comm;
@@ -137,6 +142,7 @@ void start() {
   schedule_statistics(rank, ranks, runtime->notes, statistics_subfolder(exchange));
 
   int key = 0;
+  needs_winding_down = true;
   host.Comm_create_keyval(never_copy<Comm>, wind_down, &key, nullptr);
   host.Comm_set_attr(host.self, key, nullptr);
   host.Comm_free_keyval(&key);

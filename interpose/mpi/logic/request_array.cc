@@ -103,6 +103,23 @@ bool RequestArray::try_host_all(Status* statuses) {
   return hosts_done_;
 }
 
+bool RequestArray::try_each_of_hosts(Status* statuses) {
+  if (hosts_.empty() || hosts_done_) return true;
+  completed_.resize(hosts_.size());
+  hosts_done_ = true;
+  for (size_t i = 0; i < hosts_.size(); ++i) {
+    if (own_[i] || completed_[i]) continue;
+    Status* status = element(statuses, i);
+    int flag = 0;
+    const int error = host.run<Call::Test>(&handles_[i], &flag, status);
+    if (is_wanted(status)) status->error = error;
+    if (error != kSuccess) host_error_ = kErrInStatus;
+    completed_[i] = flag != 0 || error != kSuccess;
+    hosts_done_ = hosts_done_ && completed_[i];
+  }
+  return hosts_done_;
+}
+
 bool RequestArray::try_all(Status* statuses) {
   while (first_pending_ < own_.size() && (!is_active(first_pending_) || is_done(first_pending_))) {
     ++first_pending_;

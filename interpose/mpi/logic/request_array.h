@@ -22,8 +22,10 @@ class RequestArray {
   bool has_own() const { return has_own_; }
 
   bool try_all(Status* statuses);
-  // Only the host's part of `try_all`. Some of its requests advance only while they are tested.
-  bool try_host_all(Status* statuses);
+  // For a wait, before `try_all`: completes those of the host's that are done, and is true when
+  // that is all of them. Some advance only while they are tested. MPI_Testall will not do, since
+  // that of MPICH 4.0 fails on partitioned requests, and on generalized ones beside collectives.
+  bool try_each_of_hosts(Status* statuses);
   bool try_any(int& index, Status* status);
   bool try_some(int& completed, int* indices, Status* statuses);
 
@@ -36,6 +38,7 @@ class RequestArray {
   int complete(size_t i, Status* status);
   void copy_back();
 
+  bool try_host_all(Status* statuses);
   int ask_host_all(int* flag, Status* statuses);
   int ask_host_any(int* index, int* flag, Status* status);
   int ask_host_some(int* completed, int* indices, Status* statuses);
@@ -46,6 +49,7 @@ class RequestArray {
   std::vector<Request*> many_;
   std::span<Request*> own_;           // Null for the host's.
   std::vector<RequestHandle> hosts_;  // Empty if the host has none.
+  std::vector<bool> completed_;       // Of those, by `try_each_of_hosts`.
   bool has_own_ = false;
   bool hosts_done_ = false;
   size_t first_pending_ = 0;
