@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "pattern.h"
 
@@ -26,6 +27,7 @@ static int next, previous;  // In a ring.
 static inline void check(int holds, const char* condition, const char* file, int line) {
   if (holds) return;
   fprintf(stderr, "rank %d: %s:%d: failed: %s\n", rank, file, line, condition);
+  usleep(200000);  // Or MPICH's launcher may drop that line.
   MPI_Abort(WORLD, 3);
   abort();
 }
