@@ -34,6 +34,11 @@ class List {
     (around.next ? (around.next->*link).previous : last_) = around.previous;
   }
 
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (T* item = first_; item; item = (item->*link).next) visit(*item);
+  }
+
   // The first element for which `wanted` holds, or null.
   template <class Predicate>
   T* find(Predicate wanted) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <initializer_list>
 
 #include "base/option_values.h"
@@ -58,6 +59,28 @@ std::optional<size_t> parse_seconds(Text text) {
   return seconds && *seconds >= 1 && *seconds <= kDay ? seconds : std::nullopt;
 }
 
+// Decimal, or hexadecimal after 0x.
+std::optional<unsigned> parse_number(Text text, unsigned least, unsigned most) {
+  const std::string word = normalized(text);
+  const bool hexadecimal = word.starts_with("0x");
+  const char* last = word.data() + word.size();
+  unsigned number = 0;
+  const auto [end, error] =
+      std::from_chars(word.data() + (hexadecimal ? 2 : 0), last, number, hexadecimal ? 16 : 10);
+  if (error != std::errc() || end != last || number < least || number > most) return std::nullopt;
+  return number;
+}
+
+bool set_device(VerbsOptions& options, Text text) {
+  const Text whole = trimmed(text);
+  const Text name = whole.substr(0, whole.find(':'));
+  const auto port = name == whole ? 0 : parse_number(whole.substr(name.size() + 1), 1, UINT8_MAX);
+  if (name.empty() || name.find_first_of(", \t") != Text::npos || !port) return false;
+  options.device = name;
+  options.port = *port;
+  return true;
+}
+
 constexpr const char* kSwitch = "on, off (also 1, true, yes and 0, false, no)";
 
 constexpr std::array kTable = {
@@ -106,6 +129,31 @@ constexpr std::array kTable = {
     OptionSpec{"PINION_INIT_TIMEOUT", "seconds, from 1 to 86400", "20",
                "How long MPI_Init waits for every rank to show that it has Pinion.",
                [](Text t, Options& o) { return assign(o.init_timeout_seconds, parse_seconds(t)); }},
+    OptionSpec{
+        "PINION_CONNECT_TIMEOUT", "seconds, from 1 to 86400", "30",
+        "How long a rank may leave a handshake on verbs unanswered before it counts as lost.",
+        [](Text t, Options& o) {
+          return assign(o.verbs.connect_timeout_seconds, parse_seconds(t));
+        }},
+    OptionSpec{"PINION_VERBS_DEVICE", "a device, or a device and a port, such as mlx5_0:1",
+               "the fastest and nearest that is active", "The adapter that the verbs lane uses.",
+               [](Text t, Options& o) { return set_device(o.verbs, t); }},
+    OptionSpec{
+        "PINION_VERBS_GID_INDEX", "from 0 to 255", "RoCE v2 first, and IPv4 first",
+        "The entry of the port's GID table that is this rank's address.",
+        [](Text t, Options& o) { return assign(o.verbs.gid_index, parse_number(t, 0, 255)); }},
+    OptionSpec{
+        "PINION_VERBS_PKEY", "from 0x1 to 0xffff", "the first with full membership",
+        "The InfiniBand partition. The membership bit does not matter.",
+        [](Text t, Options& o) { return assign(o.verbs.partition, parse_number(t, 1, 0xffff)); }},
+    OptionSpec{
+        "PINION_VERBS_SERVICE_LEVEL", "from 0 to 15", "0",
+        "The InfiniBand service level, or on RoCE the VLAN priority.",
+        [](Text t, Options& o) { return assign(o.verbs.service_level, parse_number(t, 0, 15)); }},
+    OptionSpec{
+        "PINION_VERBS_TRAFFIC_CLASS", "from 0 to 255", "0",
+        "The traffic class of routed packets: on RoCE v2, four times the DSCP.",
+        [](Text t, Options& o) { return assign(o.verbs.traffic_class, parse_number(t, 0, 255)); }},
 };
 
 const char* nearest_name(Text name) {

@@ -23,6 +23,16 @@ struct LaneChoice {
 enum class Dereg { kLazy, kFree, kEager };
 enum class AllocMem { kPool, kRegister, kHost };
 
+struct VerbsOptions {
+  std::string device;  // Empty: the best.
+  int port = 0;        // 0: the best.
+  std::optional<unsigned> gid_index;
+  std::optional<unsigned> partition;
+  unsigned service_level = 0;
+  unsigned traffic_class = 0;
+  size_t connect_timeout_seconds = 30;
+};
+
 struct Options {
   bool enable = true;
   LaneChoice lanes;
@@ -35,6 +45,7 @@ struct Options {
   bool check = false;
   LogLevel log = LogLevel::kError;
   size_t init_timeout_seconds = 20;
+  VerbsOptions verbs;
 };
 
 struct OptionSpec {

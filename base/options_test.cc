@@ -41,6 +41,22 @@ TEST(Options, Lanes) {
   }
 }
 
+TEST(Options, Verbs) {
+  const VerbsOptions verbs = parse({"PINION_VERBS_DEVICE= rocep1S0:2 ", "PINION_VERBS_PKEY=0X8001",
+                                    "PINION_VERBS_GID_INDEX=0"})
+                                 .options.verbs;
+  EXPECT_EQ(verbs.device, "rocep1S0");
+  EXPECT_EQ(verbs.port, 2);
+  EXPECT_EQ(verbs.partition, 0x8001);
+  EXPECT_EQ(verbs.gid_index, 0);
+  for (const char* entry :
+       {"PINION_VERBS_DEVICE=a:", "PINION_VERBS_DEVICE=:1", "PINION_VERBS_DEVICE=a,b",
+        "PINION_VERBS_PKEY=0x", "PINION_VERBS_PKEY=0", "PINION_VERBS_SERVICE_LEVEL=16",
+        "PINION_VERBS_GID_INDEX=-1"}) {
+    EXPECT_NE(parse({entry}).error, "") << entry;
+  }
+}
+
 TEST(Options, ABadValueGivesOneLineAndSparesTheRest) {
   const ParsedOptions parsed = parse({"PINION_DEREG=so\non", "PINION_LOG=debug", "PATH=x"});
   EXPECT_EQ(parsed.error,

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "base/range.h"
@@ -27,6 +28,9 @@ inline void cpu_relax() {
 }
 
 uint64_t random_number();
+
+// The first page of a file of the kernel's. Empty if it cannot be read.
+std::string read_short_file(const std::string& path);
 
 // Fresh private zero pages, or null.
 std::byte* raw_map(size_t size);

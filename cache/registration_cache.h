@@ -88,6 +88,10 @@ class RegistrationCache {
 
   void invalidate(Range range);
 
+  // Gives back the region that has been idle longest. False if none is idle.
+  bool evict_one();
+
+  const Limits& limits() const { return limits_; }
   size_t pinned_bytes() const { return pinned_bytes_; }
 
  private:
@@ -95,7 +99,6 @@ class RegistrationCache {
   Region* acquire_slowly(Range buffer, Access access);
   Region* use(Region& region);
   Region* pin(Range pages, Access access);
-  bool evict_one();
   void retire(Region& region);
   void unpin(Region& region);
   void remember(Range buffer, Region& region);

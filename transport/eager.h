@@ -2,6 +2,7 @@
 // and as many kMore as they need. A peer sends one such message at a time. Needs the engine's lock.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "transport/device_access.h"
@@ -20,6 +21,18 @@ class Eager {
 
   // Gives a receive a message that came before it, and may still be arriving.
   void deliver(Message& message, Transfer& receive);
+
+  // Fails the receive of a message that will never be whole.
+  void abandon(Peer from, const Failure& cause) {
+    if (arriving_[from].receive) std::exchange(arriving_[from], {}).receive->fail(cause);
+  }
+
+  // Adds the peers that a receive is waiting for.
+  void list_awaited(std::set<Peer>& peers) const {
+    for (size_t peer = 0; peer < arriving_.size(); ++peer) {
+      if (arriving_[peer].receive) peers.insert(peer);
+    }
+  }
 
  private:
   struct Arriving {

@@ -16,13 +16,14 @@ Engine::Engine(Routes routes, DeviceAccess& devices)
 void Engine::send(Transfer& send, bool synchronous) {
   const bool waits = synchronous || send.memory.device;
   if (!waits && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
+  if (const Failure* loss = vigil_.loss_of(send.peer)) return send.fail(*loss);
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
   if (waits || send.buffer.size > lane.eager_limit ||
       !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
-    if (send.memory.device) return relay_.announce(send);
+    if (relay_.is_for(send)) return relay_.announce(send);
     rendezvous_.announce(send, envelope_header(kReady, send.envelope, 0));
   } else {
     counters.messages_eager.add();
@@ -32,6 +33,7 @@ void Engine::send(Transfer& send, bool synchronous) {
 
 void Engine::receive(Transfer& receive) {
   if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
+  if (const Failure* loss = vigil_.loss_of(receive.peer)) return receive.fail(*loss);
   receive.finished.store(false, std::memory_order_relaxed);
   matcher_.post(receive);
 }
@@ -39,11 +41,15 @@ void Engine::receive(Transfer& receive) {
 void Engine::receive(Transfer& receive, Message::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   receive.match(message->envelope, message->peer, message->size);
-  if (message->rendezvous) {
-    const auto* outpost = reinterpret_cast<const cuda::Outpost*>(message->payload());
-    accept(receive, *message->rendezvous, message->from_device ? outpost : nullptr);
-  } else {
+  const Failure* loss = vigil_.loss_of(message->peer);
+  if (!message->rendezvous) {
     eager_.deliver(*message, receive);
+    if (loss) eager_.abandon(message->peer, *loss);
+  } else if (loss) {
+    receive.fail(*loss);
+  } else {
+    const auto* offer = reinterpret_cast<const Offer*>(message->payload());
+    accept(receive, *message->rendezvous, message->relayed ? offer : nullptr);
   }
 }
 
@@ -59,14 +65,57 @@ void Engine::cancel(Transfer& receive) {
   receive.finish();
 }
 
-bool Engine::progress() {
-  polls_.add();
+// A rank's messages to itself are in its memory either way.
+inline bool Engine::poll_lanes(bool waiting) {
+  const bool wanted = !is_flooded() || pace_.allows(held_bytes(), waiting, Clock::now());
   bool happened = false;
-  for (Lane* lane : lanes_) happened |= lane->poll(*this);
+  for (Lane* lane : lanes_) {
+    if (wanted || lane->traits.reach == Lane::Reach::kSelf) [[likely]] {
+      happened |= lane->poll(*this);
+    } else {
+      lane->tend();
+    }
+  }
+  return happened;
+}
+
+bool Engine::progress(bool waiting) {
+  polls_.add();
+  if (check_due_.load(std::memory_order_relaxed)) [[unlikely]]
+    check_peers();
+  bool happened = poll_lanes(waiting);
   if (!relay_.empty()) happened |= relay_.progress();
   if (!outbox_.empty()) happened |= outbox_.flush();
   devices_.tidy();
   return happened;
+}
+
+void Engine::check_peers() {
+  check_due_.store(false, std::memory_order_relaxed);
+  std::set<Peer> awaited(outbox_.waiting().begin(), outbox_.waiting().end());
+  eager_.list_awaited(awaited);
+  for (const Peer peer : vigil_.overdue(matcher_, ledger_, std::move(awaited))) {
+    for (Lane* lane : lanes_) {
+      if (peer == kAnyPeer || lane == routes_[peer]) lane->check(peer);
+    }
+  }
+}
+
+// A wildcard receive fails too: its message may have been this peer's to send.
+void Engine::on_lost(Peer peer, const Failure& cause) {
+  const Failure& loss = vigil_.note_loss(peer, cause);
+  outbox_.drop(peer);
+  relay_.abandon(peer, loss);
+  ledger_.fail_all_with(peer, loss);
+  eager_.abandon(peer, loss);
+  std::vector<Transfer*> doomed;
+  matcher_.for_each_receive([&](Transfer& receive) {
+    if (receive.peer == peer || receive.peer == kAnyPeer) doomed.push_back(&receive);
+  });
+  for (Transfer* receive : doomed) {
+    matcher_.withdraw(*receive);
+    receive->fail(loss);
+  }
 }
 
 bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
@@ -80,9 +129,9 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
     case kReady:
       on_ready(from, envelope_of(header), decode<Ready>(from, payload), nullptr);
       return false;
-    case kDeviceReady: {
-      const auto announcement = decode<DeviceReady>(from, payload);
-      on_ready(from, envelope_of(header), announcement.ready, &announcement.outpost);
+    case kRelayReady: {
+      const auto announcement = decode<RelayReady>(from, payload);
+      on_ready(from, envelope_of(header), announcement.ready, &announcement.offer);
       return false;
     }
     case kPull:
@@ -98,22 +147,21 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
   }
 }
 
-void Engine::on_ready(Peer from, const Envelope& envelope, const Ready& ready,
-                      const cuda::Outpost* outpost) {
+void Engine::on_ready(Peer from, const Envelope& envelope, const Ready& ready, const Offer* offer) {
   if (Transfer* receive = matcher_.take_receive(envelope)) {
     receive->match(envelope, from, ready.size);
-    return accept(*receive, ready, outpost);
+    return accept(*receive, ready, offer);
   }
-  Message::Owner message = Message::make(envelope, from, ready.size, outpost ? sizeof *outpost : 0);
+  Message::Owner message = Message::make(envelope, from, ready.size, offer ? sizeof *offer : 0);
   message->rendezvous = ready;
-  message->from_device = outpost != nullptr;
-  if (outpost) new (message->payload()) cuda::Outpost(*outpost);
+  message->relayed = offer != nullptr;
+  if (offer) new (message->payload()) Offer(*offer);
   matcher_.hold(std::move(message));
 }
 
-void Engine::accept(Transfer& receive, const Ready& ready, const cuda::Outpost* outpost) {
-  if (outpost || receive.memory.device) [[unlikely]]
-    return relay_.accept(receive, ready, outpost ? *outpost : cuda::Outpost{});
+void Engine::accept(Transfer& receive, const Ready& ready, const Offer* offer) {
+  if (offer || receive.memory.device) [[unlikely]]
+    return relay_.accept(receive, ready, offer ? *offer : Offer{});
   rendezvous_.accept(receive, ready);
 }
 

@@ -1,7 +1,7 @@
 // Tagged messages between the ranks of a job: picks the protocol, matches, and makes progress.
 //
-// Every call but `polls` needs the engine's lock. None waits, and none calls the host MPI or the
-// program, so any thread may drive it.
+// Every call needs, unless it says otherwise, the engine's lock. None waits, and none calls the
+// host MPI or the program, so any thread may drive it.
 #pragma once
 
 #include <vector>
@@ -10,9 +10,11 @@
 #include "transport/ledger.h"
 #include "transport/matcher.h"
 #include "transport/outbox.h"
+#include "transport/pace.h"
 #include "transport/relay.h"
 #include "transport/rendezvous.h"
 #include "transport/throttle.h"
+#include "transport/vigil.h"
 
 namespace pinion::transport {
 
@@ -33,7 +35,7 @@ class Engine final : private Sink {
     return true;
   }
 
-  // The caller sets `buffer`, `memory` and `envelope`, and for a send `peer`. A synchronous send
+  // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
   // finishes only after its receive has started.
   void send(Transfer& send, bool synchronous);
   void receive(Transfer& receive);
@@ -47,32 +49,49 @@ class Engine final : private Sink {
   Message::Owner take(Message& message);
   void receive(Transfer& receive, Message::Owner message);
 
-  // True if anything happened.
-  bool progress();
+  // For a probe that found nothing: why nothing will come from `peer`, or null.
+  const Failure* await(Peer peer) {
+    vigil_.await(peer);
+    return vigil_.loss_of(peer);
+  }
+
+  // True if anything happened. `waiting` says that the program may need a message to go on.
+  bool progress(bool waiting = true);
+
+  // Has the next `progress` check on the peers that are overdue. Needs no lock.
+  void ask_for_check() { check_due_.store(true, std::memory_order_relaxed); }
 
   // Whether a transfer or a packet is waiting for progress.
   bool busy() const { return matcher_.has_receives() || !ledger_.empty() || !outbox_.empty(); }
 
-  // The memory of the messages that have no receive yet, and how many such have found one.
-  size_t held_bytes() const { return matcher_.held_bytes(); }
+  // Whether the messages that have no receive yet are beyond their bound.
+  bool is_flooded() const { return held_bytes() > Pace::kBound; }
+
+  // How many messages have found their receive after they came.
   uint64_t messages_taken() const { return messages_taken_; }
 
-  // Counts the calls of `progress`.
+  // Counts the calls of `progress`. Needs no lock.
   uint64_t polls() const { return polls_.value(); }
 
  private:
   bool on_packet(Peer from, const Header& header, Bytes payload) override;
   void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
-  // `outpost` is null unless the message is in device memory.
-  void on_ready(Peer from, const Envelope& envelope, const Ready& ready,
-                const cuda::Outpost* outpost);
-  void accept(Transfer& receive, const Ready& ready, const cuda::Outpost* outpost);
+  void on_lost(Peer peer, const Failure& cause) override;
+  // `offer` is null unless the sender wants the message relayed.
+  void on_ready(Peer from, const Envelope& envelope, const Ready& ready, const Offer* offer);
+  void accept(Transfer& receive, const Ready& ready, const Offer* offer);
+  bool poll_lanes(bool waiting);
+  void check_peers();
+  size_t held_bytes() const { return matcher_.held_bytes(); }
 
   const Routes routes_;
   DeviceAccess& devices_;
   std::vector<Lane*> lanes_;
   Counter polls_;
   uint64_t messages_taken_ = 0;
+  std::atomic<bool> check_due_{false};
+  Pace pace_;
+  Vigil vigil_;
   Ledger ledger_{routes_};
   Outbox outbox_{routes_, ledger_};
   Rendezvous rendezvous_{routes_, ledger_, outbox_};

@@ -84,8 +84,9 @@ void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t se
       cache::Limits::for_this_node(local_ranks_, verbs::VerbsLane::pinned_bytes());
   limits.bytes = options.cache_max_bytes.value_or(limits.bytes);
   limits.regions = options.cache_max_regions.value_or(limits.regions);
-  auto opened = choice_.verbs ? verbs::VerbsLane::open({self_, secret, watcher, limits})
-                              : Failure{"not in PINION_LANES"};
+  auto opened = choice_.verbs
+                    ? verbs::VerbsLane::open({self_, secret, options.verbs, watcher, limits})
+                    : Failure{"not in PINION_LANES"};
   verbs::VerbsLane* lane = opened ? opened->get() : nullptr;
   const auto addresses = exchange.gather(lane ? lane->datagrams().own_address() : verbs::Address{});
 
@@ -107,9 +108,10 @@ void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t se
                         {"rank " + std::to_string(next_on_verbs(addresses, *cut_off)) +
                          " does not answer rank " + std::to_string(*cut_off)});
   }
-  notes_.emplace_back("verbs", "on, by " + lane->device().describe() + "; the cache pins at most " +
-                                   std::to_string(limits.bytes) + " bytes in " +
-                                   std::to_string(limits.regions) + " regions");
+  limits = lane->cache().limits();
+  notes_.emplace_back("verbs", "on, by " + lane->device().port().describe() +
+                                   "; the cache pins at most " + std::to_string(limits.bytes) +
+                                   " bytes in " + std::to_string(limits.regions) + " regions");
   cache_ = &lane->cache();
   verbs_lane_ = std::move(*opened);
 }

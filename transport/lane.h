@@ -44,7 +44,7 @@ struct Exposure {
   cache::Region* region = nullptr;  // On a lane that registers.
 };
 
-// What a lane reports to. Either call may use the lane, but not poll it.
+// What a lane reports to. Each call may use the lane, but not poll it.
 class Sink {
  public:
   virtual ~Sink() = default;
@@ -53,6 +53,9 @@ class Sink {
   virtual bool on_packet(Peer from, const Header& header, Bytes payload) = 0;
   // `size` more bytes of a started read have arrived.
   virtual void on_read(uint64_t token, size_t size) = 0;
+  // From now on the lane takes no packet for `peer`, brings none from it, and touches no memory on
+  // its behalf.
+  virtual void on_lost(Peer peer, const Failure& cause) = 0;
 };
 
 class Lane {
@@ -65,6 +68,9 @@ class Lane {
     size_t eager_limit;    // Larger messages wait for their receive.
     Counter& bytes_sent;
     bool streams_fastest = false;  // Packets beat a direct transfer while both ranks attend.
+    // Where exposing memory takes time: a message of several times this goes in such pieces, of
+    // which one is exposed while another travels.
+    size_t piece_size = 0;
   };
 
   enum class Read { kDone, kStarted, kRefused };
@@ -79,8 +85,18 @@ class Lane {
   virtual bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
                     size_t size) = 0;
 
+  // The packets between the two may go together.
+  virtual void begin_batch() {}
+  virtual void end_batch() {}
+
   // True if anything happened.
   virtual bool poll(Sink& sink) = 0;
+
+  // In place of `poll`, while no packet is wanted.
+  virtual void tend() {}
+
+  // Starts to find out whether a peer, or with kAnyPeer each one in use, is still there.
+  virtual void check(Peer) {}
 
   // Makes memory usable for direct transfers until `conceal`. Empty if it has to be copied.
   virtual Exposure expose(Range memory, cache::Access access) = 0;

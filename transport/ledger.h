@@ -19,6 +19,7 @@ class Ledger {
   void open(Transfer& transfer, size_t bytes) {
     transfer.id = next_id_++;
     transfer.unsettled = bytes;
+    transfer.relayed = false;
     if (!transfer.borrows_exposure) transfer.exposure = {};
     open_.insert(transfer.id, &transfer);
   }
@@ -35,6 +36,24 @@ class Ledger {
     open_.erase(transfer.id);
     transfer.finish();
     return true;
+  }
+
+  void fail(Transfer& transfer, const Failure& cause) {
+    transfer.note(cause);
+    settle(transfer, transfer.unsettled);
+  }
+
+  void fail_all_with(Peer peer, const Failure& cause) {
+    std::vector<Transfer*> doomed;
+    for_each([&](Transfer* transfer) {
+      if (transfer->peer == peer) doomed.push_back(transfer);
+    });
+    for (Transfer* transfer : doomed) fail(*transfer, cause);
+  }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    open_.for_each(visit);
   }
 
   bool empty() const { return open_.size() == 0; }

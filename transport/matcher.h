@@ -24,6 +24,13 @@ class Matcher {
   Transfer* take_receive(const Envelope& message);
   bool has_receives() const { return posted_ > 0; }
 
+  template <class Visit>
+  void for_each_receive(Visit visit) const {
+    if (posted_ == 0) return;
+    wildcards_.for_each(visit);
+    for (const Receives& receives : exact_) receives.for_each(visit);
+  }
+
   void hold(Message::Owner message);
   Message* find_message(const Envelope& wanted) const {
     return arrivals_.empty() ? nullptr : search_messages(wanted);

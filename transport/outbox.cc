@@ -12,17 +12,35 @@ constexpr size_t kMostCopiedBytes = 4 * kMiB;
 // So that one long stream does not keep the caller from its other work.
 constexpr int kFragmentsAtOnce = 32;
 
+class Batch {
+ public:
+  explicit Batch(Lane& lane) : lane_(lane) { lane.begin_batch(); }
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+  ~Batch() { lane_.end_batch(); }
+
+ private:
+  Lane& lane_;
+};
+
 }  // namespace
 
 Outbox::Outbox(const Routes& routes, Ledger& ledger)
     : routes_(routes), ledger_(ledger), queues_(routes.size()) {}
 
 Outbox::~Outbox() {
-  for (const Peer peer : waiting_) {
-    for (Items* items : {&queues_[peer].ordered, &queues_[peer].streams}) {
-      while (!items->empty()) delete items->pop_front();
-    }
+  for (const Peer peer : waiting_) drop(peer);
+}
+
+void Outbox::drop(Peer peer) {
+  for (Items* items : {&queues_[peer].ordered, &queues_[peer].streams}) {
+    while (!items->empty()) discard(items->pop_front());
   }
+}
+
+void Outbox::discard(Item* item) {
+  if (item->transfer == nullptr) copied_bytes_ -= sizeof(Item) + item->copy.size();
+  delete item;
 }
 
 void Outbox::send(Peer to, const Header& header, Bytes payload) {
@@ -36,6 +54,7 @@ void Outbox::send_message(Transfer& send, const Header& header) {
   const size_t size = send.buffer.size;
   Item item{header, send.buffer, 0, size, &send, size, {}, {}};
   bool moved = false;
+  const Batch batch(*routes_[to]);
   if (!queues_[to].ordered.empty()) drain(to, queues_[to].ordered);
   if (queues_[to].ordered.empty() && advance(to, item, moved)) {
     send.finish();
@@ -59,6 +78,7 @@ bool Outbox::flush() {
   bool moved = false;
   std::erase_if(waiting_, [&](Peer peer) {
     Queues& queues = queues_[peer];
+    const Batch batch(*routes_[peer]);
     moved |= drain(peer, queues.ordered);
     if (queues.ordered.empty()) moved |= drain(peer, queues.streams);
     queues.waiting = !queues.ordered.empty() || !queues.streams.empty();
@@ -85,12 +105,9 @@ bool Outbox::advance(Peer to, Item& item, bool& moved) {
 bool Outbox::drain(Peer to, Items& items) {
   bool moved = false;
   while (!items.empty() && advance(to, *items.front(), moved)) {
-    const std::unique_ptr<Item> item(items.pop_front());
-    if (item->transfer) {
-      ledger_.settle(*item->transfer, item->share);
-    } else {
-      copied_bytes_ -= sizeof(Item) + item->copy.size();
-    }
+    Item* item = items.pop_front();
+    if (item->transfer) ledger_.settle(*item->transfer, item->share);
+    discard(item);
   }
   return moved;
 }

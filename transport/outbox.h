@@ -34,6 +34,10 @@ class Outbox {
   // True if anything went.
   bool flush();
   bool empty() const { return waiting_.empty(); }
+  const std::vector<Peer>& waiting() const { return waiting_; }
+
+  // Forgets what has not gone to a peer. Its transfers stay in the ledger.
+  void drop(Peer peer);
 
  private:
   struct Item {
@@ -53,6 +57,7 @@ class Outbox {
     bool waiting = false;
   };
 
+  void discard(Item* item);
   bool advance(Peer to, Item& item, bool& moved);
   bool drain(Peer to, Items& items);
   void enqueue(Peer to, Items& items, Item&& item);

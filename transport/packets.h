@@ -34,7 +34,7 @@ enum PacketKind : uint32_t {
   kData,        // the receive's   position                        bytes
   kSettled,     // either's id     a byte count
   kThrottle,    //                 on or off
-  kDeviceReady, // context         source and tag                  DeviceReady
+  kRelayReady,  // context         source and tag                  RelayReady
   kPull,        // the send's id                                   Pull
   kPiece,       // the receive's   position                        Ready
   kStaged,      // the receive's                                   Staged
@@ -73,9 +73,15 @@ struct Ask {
   RemoteMemory target;
 };
 
-struct DeviceReady {
-  Ready ready;
+// What the sender of a relayed message has.
+struct Offer {
+  uint64_t on_device = 0;
   cuda::Outpost outpost;
+};
+
+struct RelayReady {
+  Ready ready;
+  Offer offer;
 };
 
 struct Pull {
@@ -83,6 +89,7 @@ struct Pull {
   uint64_t size;
   uint64_t way;  // The best that the receiver can take.
   uint64_t outpost_id;
+  uint64_t piece_size;  // The largest that it can take otherwise.
 };
 
 struct Staged {

@@ -13,17 +13,29 @@ constexpr Clock::duration kShortestPeriod = 50us;
 constexpr Clock::duration kPeriodWhileBusy = 1ms;
 constexpr Clock::duration kLongestPeriod = 10ms;
 
+// A peer is checked once something has waited for it through one whole period.
+constexpr Clock::duration kCheckPeriod = 1s;
+
 // The program may be waiting for the lock.
 constexpr int kMostPollsInATick = 64;
 
 }  // namespace
 
-ProgressThread::ProgressThread(Engine& engine, EngineLock& lock)
-    : engine_(engine), lock_(lock), thread_("pinion-progress", [this] { run(); }) {}
+ProgressThread::ProgressThread(Engine& engine, EngineLock& lock,
+                               const std::atomic<bool>& inside_host)
+    : engine_(engine),
+      lock_(lock),
+      inside_host_(inside_host),
+      thread_("pinion-progress", [this] { run(); }) {}
 
 void ProgressThread::run() {
   Clock::duration period = kPeriodWhileBusy;
+  Clock::time_point last_check = Clock::now();
   for (uint64_t polls = engine_.polls(); !stop_.wait_for(period); polls = engine_.polls()) {
+    if (const Clock::time_point now = Clock::now(); now - last_check > kCheckPeriod) {
+      last_check = now;
+      engine_.ask_for_check();
+    }
     period = std::min(period * 3 / 2, kLongestPeriod);
     if (engine_.polls() == polls && lock_.try_visit()) {
       period = tick(period);
@@ -32,23 +44,21 @@ void ProgressThread::run() {
   }
 }
 
-// Unmatched messages are better left in the lanes, where they slow their senders, if the program
-// is working through them. If it takes none, it may be in a collective that a sender has yet to
-// reach; so the allowance grows with that time, and nothing waits for ever.
-size_t ProgressThread::allowed_pile() {
-  constexpr size_t kBytesPerMillisecond = 64 * kKiB;
+// Pinion does not see every call of the host's. A program that has long taken no message may be in
+// one that waits for a sender.
+bool ProgressThread::program_waits() {
+  constexpr Clock::duration kLongAbsence = 30s;
   const Clock::time_point now = Clock::now();
-  if (engine_.held_bytes() == 0 || engine_.messages_taken() != messages_taken_) last_take_ = now;
+  if (!engine_.is_flooded() || engine_.messages_taken() != messages_taken_) last_take_ = now;
   messages_taken_ = engine_.messages_taken();
-  return 2 * Throttle::kBudget + (now - last_take_) / 1ms * kBytesPerMillisecond;
+  return inside_host_.load(std::memory_order_relaxed) || now - last_take_ > kLongAbsence;
 }
 
 // Returns the next period.
 Clock::duration ProgressThread::tick(Clock::duration period) {
-  const size_t allowed = allowed_pile();
+  const bool waiting = program_waits();
   int polls = 0;
-  while (polls < kMostPollsInATick && engine_.held_bytes() <= allowed && engine_.progress())
-    ++polls;
+  while (polls < kMostPollsInATick && engine_.progress(waiting)) ++polls;
   if (!engine_.busy()) return polls > 0 ? kPeriodWhileBusy : period;
   return polls > 0 ? kShortestPeriod : std::min(period, kPeriodWhileBusy);
 }

@@ -1,7 +1,7 @@
 // Drives the engine while the program does not: inside a call of the host MPI, or computing.
 //
 // It shares the rank's core, so it is a safety net and not the fast path. It also gives back the
-// registrations of memory that the program has released.
+// registrations of memory that the program has released, and keeps time for the checks on peers.
 #pragma once
 
 #include "base/stop_signal.h"
@@ -13,7 +13,8 @@ namespace pinion::transport {
 
 class ProgressThread {
  public:
-  ProgressThread(Engine& engine, EngineLock& lock);
+  // `inside_host` says whether the program is in a call of the host MPI's.
+  ProgressThread(Engine& engine, EngineLock& lock, const std::atomic<bool>& inside_host);
   ~ProgressThread() { stop_.raise(); }
 
   bool started() const { return thread_.started(); }
@@ -21,10 +22,11 @@ class ProgressThread {
  private:
   void run();
   Clock::duration tick(Clock::duration period);
-  size_t allowed_pile();
+  bool program_waits();
 
   Engine& engine_;
   EngineLock& lock_;
+  const std::atomic<bool>& inside_host_;
   uint64_t messages_taken_ = 0;
   Clock::time_point last_take_ = Clock::now();
   StopSignal stop_;

@@ -19,14 +19,15 @@ Packed slot_at(uintptr_t outpost, size_t slot) {
 
 void Relay::announce(Transfer& send) {
   ledger_.open(send, send.buffer.size);
-  DeviceReady announcement{{send.id, send.buffer.size, {}}, {}};
-  if (routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
-    announcement.outpost = devices_.gpu().outpost(send.memory);
+  RelayReady announcement{{send.id, send.buffer.size, {}}, {send.memory.device, {}}};
+  if (send.memory.device && routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
+    announcement.offer.outpost = devices_.gpu().outpost(send.memory);
   }
-  outbox_.send(send.peer, envelope_header(kDeviceReady, send.envelope, 0), encode(announcement));
+  outbox_.send(send.peer, envelope_header(kRelayReady, send.envelope, 0), encode(announcement));
 }
 
-void Relay::accept(Transfer& receive, const Ready& ready, const Outpost& outpost) {
+void Relay::accept(Transfer& receive, const Ready& ready, const Offer& offer) {
+  const Outpost& outpost = offer.outpost;
   if (!rendezvous_.open_receive(receive, ready)) return;
   Job& job = add_job(receive, false, receive.accepted_size());
   if (outpost && receive.memory.device) {
@@ -36,19 +37,25 @@ void Relay::accept(Transfer& receive, const Ready& ready, const Outpost& outpost
       job.mapping = outpost.address;
     }
   }
-  job.way = job.mapping != 0                   ? Way::kOutpost
-            : expose_whole(job, job.unsettled) ? Way::kDirect
-                                               : Way::kChunks;
-  const Pull pull{receive.id, job.unsettled, static_cast<uint64_t>(job.way), outpost.id};
+  if (job.mapping != 0) {
+    job.way = Way::kOutpost;
+  } else if ((offer.on_device != 0 || receive.memory.device) && expose_whole(job, job.unsettled)) {
+    job.way = Way::kDirect;
+  }
+  const Pull pull{receive.id, job.unsettled, static_cast<uint64_t>(job.way), outpost.id,
+                  job.piece_size};
   outbox_.send(receive.peer, {ready.send_id, 0, 0, kPull}, encode(pull));
 }
 
 Relay::Job& Relay::add_job(Transfer& transfer, bool sends, size_t size) {
   Job& job = jobs_[transfer.id];
+  transfer.relayed = true;
   job.transfer = &transfer;
   job.sends = sends;
   job.unsettled = size;
   job.unsent = {0, size};
+  const size_t lanes = routes_[transfer.peer]->traits.piece_size;
+  job.piece_size = needs_chunks(transfer) || lanes == 0 ? DeviceAccess::kChunkSize : lanes;
   return job;
 }
 
@@ -113,7 +120,7 @@ void Relay::on_packet(Peer from, const Header& header, Bytes payload) {
   const Ready ready = lost ? Ready{0, header.detail, {}} : decode<Ready>(from, payload);
   const Part part{lost ? job.unsent.position : header.detail, ready.size};
   const bool direct = job.way == Way::kDirect && ready.source;
-  admit(job, part, lost || direct ? SIZE_MAX : DeviceAccess::kChunkSize);
+  admit(job, part, lost || direct ? SIZE_MAX : job.piece_size);
   if (lost) {
     job.transfer->note(Failure{"rank " + std::to_string(from) + " could not read its GPU"});
     return settle(job, part.size);
@@ -125,10 +132,10 @@ void Relay::on_packet(Peer from, const Header& header, Bytes payload) {
 
 void Relay::on_pull(Peer from, uint64_t send_id, const Pull& pull) {
   Transfer& send = rendezvous_.named(from, send_id, {0, pull.size});
-  require_well_formed(pull.size > 0 && pull.size == send.unsettled && !jobs_.contains(send_id),
-                      from);
+  require_well_formed(pull.size > 0 && pull.piece_size > 0 && pull.size == send.unsettled, from);
   send.peer_id = pull.receive_id;
   Job& job = add_job(send, true, pull.size);
+  job.piece_size = std::min(job.piece_size, pull.piece_size);
   const auto way = static_cast<Way>(pull.way);
   if (way == Way::kOutpost && send.memory.device) {
     job.outpost = devices_.gpu().outpost(send.memory);
@@ -184,7 +191,7 @@ bool Relay::place(Job& job, Piece& piece, bool directly) {
     transfer.exposure = {whole.exposure.memory + position, whole.exposure.region};
     transfer.borrows_exposure = true;
     if (whole.memory.device) counters.bytes_device_direct.add(size);
-  } else if (whole.memory.device || !whole.buffer.contiguous()) {
+  } else if (needs_chunks(whole)) {
     piece.chunk = devices_.take_chunk(job.sends, whole.memory);
     if (piece.chunk == nullptr) return false;
   }
@@ -199,7 +206,7 @@ bool Relay::send_next(Job& job) {
   const bool directly = job.way == Way::kDirect;
   Piece& piece = job.pieces.emplace_back();
   Part rest = job.unsent;
-  piece.part = rest.take(directly ? rest.size : DeviceAccess::kChunkSize);
+  piece.part = rest.take(directly ? rest.size : job.piece_size);
   if (!place(job, piece, directly)) {
     job.pieces.pop_back();
     return false;
@@ -228,6 +235,23 @@ void Relay::end_piece(Job& job, Piece& piece) {
     devices_.give_chunk(job.sends, piece.chunk);
   }
   settle(job, piece.part.size);
+}
+
+void Relay::abandon(Peer peer, const Failure& cause) {
+  for (auto& [id, job] : jobs_) {
+    if (job.unsettled == 0 || job.transfer->peer != peer) continue;
+    for (Piece& piece : job.pieces) {
+      if (!piece.unstarted && !piece.transfer.done()) ledger_.fail(piece.transfer, cause);
+      if (piece.chunk) devices_.give_chunk(job.sends, piece.chunk);
+    }
+    job.pieces.clear();
+    job.unsent = {};
+    for (size_t slot = 0; slot < Outpost::kSlots; ++slot) {
+      if (job.staged[slot] > 0) busy_slots_[job.outpost.id] &= ~(1U << slot);
+    }
+    job.transfer->note(cause);
+    settle(job, job.unsettled);
+  }
 }
 
 // One piece a job and call, so that the lane is served between two copies.

@@ -1,11 +1,12 @@
-// The rendezvous of a message that has device memory at either end.
+// The rendezvous of a message that goes in pieces: one with device memory at either end, or one so
+// large that it is better registered while it travels.
 //
 // The sender announces it as usual, with its outpost if it has one. The receiver sends kPull, and
 // the sender then moves the message in pieces, by the first way that both ends can take:
 //
 //   within a node, device to device   into a slot of the outpost; kStaged, a copy out, kVacated
 //   over verbs                        kPiece, read between the two buffers themselves (GPUDirect)
-//   otherwise                         kPiece, through a chunk of pinned memory at each device end
+//   otherwise                         kPiece; a device end goes through a chunk of pinned memory
 //
 // After kPiece a piece is a rendezvous like any other. Several are under way at once, so the copies
 // of both ends and the lane overlap. A copy that fails costs the transfer an error at both ends
@@ -30,16 +31,24 @@ class Relay {
         rendezvous_(rendezvous),
         devices_(devices) {}
 
-  // For a send from device memory.
+  bool is_for(const Transfer& send) const {
+    const size_t piece_size = routes_[send.peer]->traits.piece_size;
+    return send.memory.device ||
+           (piece_size > 0 && send.buffer.size > 2 * piece_size && send.buffer.contiguous());
+  }
+
   void announce(Transfer& send);
-  // For a receive that has been matched. `outpost` is the sender's.
-  void accept(Transfer& receive, const Ready& ready, const cuda::Outpost& outpost);
+  // For a receive that has been matched.
+  void accept(Transfer& receive, const Ready& ready, const Offer& offer);
 
   void on_packet(Peer from, const Header& header, Bytes payload);
 
   // Starts the pieces that have room, and ends those that are done. True if anything happened.
   bool progress();
   bool empty() const { return jobs_.empty(); }
+
+  // Fails the messages with a peer, once the outbox has dropped their packets.
+  void abandon(Peer peer, const Failure& cause);
 
  private:
   enum class Way : uint64_t { kChunks, kDirect, kOutpost };
@@ -57,6 +66,7 @@ class Relay {
     bool sends;
     Way way = Way::kChunks;
     size_t unsettled = 0;
+    size_t piece_size = 0;
     Part unsent{};
     cuda::Outpost outpost;
     uintptr_t mapping = 0;                               // Of the sender's outpost.
@@ -66,6 +76,9 @@ class Relay {
 
   Job& add_job(Transfer& transfer, bool sends, size_t size);
   Job& named(Peer from, uint64_t id, bool sends);
+  static bool needs_chunks(const Transfer& whole) {
+    return whole.memory.device || !whole.buffer.contiguous();
+  }
   static void admit(Job& job, Part part, size_t most);
   bool expose_whole(Job& job, size_t size);
   void settle(Job& job, size_t size);

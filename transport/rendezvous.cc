@@ -90,7 +90,6 @@ bool Rendezvous::on_ask(Peer from, const Header& header, const Ask& ask) {
 
 bool Rendezvous::on_data(Peer from, const Header& header, Bytes payload) {
   Transfer& receive = named(from, header.subject, {header.detail, payload.size()});
-  require_well_formed(!receive.memory.device, from);
   receive.buffer.unpack(header.detail, payload.size(), payload.data());
   return ledger_.settle(receive, payload.size());
 }
@@ -106,7 +105,8 @@ bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
 
 Transfer& Rendezvous::named(Peer from, uint64_t id, Part part) {
   Transfer* transfer = ledger_.find(id);
-  require_well_formed(transfer && transfer->peer == from && part.size <= transfer->unsettled &&
+  require_well_formed(transfer && transfer->peer == from && !transfer->relayed &&
+                          part.size <= transfer->unsettled &&
                           part.lies_within(transfer->buffer.size),
                       from);
   return *transfer;

@@ -33,12 +33,18 @@ struct Transfer {
     if (cause && !failure) failure = std::make_unique<Failure>(*cause);
   }
 
+  void fail(const Failure& cause) {
+    note(cause);
+    finish();
+  }
+
   Buffer buffer;
   cache::MemoryType memory;
   Envelope envelope;              // Of a receive: what it accepts, and once matched, what it got.
   Peer peer = 0;                  // Likewise; kAnyPeer for a wildcard.
   bool attended = false;          // Of a send: its rank drives the engine until it is done.
   bool posted = false;            // Waiting in the matcher.
+  bool relayed = false;           // The relay alone settles it, by its pieces.
   bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
@@ -74,7 +80,7 @@ struct Message {
   Peer peer;
   size_t size;
   std::optional<Ready> rendezvous;  // If set, the bytes are still with the sender.
-  bool from_device;                 // The payload is then the sender's outpost.
+  bool relayed;                     // The payload is then an Offer.
   Link<Message> in_bucket;
   Link<Message> in_arrivals;
 };

@@ -1,7 +1,11 @@
 #include "transport/shm/shm_lane.h"
 
+#include <poll.h>
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 
 #include "base/log.h"
@@ -24,6 +28,13 @@ int index_of(const std::vector<Neighbour>& node, Peer peer) {
 
 bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
   return open_ticket.compare_exchange_strong(ticket, 0);
+}
+
+// A process that has ended can be signalled until its launcher collects it.
+bool has_ended(pid_t pid) {
+  const Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  pollfd exit{process.get(), POLLIN, 0};
+  return process ? ::poll(&exit, 1, 0) > 0 : kill(pid, 0) != 0 && errno == ESRCH;
 }
 
 }  // namespace
@@ -49,7 +60,7 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
                    size_t size) {
   Pair& with = pair(to);
   std::byte* room = with.out.reserve(size);
-  if (room == nullptr) return false;
+  if (room == nullptr || with.ended) return false;
   if (size >= kLongCopy && payload.contiguous()) {
     with.stores.copy(room, pointer_to(payload.base + position), size);
   } else {
@@ -92,7 +103,26 @@ bool ShmLane::poll(Sink& sink) {
       if (completed) break;
     }
   }
+  if (!unreported_.empty()) [[unlikely]]
+    report_ended(sink);
   return happened;
+}
+
+void ShmLane::check(Peer peer) {
+  for (Pair& with : pairs_) {
+    if (with.ended || (peer != kAnyPeer && peer != with.neighbour.peer)) continue;
+    with.ended = has_ended(with.neighbour.pid);
+    if (with.ended) unreported_.push_back(&with);
+  }
+}
+
+void ShmLane::report_ended(Sink& sink) {
+  std::erase_if(unreported_, [&](const Pair* with) {
+    if (with->heard && with->in.peek() != nullptr) return false;
+    sink.on_lost(with->neighbour.peer,
+                 {"its process " + std::to_string(with->neighbour.pid) + " has ended"});
+    return true;
+  });
 }
 
 Exposure ShmLane::expose(Range memory, cache::Access) {
@@ -130,8 +160,9 @@ bool ShmLane::copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remot
     const iovec there{pointer_to(remote), local.size()};
     const ssize_t moved = call(pair(peer).neighbour.pid, &here, 1, &there, 1, 0);
     if (moved <= 0) {
-      // EFAULT is about this buffer: the kernel cannot pin every kind of memory.
-      cross_memory_allowed_ = errno == EFAULT;
+      // EFAULT is about this buffer: the kernel cannot pin every kind of memory. ESRCH is about
+      // this peer.
+      cross_memory_allowed_ = errno == EFAULT || errno == ESRCH;
       log(LogLevel::kDebug, "copying twice, because a cross-memory call failed: %s",
           std::strerror(errno));
       return false;

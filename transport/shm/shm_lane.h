@@ -27,6 +27,7 @@ class ShmLane final : public Lane {
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
             size_t size) override;
   bool poll(Sink& sink) override;
+  void check(Peer peer) override;
 
   Exposure expose(Range memory, cache::Access access) override;
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
@@ -45,6 +46,7 @@ class ShmLane final : public Lane {
     StorePolicy stores;
     bool knocked = false;
     bool heard = false;
+    bool ended = false;
   };
   using CrossMemoryCall = ssize_t(pid_t, const iovec*, unsigned long, const iovec*, unsigned long,
                                   unsigned long);
@@ -52,6 +54,7 @@ class ShmLane final : public Lane {
   Pair& pair(Peer peer) { return *by_peer_[peer]; }
   void knock(Pair& pair);
   void answer_door();
+  void report_ended(Sink& sink);
   bool copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remote);
 
   Segment segment_;
@@ -60,6 +63,7 @@ class ShmLane final : public Lane {
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;
   std::vector<Pair*> polled_;
+  std::vector<Pair*> unreported_;  // Those that have ended, until their last packet is taken.
   uint32_t knocks_answered_ = 0;
   uint64_t last_ticket_ = 0;
   bool cross_memory_allowed_ = true;

@@ -4,9 +4,11 @@
 // queue pair and says whether that is ready; a rank may send once it has heard that the other's is.
 #pragma once
 
-#include <memory>
+#include <array>
+#include <deque>
 #include <vector>
 
+#include "transport/verbs/credits.h"
 #include "transport/verbs/datagrams.h"
 
 namespace pinion::transport::verbs {
@@ -15,39 +17,87 @@ namespace pinion::transport::verbs {
 class Retry {
  public:
   bool due();
+  // Between the questions so far. Time in which this rank could not ask does not count.
+  Clock::duration waited() const { return waited_; }
 
  private:
   Clock::time_point next_;
+  Clock::duration waited_{};
   Clock::duration pause_ = std::chrono::milliseconds(1);
 };
 
 struct Connection {
-  static constexpr uint32_t kSendDepth = 64;
-  // The packets that may be on their way or unread. The peer's shared receive queue serves several
-  // connections at this rate; beyond that, the device's receiver-not-ready retries take over.
-  static constexpr uint32_t kCredits = 32;
+  static constexpr uint32_t kMostDepth = 64;
+  static constexpr uint32_t kMostInline = 188;  // Fills three of mlx5's 64-byte blocks.
 
-  bool can_post() const { return established && posted < kSendDepth; }
+  uint32_t outstanding() const { return posted - completed; }
 
-  Peer peer = 0;
+  // Ends its use. The lane hears of that from Connections::take_broken.
+  void fail(Failure cause) {
+    if (failure) return;
+    failure = std::move(cause);
+    established = false;
+    broken.push_back(this);
+  }
+
+  const Peer peer;
+  std::vector<Connection*>& broken;
   Owned<ibv_qp> qp{nullptr, nullptr};
+  uint32_t depth = 0;
   uint32_t inline_size = 0;
   bool ready = false;        // This end can receive.
   bool established = false;  // And the other one can.
-  Retry handshake;
+  bool heard = false;        // Since the last check.
+  bool owed = false;         // It is waiting for its credits.
+  Retry handshake{};
+  std::optional<Failure> failure{};
+  Credits credits{};
 
-  uint32_t posted = 0;  // Work requests without a completion yet.
-  uint32_t credits = kCredits;
-  uint32_t credits_owed = 0;
+  // Work requests are numbered, and these wrap round together.
+  uint32_t posted = 0;
+  uint32_t signalled = 0;  // The last that asked for a completion.
+  uint32_t completed = 0;
+  uint32_t slots_held = 0;
+  std::array<uint16_t, kMostDepth> holdings{};
 };
 
 class Connections {
  public:
-  Connections(const Device& device, Datagrams& datagrams, ibv_cq& completions, ibv_srq& receives);
+  struct Parts {
+    const Device& device;
+    Datagrams& datagrams;
+    ibv_cq& completions;
+    ibv_srq& receives;
+    cache::RegistrationCache& cache;  // It gives way if a queue pair cannot be pinned.
+  };
+
+  // A handshake fails after `patience`.
+  Connections(const Parts& parts, std::chrono::seconds patience)
+      : parts_(parts), patience_(patience) {}
 
   // Starts the handshake if this is the first use.
-  Connection& to(Peer peer);
-  Connection* find(Peer peer) const;
+  Connection& to(Peer peer) {
+    Connection* known = find(peer);
+    return known ? *known : connect(peer);
+  }
+  Connection* find(Peer peer) const {
+    return static_cast<size_t>(peer) < by_peer_.size() ? by_peer_[peer] : nullptr;
+  }
+  Connection* with_queue_pair(uint32_t number);
+
+  size_t count() const { return all_.size(); }
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (Connection& connection : all_) visit(connection);
+  }
+
+  // Each one that has failed, once. Null if there is no further one.
+  Connection* take_broken() {
+    if (broken_.empty()) return nullptr;
+    Connection* connection = broken_.back();
+    broken_.pop_back();
+    return connection;
+  }
 
   // Answers datagrams and repeats handshakes. True if a datagram came.
   bool poll();
@@ -56,16 +106,19 @@ class Connections {
   bool probe(Peer peer, Clock::duration patience);
 
  private:
-  void create_queue_pair(Connection& connection);
+  Connection& connect(Peer peer);
+  bool create_queue_pair(Connection& connection);
   void make_ready(Connection& connection, uint32_t peer_qp);
   void send_handshake(const Connection& connection);
+  void repeat_handshake(Connection& connection);
   void on_handshake(const Datagram& datagram);
 
-  const Device& device_;
-  Datagrams& datagrams_;
-  ibv_cq& completions_;
-  ibv_srq& receives_;
-  std::vector<std::unique_ptr<Connection>> by_peer_;
+  const Parts parts_;
+  const std::chrono::seconds patience_;
+  uint32_t inline_size_ = Connection::kMostInline;
+  std::deque<Connection> all_;
+  std::vector<Connection*> by_peer_;
+  std::vector<Connection*> broken_;
   std::vector<Connection*> connecting_;
   bool pong_heard_ = false;
 };

@@ -5,12 +5,19 @@
 namespace pinion::transport::verbs {
 namespace {
 
-constexpr size_t kReceiveSlots = 128;  // They come first; the send slots follow.
-constexpr size_t kSendSlots = 64;
-constexpr size_t kSlots = kReceiveSlots + kSendSlots;
 constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The device puts it before each datagram.
-constexpr size_t kSlotSize = kRoutingHeader + sizeof(Datagram);
+constexpr size_t kDatagramBytes = kRoutingHeader + sizeof(Datagram);
+// A stray datagram that did not fit would be an error, and put the queue pair out of service.
+// The queue key keeps such strangers away, and this leaves room for another version's.
+constexpr size_t kSlotSize = 2 * kCacheLine;
+static_assert(kDatagramBytes <= kSlotSize);
 constexpr uint32_t kQueueKey = 0x50494e49;  // Any value without the top bit, which is privileged.
+
+// Of each kind. Those for receives come first.
+uint32_t slots_for(const Device& device) {
+  constexpr int kEnough = 128;
+  return std::min({kEnough, device.port().limits.max_qp_wr, device.port().limits.max_cqe / 2});
+}
 
 }  // namespace
 
@@ -18,18 +25,20 @@ Datagrams::Datagrams(const Device& device, Peer self, uint64_t secret, Slots slo
     : device_(device),
       self_(self),
       secret_(secret),
+      depth_(slots_for(device)),
       slots_(std::move(slots)),
-      completions_(device.create_cq(kSlots)) {
-  for (size_t slot = kReceiveSlots; slot < kSlots; ++slot) free_send_slots_.push_back(slot);
+      completions_(device.create_cq(2 * depth_)) {
+  for (size_t slot = 0; slot < depth_; ++slot) free_send_slots_.push_back(depth_ + slot);
 }
 
 Result<std::unique_ptr<Datagrams>> Datagrams::open(const Device& device, Peer self,
                                                    uint64_t secret) {
-  auto slots = device.create_slots(kSlots, kSlotSize);
+  auto slots = device.create_slots(size_t{2} * slots_for(device), kSlotSize);
   if (!slots) return slots.failure();
   std::unique_ptr<Datagrams> endpoint(new Datagrams(device, self, secret, std::move(*slots)));
   bool good = endpoint->completions_ && endpoint->create_queue_pair();
-  for (size_t slot = 0; good && slot < kReceiveSlots; ++slot) good = endpoint->post_receive(slot);
+  for (size_t slot = 0; good && slot < endpoint->depth_; ++slot)
+    good = endpoint->post_receive(slot);
   if (!good) return Failure::from_errno("cannot make a datagram queue pair");
   return endpoint;
 }
@@ -38,16 +47,13 @@ bool Datagrams::create_queue_pair() {
   ibv_qp_init_attr shape{};
   shape.qp_type = IBV_QPT_UD;
   shape.send_cq = shape.recv_cq = completions_.get();
-  shape.cap = {kSendSlots, kReceiveSlots, 1, 1, 0};
+  shape.cap = {depth_, depth_, 1, 1, 0};
   shape.sq_sig_all = 1;
   qp_ = device_.create_qp(shape);
 
   ibv_qp_attr settings{};
-  settings.port_num = device_.port();
   settings.qkey = kQueueKey;
-  return qp_ &&
-         device_.move_to(IBV_QPS_INIT, *qp_, settings,
-                         IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) &&
+  return qp_ && device_.initialize(*qp_, settings, IBV_QP_QKEY) &&
          device_.move_to(IBV_QPS_RTR, *qp_, settings, 0) &&
          device_.move_to(IBV_QPS_RTS, *qp_, settings, IBV_QP_SQ_PSN);
 }
@@ -93,7 +99,7 @@ void Datagrams::send(Peer to, Datagram datagram) {
 std::optional<Datagram> Datagrams::receive() {
   for (ibv_wc completion; ibv_poll_cq(completions_.get(), 1, &completion) == 1;) {
     const size_t slot = completion.wr_id;
-    if (slot >= kReceiveSlots) {
+    if (slot >= depth_) {
       free_send_slots_.push_back(slot);
       continue;
     }
@@ -101,7 +107,7 @@ std::optional<Datagram> Datagrams::receive() {
     Datagram datagram;
     std::memcpy(&datagram, slots_.at(slot) + kRoutingHeader, sizeof datagram);
     post_receive(slot);
-    if (completion.status == IBV_WC_SUCCESS && completion.byte_len == kSlotSize &&
+    if (completion.status == IBV_WC_SUCCESS && completion.byte_len == kDatagramBytes &&
         datagram.secret == secret_ && datagram.to == self_ &&
         static_cast<size_t>(datagram.from) < addresses_.size()) {
       return datagram;

@@ -30,6 +30,8 @@ class Datagrams {
   Address own_address() const;
   void learn(std::vector<Address> addresses) { addresses_ = std::move(addresses); }
   const Address& address_of(Peer peer) const { return addresses_[peer]; }
+  // Where the job's packet numbers start, so that those of an earlier job are not accepted.
+  uint32_t first_packet_number() const { return hash_bits(scramble(secret_), 24); }
   size_t peers() const { return addresses_.size(); }
 
   void send(Peer to, Datagram datagram);
@@ -45,6 +47,7 @@ class Datagrams {
   const Device& device_;
   const Peer self_;
   const uint64_t secret_;
+  const uint32_t depth_;
   std::vector<Address> addresses_;
   Slots slots_;
   std::vector<size_t> free_send_slots_;

@@ -1,7 +1,5 @@
 #include "transport/verbs/device.h"
 
-#include <netinet/in.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -9,15 +7,6 @@
 
 namespace pinion::transport::verbs {
 namespace {
-
-// RoCE v2 is routable, and IPv4 is the address that a cluster has surely set up.
-int preference(const ibv_gid_entry& entry) {
-  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 1;
-  in6_addr address{};
-  std::memcpy(&address, entry.gid.raw, sizeof address);
-  if (IN6_IS_ADDR_V4MAPPED(&address)) return 4;
-  return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
-}
 
 int rights_for(cache::Access access) {
   return ((access & cache::kLocalWrite) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0) |
@@ -31,68 +20,31 @@ std::optional<cache::Registration> registration_of(ibv_mr* region) {
 
 }  // namespace
 
-Device::Device(const Library& verbs, ibv_context* context)
+Device::Device(const Library& verbs, const VerbsOptions& options, OpenPort opened)
     : verbs_(verbs),
+      options_(options),
       fork_is_safe_(verbs.fork_is_safe()),
-      context_(context, verbs.close_device),
-      domain_(verbs.alloc_pd(context), verbs.dealloc_pd) {}
-
-Result<std::unique_ptr<Device>> Device::open() {
-  auto loaded = Library::load();
-  if (!loaded) return loaded.failure();
-  const Library& verbs = **loaded;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> devices(verbs.list_devices(nullptr),
-                                                                     verbs.free_device_list);
-  Failure failure{"no RDMA device"};
-  for (ibv_device** entry = devices.get(); entry && *entry; ++entry) {
-    ibv_context* context = verbs.open_device(*entry);
-    if (context == nullptr) {
-      failure = Failure::from_errno((*entry)->name);
-      continue;
-    }
-    std::unique_ptr<Device> device(new Device(verbs, context));
-    if (device->domain_ && device->choose_port()) return device;
-    failure = {std::string((*entry)->name) + " has no active InfiniBand or RoCE port"};
-  }
-  return failure;
-}
-
-bool Device::choose_port() {
+      port_(std::move(opened.port)),
+      context_(std::move(opened.context)),
+      domain_(verbs.alloc_pd(context_.get()), verbs.dealloc_pd) {
   constexpr int kEnoughReads = 16;
-  ibv_device_attr limits{};
-  if (context_->device->transport_type != IBV_TRANSPORT_IB ||
-      verbs_.query_device(context_.get(), &limits) != 0) {
-    return false;
-  }
-  address_.read_depth = std::min({kEnoughReads, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
-  for (int port = 1; port <= limits.phys_port_cnt; ++port) {
-    port_ = port;
-    // The exported function fills a prefix of today's structure.
-    auto* attributes = reinterpret_cast<_compat_ibv_port_attr*>(&port_attributes_);
-    if (verbs_.query_port(context_.get(), port_, attributes) != 0 ||
-        port_attributes_.state != IBV_PORT_ACTIVE || (is_roce() && !choose_gid())) {
-      continue;
-    }
-    address_.lid = port_attributes_.lid;
-    address_.mtu = port_attributes_.active_mtu;
-    return true;
-  }
-  return false;
+  address_.gid = port_.gid;
+  address_.lid = port_.attributes.lid;
+  address_.mtu = port_.attributes.active_mtu;
+  address_.needs_routing_header =
+      port_.is_roce() || (port_.attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
+  address_.read_depth =
+      std::min({kEnoughReads, port_.limits.max_qp_rd_atom, port_.limits.max_qp_init_rd_atom});
 }
 
-bool Device::choose_gid() {
-  int best = 0;
-  for (int index = 0; index < port_attributes_.gid_tbl_len; ++index) {
-    ibv_gid_entry entry{};
-    if (verbs_.query_gid(context_.get(), port_, index, &entry, 0, sizeof entry) != 0 ||
-        preference(entry) <= best) {
-      continue;
-    }
-    best = preference(entry);
-    gid_index_ = index;
-    address_.gid = entry.gid;
-  }
-  return best > 0;
+Result<std::unique_ptr<Device>> Device::open(const VerbsOptions& options) {
+  auto verbs = Library::load();
+  if (!verbs) return verbs.failure();
+  auto opened = open_best_port(**verbs, options);
+  if (!opened) return opened.failure();
+  std::unique_ptr<Device> device(new Device(**verbs, options, std::move(*opened)));
+  if (!device->domain_) return Failure::from_errno("cannot make a protection domain");
+  return device;
 }
 
 std::optional<cache::Registration> Device::register_pages(Range pages, cache::Access access) {
@@ -154,23 +106,27 @@ bool Device::move_to(ibv_qp_state state, ibv_qp& qp, ibv_qp_attr attributes, int
   return error == 0;
 }
 
+bool Device::initialize(ibv_qp& qp, ibv_qp_attr attributes, int fields) const {
+  attributes.port_num = port_.number;
+  attributes.pkey_index = port_.partition_index;
+  return move_to(IBV_QPS_INIT, qp, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | fields);
+}
+
 ibv_ah_attr Device::path_to(const Address& peer) const {
   constexpr uint8_t kHopLimit = 64;
   ibv_ah_attr path{};
   path.dlid = peer.lid;
-  path.port_num = port_;
-  if (is_roce()) {
+  path.sl = options_.service_level;
+  path.port_num = port_.number;
+  if (address_.needs_routing_header || peer.needs_routing_header ||
+      address_.gid.global.subnet_prefix != peer.gid.global.subnet_prefix) {
     path.is_global = 1;
     path.grh.dgid = peer.gid;
-    path.grh.sgid_index = gid_index_;
+    path.grh.sgid_index = port_.gid_index;
     path.grh.hop_limit = kHopLimit;
+    path.grh.traffic_class = options_.traffic_class;
   }
   return path;
-}
-
-std::string Device::describe() const {
-  const std::string port = std::string(context_->device->name) + " port " + std::to_string(port_);
-  return port + (is_roce() ? " (RoCE, GID " + std::to_string(gid_index_) + ")" : " (InfiniBand)");
 }
 
 }  // namespace pinion::transport::verbs

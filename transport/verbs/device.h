@@ -5,7 +5,7 @@
 
 #include "base/system.h"
 #include "cache/device_regions.h"
-#include "transport/verbs/library.h"
+#include "transport/verbs/port.h"
 
 namespace pinion::transport::verbs {
 
@@ -14,7 +14,8 @@ struct Address {
   ibv_gid gid{};
   uint32_t datagram_qp = 0;  // 0 for a rank without the lane.
   uint16_t lid = 0;
-  uint8_t mtu = 0;         // An ibv_mtu.
+  uint8_t mtu = 0;  // An ibv_mtu.
+  bool needs_routing_header = false;
   uint8_t read_depth = 0;  // Reads that one connection may have in flight, either way.
 };
 
@@ -32,8 +33,7 @@ struct Slots {
 
 class Device final : public cache::DeviceRegistrar {
  public:
-  // The first active port of the first device that has one.
-  static Result<std::unique_ptr<Device>> open();
+  static Result<std::unique_ptr<Device>> open(const VerbsOptions& options);
 
   std::optional<cache::Registration> register_pages(Range pages, cache::Access access) override;
   std::optional<cache::Registration> register_dma_buf(const Descriptor& file, Range pages,
@@ -47,6 +47,9 @@ class Device final : public cache::DeviceRegistrar {
   Owned<ibv_ah> create_ah(const Address& peer) const;
   Result<Slots> create_slots(size_t count, size_t slot_size) const;
 
+  // The first state of a new queue pair, on this port and partition.
+  bool initialize(ibv_qp& qp, ibv_qp_attr attributes, int fields) const;
+
   // False, with errno, on failure. `fields` names what is set besides the state.
   bool move_to(ibv_qp_state state, ibv_qp& qp, ibv_qp_attr attributes, int fields) const;
 
@@ -54,23 +57,18 @@ class Device final : public cache::DeviceRegistrar {
 
   const Library& library() const { return verbs_; }
   const Address& address() const { return address_; }
-  uint8_t port() const { return port_; }
-  size_t max_message_size() const { return port_attributes_.max_msg_sz; }
-  std::string describe() const;
+  const Port& port() const { return port_; }
+  size_t max_message_size() const { return port_.attributes.max_msg_sz; }
 
  private:
-  Device(const Library& verbs, ibv_context* context);
-  bool choose_port();
-  bool choose_gid();
-  bool is_roce() const { return port_attributes_.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  Device(const Library& verbs, const VerbsOptions& options, OpenPort opened);
 
   const Library& verbs_;
+  const VerbsOptions options_;
   const bool fork_is_safe_;
+  const Port port_;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
-  uint8_t port_ = 0;
-  ibv_port_attr port_attributes_{};
-  int gid_index_ = 0;
   Address address_;
 };
 

@@ -28,6 +28,7 @@ struct Library : Symbols {
   PINION_REQUIRED(query_device, ibv_query_device);
   PINION_REQUIRED(query_port, ibv_query_port);
   PINION_REQUIRED(query_gid, _ibv_query_gid_ex);
+  PINION_REQUIRED(query_pkey, ibv_query_pkey);
   PINION_REQUIRED(alloc_pd, ibv_alloc_pd);
   PINION_REQUIRED(dealloc_pd, ibv_dealloc_pd);
   PINION_REQUIRED(reg_mr, ibv_reg_mr);

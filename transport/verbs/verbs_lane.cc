@@ -22,95 +22,118 @@ constexpr size_t kEagerLimit = 16 * kKiB;
 constexpr size_t kPayloadOffset = sizeof(Prefix) + sizeof(Header);
 constexpr size_t kSlotSize = round_up(kPayloadOffset + kFragmentSize, kCacheLine);
 
-// Work request ids: receives, then sends, then reads. The slots come to 2.5 MiB, which leaves most
-// of the usual `ulimit -l` of 8 MiB to the cache.
-constexpr size_t kFirstSend = 256;
-constexpr size_t kFirstRead = kFirstSend + 64;
-constexpr size_t kWorkRequests = kFirstRead + 32;
+// The slots come to 2.5 MiB, which leaves most of the usual `ulimit -l` of 8 MiB to the cache.
+constexpr size_t kReceiveSlots = 256;
+constexpr size_t kSendSlots = 64;
+constexpr int kMostCompletions = 2047;  // Devices round one more than this up to a power of two.
 
-// Credits ride on packets that go the other way; this many are worth a send of their own.
-constexpr uint32_t kCreditsWorthSending = Connection::kCredits / 2;
+// Three pieces each way are pinned at once. A large one keeps the number of regions down.
+size_t piece_size_for(const cache::Limits& limits) {
+  return std::clamp(round_down(limits.bytes / 8, page_size()), 256 * kKiB, 16 * kMiB);
+}
+
+Lane::Traits traits_for(const Device& device, const cache::Limits& limits) {
+  return {.reach = Lane::Reach::kNetwork,
+          .fragment_size = std::min(kFragmentSize, device.max_message_size() - kPayloadOffset),
+          .eager_limit = kEagerLimit,
+          .bytes_sent = counters.bytes_sent_verbs,
+          .piece_size = piece_size_for(limits)};
+}
+
+cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
+  // The other half is the host MPI's.
+  limits.regions = std::min<size_t>(limits.regions, device.max_mr / 2);
+  return limits;
+}
 
 }  // namespace
 
-size_t VerbsLane::pinned_bytes() { return kFirstRead * kSlotSize; }
+size_t VerbsLane::pinned_bytes() { return (kReceiveSlots + kSendSlots) * kSlotSize; }
 
 VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Device> device)
-    : Lane({Reach::kNetwork, kFragmentSize, kEagerLimit, counters.bytes_sent_verbs}),
+    : Lane(traits_for(*device, settings.limits)),
       self_(settings.self),
       device_(std::move(device)),
-      cache_(*device_, settings.watcher, settings.limits),
-      work_(kWorkRequests) {
-  for (size_t id = kFirstSend; id < kWorkRequests; ++id) {
-    (id < kFirstRead ? free_sends_ : free_reads_).push_back(id);
-  }
-}
+      cache_(*device_, settings.watcher, within(device_->port().limits, settings.limits)) {}
 
 Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
-  auto device = Device::open();
+  auto device = Device::open(settings.options);
   if (!device) return device.failure();
   std::unique_ptr<VerbsLane> lane(new VerbsLane(settings, std::move(*device)));
-  if (auto failure = lane->create_queues(settings.secret)) return *failure;
+  if (auto failure = lane->create_queues(settings)) return *failure;
   return lane;
 }
 
-std::optional<Failure> VerbsLane::create_queues(uint64_t secret) {
-  auto slots = device_->create_slots(kFirstRead, kSlotSize);
+std::optional<Failure> VerbsLane::create_queues(const Settings& settings) {
+  const ibv_device_attr& limits = device_->port().limits;
+  const int entries = std::min(kMostCompletions, limits.max_cqe);
+  receive_slots_ = std::min<size_t>(kReceiveSlots, std::min(limits.max_srq_wr, entries / 2));
+  auto slots = device_->create_slots(receive_slots_ + kSendSlots, kSlotSize);
   if (!slots) return slots.failure();
   slots_ = std::move(*slots);
-  completions_ = device_->create_cq(kWorkRequests);
+  completions_ = device_->create_cq(entries);
   if (!completions_) return Failure::from_errno("cannot make a completion queue");
-  receives_ = device_->create_srq(kFirstSend);
+  receives_ = device_->create_srq(receive_slots_);
   bool good = receives_ != nullptr;
-  for (size_t slot = 0; good && slot < kFirstSend; ++slot) good = post_receive(slot);
+  for (size_t slot = 0; good && slot < receive_slots_; ++slot) good = post_receives({&slot, 1});
   if (!good) return Failure::from_errno("cannot make a shared receive queue");
-  auto datagrams = Datagrams::open(*device_, self_, secret);
+  auto datagrams = Datagrams::open(*device_, self_, settings.secret);
   if (!datagrams) return datagrams.failure();
   datagrams_ = std::move(*datagrams);
-  connections_.emplace(*device_, *datagrams_, *completions_, *receives_);
+  connections_.emplace(Connections::Parts{*device_, *datagrams_, *completions_, *receives_, cache_},
+                       std::chrono::seconds(settings.options.connect_timeout_seconds));
+  sends_.emplace(slots_, receive_slots_, kSendSlots, entries - receive_slots_);
   return std::nullopt;
 }
 
-bool VerbsLane::post_receive(size_t slot) {
-  ibv_sge element = slots_.element(slot, kSlotSize);
-  ibv_recv_wr request{slot, nullptr, &element, 1};
+bool VerbsLane::post_receives(std::span<const size_t> slots) {
+  std::array<ibv_sge, kCompletionsAtOnce> elements;
+  std::array<ibv_recv_wr, kCompletionsAtOnce> requests;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    elements[i] = slots_.element(slots[i], kSlotSize);
+    requests[i] = {slots[i], i + 1 < slots.size() ? &requests[i + 1] : nullptr, &elements[i], 1};
+  }
   ibv_recv_wr* rejected = nullptr;
-  return ibv_post_srq_recv(receives_.get(), &request, &rejected) == 0;
+  return slots.empty() || ibv_post_srq_recv(receives_.get(), requests.data(), &rejected) == 0;
+}
+
+void VerbsLane::write_prefix(Connection& connection, std::byte* packet) const {
+  const Prefix prefix{self_, connection.credits.hand_back(fair_window())};
+  std::memcpy(packet, &prefix, sizeof prefix);
 }
 
 bool VerbsLane::send(Peer to, const Header& header, const Buffer& payload, size_t position,
                      size_t size) {
   Connection& connection = connections_->to(to);
-  if (!connection.can_post() || connection.credits == 0 || free_sends_.empty()) return false;
-  std::byte* packet = slots_.at(free_sends_.back());
+  if (!connection.credits.available()) return false;
+  std::byte* packet = sends_->reserve(connection, kPayloadOffset + size);
+  if (packet == nullptr) return false;
+  write_prefix(connection, packet);
   std::memcpy(packet + sizeof(Prefix), &header, sizeof header);
   payload.pack(position, size, packet + kPayloadOffset);
-  --connection.credits;
-  post_packet(connection, kPayloadOffset + size);
+  connection.credits.spend();
+  sends_->commit(connection, kPayloadOffset + size);
   return true;
 }
 
-// Sends the last free slot.
-void VerbsLane::post_packet(Connection& connection, size_t size) {
-  ibv_send_wr request{};
-  request.wr_id = free_sends_.back();
-  request.opcode = IBV_WR_SEND;
-  request.send_flags = size <= connection.inline_size ? IBV_SEND_INLINE : 0;
-  free_sends_.pop_back();
-  const Prefix prefix{self_, std::exchange(connection.credits_owed, 0)};
-  std::memcpy(slots_.at(request.wr_id), &prefix, sizeof prefix);
-  work_[request.wr_id] = {&connection};
-  post(connection, request, slots_.element(request.wr_id, size));
+bool VerbsLane::send_credits(Connection& connection, bool watched) {
+  std::byte* packet = sends_->reserve(connection, sizeof(Prefix));
+  if (packet == nullptr) return false;
+  write_prefix(connection, packet);
+  sends_->commit(connection, sizeof(Prefix), watched);
+  return true;
 }
 
-void VerbsLane::post(Connection& connection, ibv_send_wr& request, ibv_sge element) {
-  request.sg_list = &element;
-  request.num_sge = 1;
-  ibv_send_wr* rejected = nullptr;
-  if (const int error = ibv_post_send(connection.qp.get(), &request, &rejected)) {
-    fatal("verbs: rank %d cannot send to rank %d: %s", self_, connection.peer, strerror(error));
-  }
-  ++connection.posted;
+// The peer's adapter acknowledges a packet for as long as the process has its queue pair, even if
+// that is stopped in a debugger.
+void VerbsLane::check(Peer peer) {
+  const auto knock = [this](Connection& connection) {
+    const bool awaits_completion =
+        static_cast<int32_t>(connection.signalled - connection.completed) > 0;
+    if (!std::exchange(connection.heard, false) && !awaits_completion)
+      send_credits(connection, true);
+  };
+  peer == kAnyPeer ? connections_->for_each(knock) : knock(connections_->to(peer));
 }
 
 Exposure VerbsLane::expose(Range memory, cache::Access access) {
@@ -133,56 +156,72 @@ Lane::Read VerbsLane::read(Peer from, RemoteMemory source, const Exposure& targe
 }
 
 void VerbsLane::post_reads() {
-  while (!waiting_reads_.empty() && !free_reads_.empty()) {
-    WaitingRead& read = waiting_reads_.front();
-    if (!read.connection->can_post()) return;
-    const auto size = std::min({read.target.size(), device_->max_message_size(), kGiB});
-    ibv_send_wr request{};
-    request.wr_id = free_reads_.back();
-    request.opcode = IBV_WR_RDMA_READ;
-    request.wr.rdma = {read.source.address, static_cast<uint32_t>(read.source.key)};
-    free_reads_.pop_back();
-    work_[request.wr_id] = {read.connection, read.token, size};
-    post(*read.connection, request,
-         {read.target.begin, static_cast<uint32_t>(size), read.local_key});
-    read.source = read.source + size;
-    read.target.begin += size;
-    if (read.target.empty()) waiting_reads_.pop_front();
-  }
-}
-
-void VerbsLane::return_credits() {
-  std::erase_if(owed_credits_, [this](Connection* connection) {
-    if (connection->credits_owed < kCreditsWorthSending) return true;
-    if (!connection->can_post() || free_sends_.empty()) return false;
-    post_packet(*connection, sizeof(Prefix));
+  sends_->begin_batch();
+  std::erase_if(waiting_reads_, [this](WaitingRead& read) {
+    const size_t most = std::min(device_->max_message_size(), kGiB);
+    while (!read.target.empty()) {
+      const auto size = static_cast<uint32_t>(std::min(read.target.size(), most));
+      const ibv_sge target{read.target.begin, size, read.local_key};
+      if (!sends_->read(*read.connection, read.source, target, read.token)) return false;
+      read.source = read.source + size;
+      read.target.begin += size;
+    }
     return true;
   });
+  sends_->end_batch();
 }
 
 bool VerbsLane::poll(Sink& sink) {
-  std::array<ibv_wc, 16> batch;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  std::array<ibv_wc, kCompletionsAtOnce> batch;
+  std::array<size_t, kCompletionsAtOnce> emptied;
+  size_t arrivals = 0;
   const int count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
-  if (count < 0) fatal("verbs: rank %d cannot poll its completion queue", self_);
-  for (int i = 0; i < count; ++i) on_completion(batch[i], sink);
-  return_credits();
-  post_reads();
+  for (int i = 0; i < count; ++i) {
+    on_completion(batch[i], sink);
+    if (!SendQueues::is_own(batch[i])) emptied[arrivals++] = batch[i].wr_id;
+  }
+  if (count < 0 || !post_receives({emptied.data(), arrivals})) [[unlikely]] {
+    connections_->for_each(
+        [](Connection& each) { each.fail({"the adapter's queues have failed"}); });
+  }
+  std::erase_if(owed_credits_, [this](Connection* connection) {
+    connection->owed = !connection->failure && connection->credits.worth_returning(fair_window()) &&
+                       !send_credits(*connection, false);
+    return !connection->owed;
+  });
+  if (!waiting_reads_.empty()) post_reads();
   cache_.collect();
-  return connections_->poll() || count > 0;
+  bool happened = connections_->poll() || count > 0;
+  for (; Connection* broken = connections_->take_broken(); happened = true) bury(*broken, sink);
+  return happened;
+}
+
+void VerbsLane::tend() {
+  cache_.collect();
+  connections_->poll();
+}
+
+// Without its queue pair, nothing can still be written to the program's buffers.
+void VerbsLane::bury(Connection& connection, Sink& sink) {
+  connection.qp.reset();
+  sends_->drop(connection);
+  std::erase_if(waiting_reads_,
+                [&](const WaitingRead& read) { return read.connection == &connection; });
+  sink.on_lost(connection.peer, *connection.failure);
 }
 
 void VerbsLane::on_completion(const ibv_wc& completion, Sink& sink) {
-  const size_t id = completion.wr_id;
-  const Work work = work_[id];
-  if (completion.status != IBV_WC_SUCCESS) {
-    const char* cause = device_->library().status_text(completion.status);
-    if (id < kFirstSend) fatal("verbs: a receive on rank %d failed: %s", self_, cause);
-    fatal("verbs: rank %d lost its connection to rank %d: %s", self_, work.connection->peer, cause);
-  }
-  if (id < kFirstSend) return on_arrival(completion, sink);
-  --work.connection->posted;
-  (id < kFirstRead ? free_sends_ : free_reads_).push_back(id);
-  if (id >= kFirstRead) sink.on_read(work.token, work.size);
+  const bool own = SendQueues::is_own(completion);
+  if (!own && completion.status == IBV_WC_SUCCESS) return on_arrival(completion, sink);
+  Connection* connection = own ? connections_->find(SendQueues::peer_of(completion))
+                               : connections_->with_queue_pair(completion.qp_num);
+  if (connection == nullptr || connection->failure) return;
+  if (completion.status == IBV_WC_SUCCESS)
+    return sends_->on_completion(*connection, completion, sink);
+  const char* hint =
+      completion.status == IBV_WC_RETRY_EXC_ERR ? "; it has ended, or a link is down" : "";
+  connection->fail({device_->port().describe() + " reports " +
+                    device_->library().status_text(completion.status) + hint});
 }
 
 void VerbsLane::on_arrival(const ibv_wc& completion, Sink& sink) {
@@ -191,19 +230,23 @@ void VerbsLane::on_arrival(const ibv_wc& completion, Sink& sink) {
   Prefix prefix{};
   std::memcpy(&prefix, packet, sizeof prefix);
   Connection* connection = connections_->find(prefix.from);
+  if (connection && connection->failure) return;
   if (!connection || connection->qp->qp_num != completion.qp_num ||
-      (size != sizeof prefix && size < kPayloadOffset)) {
+      (size != sizeof prefix && size < kPayloadOffset) ||
+      !connection->credits.receive(prefix.credits)) {
     fatal("verbs: rank %d received a malformed packet", self_);
   }
   connection->established = true;  // The packet may have overtaken the handshake's last datagram.
-  connection->credits += prefix.credits;
-  if (size > sizeof prefix) {
-    Header header{};
-    std::memcpy(&header, packet + sizeof prefix, sizeof header);
-    sink.on_packet(prefix.from, header, {packet + kPayloadOffset, size - kPayloadOffset});
-    if (++connection->credits_owed == kCreditsWorthSending) owed_credits_.push_back(connection);
+  connection->heard = true;
+  if (size == sizeof prefix) return;
+  connection->credits.on_packet();
+  if (connection->credits.worth_returning(fair_window()) &&
+      !std::exchange(connection->owed, true)) {
+    owed_credits_.push_back(connection);
   }
-  if (!post_receive(completion.wr_id)) fatal("verbs: rank %d cannot post a receive", self_);
+  Header header{};
+  std::memcpy(&header, packet + sizeof prefix, sizeof header);
+  sink.on_packet(prefix.from, header, {packet + kPayloadOffset, size - kPayloadOffset});
 }
 
 }  // namespace pinion::transport::verbs

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "transport/lane.h"
-#include "transport/verbs/connections.h"
+#include "transport/verbs/send_queues.h"
 
 namespace pinion::transport::verbs {
 
@@ -17,6 +17,7 @@ class VerbsLane final : public Lane {
   struct Settings {
     Peer self;
     uint64_t secret;
+    const VerbsOptions& options;
     cache::Watcher& watcher;
     cache::Limits limits;
   };
@@ -34,7 +35,11 @@ class VerbsLane final : public Lane {
 
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
             size_t size) override;
+  void begin_batch() override { sends_->begin_batch(); }
+  void end_batch() override { sends_->end_batch(); }
   bool poll(Sink& sink) override;
+  void tend() override;
+  void check(Peer peer) override;
 
   Exposure expose(Range memory, cache::Access access) override;
   void conceal(const Exposure& exposure) override;
@@ -43,13 +48,7 @@ class VerbsLane final : public Lane {
             uint64_t token) override;
 
  private:
-  // What a work request's completion is about. Its index is the request's id, and for a receive or
-  // a send also the slot that holds the packet.
-  struct Work {
-    Connection* connection = nullptr;
-    uint64_t token = 0;
-    size_t size = 0;
-  };
+  static constexpr size_t kCompletionsAtOnce = 16;
 
   struct WaitingRead {
     Connection* connection;
@@ -60,28 +59,30 @@ class VerbsLane final : public Lane {
   };
 
   VerbsLane(const Settings& settings, std::unique_ptr<Device> device);
-  std::optional<Failure> create_queues(uint64_t secret);
-  bool post_receive(size_t slot);
-  void post_packet(Connection& connection, size_t size);
-  void post(Connection& connection, ibv_send_wr& request, ibv_sge element);
+  std::optional<Failure> create_queues(const Settings& settings);
+  bool post_receives(std::span<const size_t> slots);
+  uint32_t fair_window() const {
+    return Credits::fair_window(receive_slots_, connections_->count());
+  }
+  void write_prefix(Connection& connection, std::byte* packet) const;
+  bool send_credits(Connection& connection, bool watched);
   void post_reads();
-  void return_credits();
   void on_completion(const ibv_wc& completion, Sink& sink);
   void on_arrival(const ibv_wc& completion, Sink& sink);
+  void bury(Connection& connection, Sink& sink);
 
   // In the order of construction: queue pairs go before the memory that they use.
   const Peer self_;
   std::unique_ptr<Device> device_;
   cache::RegistrationCache cache_;
+  size_t receive_slots_ = 0;
   Slots slots_;
   Owned<ibv_cq> completions_{nullptr, nullptr};
   Owned<ibv_srq> receives_{nullptr, nullptr};
   std::unique_ptr<Datagrams> datagrams_;
   std::optional<Connections> connections_;
+  std::optional<SendQueues> sends_;
 
-  std::vector<Work> work_;
-  std::vector<size_t> free_sends_;
-  std::vector<size_t> free_reads_;
   std::deque<WaitingRead> waiting_reads_;
   std::vector<Connection*> owed_credits_;
 };

@@ -1,6 +1,7 @@
 // Calls into the host MPI. None may be made with the engine's lock held: the host calls back.
 #pragma once
 
+#include <atomic>
 #include <climits>
 
 #include "interpose/mpi/calls.h"
@@ -59,6 +60,9 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
                           long long*, Datatype*))
 // clang-format on
 
+// A hint for the progress thread. It may be false when calls nest or overlap.
+inline constinit std::atomic<bool> inside_host{false};
+
 // A function that the host's version of MPI lacks is null.
 struct Host : Handles {
   Host() = default;
@@ -70,7 +74,15 @@ struct Host : Handles {
   template <Call call, class... Arguments>
   int run(Arguments... arguments) const {
     static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
-    return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
+    return enter(call, arguments...);
+  }
+
+  template <class... Arguments>
+  int enter(Call call, Arguments... arguments) const {
+    inside_host.store(true, std::memory_order_relaxed);
+    const int error = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
+    inside_host.store(false, std::memory_order_relaxed);
+    return error;
   }
 
   // Gives an error of Pinion's to the object's handler, and returns it.

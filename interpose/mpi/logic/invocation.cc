@@ -132,12 +132,8 @@ void Invocation::stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryT
 
 // A function ignores the words beyond its parameters.
 int Invocation::call_host() {
-  const int error = std::apply(
-      [this](auto... words) {
-        return reinterpret_cast<int (*)(decltype(words)...)>(host.calls[index_of(target_call_)])(
-            words...);
-      },
-      words_);
+  const int error =
+      std::apply([this](auto... words) { return host.enter(target_call_, words...); }, words_);
   if (wide_position_) *wide_position_ = position_;
   return error;
 }

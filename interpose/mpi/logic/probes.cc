@@ -8,57 +8,80 @@ namespace {
 
 using transport::Envelope;
 
-// Nothing if the probe is the host's.
-std::optional<Envelope> carried_probe(int source, int tag, Comm comm) {
-  if (runtime == nullptr) return std::nullopt;
-  const std::lock_guard guard(runtime->lock);
-  const Communicator* communicator = runtime->communicators.find_carried(comm);
-  return communicator ? wanted_envelope(*communicator, source, tag) : std::nullopt;
-}
-
-// Looks for a message once. With a `handle` to fill, it also takes the message.
-bool look(const Envelope& wanted, Comm comm, MessageHandle* handle, Status* status) {
-  transport::Message::Owner taken;
-  {
+class Probe {
+ public:
+  // With a `handle` to fill, it also takes the message.
+  Probe(int source, int tag, Comm comm, MessageHandle* handle, Status* status)
+      : outcome_{.comm = comm}, handle_(handle), status_(status) {
+    if (runtime == nullptr) return;
     const std::lock_guard guard(runtime->lock);
-    transport::Message* message = runtime->engine.probe(wanted);
-    if (message == nullptr) return false;
-    set_status(status, message->envelope.source, message->envelope.tag, message->size);
-    if (handle) taken = runtime->engine.take(*message);
+    const Communicator* communicator = runtime->communicators.find_carried(comm);
+    if (communicator) wanted_ = wanted_envelope(*communicator, source, tag);
+    if (wanted_ && source != kAnySource) peer_ = communicator->members[source];
   }
-  if (handle) *handle = runtime->matched_messages.add(comm, std::move(taken));
-  return true;
-}
+
+  bool is_hosts() const { return !wanted_; }
+
+  int wait() {
+    wait_until([this] { return look(); });
+    return outcome_.raise();
+  }
+
+  int test(int& flag) {
+    if (handle_) *handle_ = host.no_message;
+    flag = poll_for([this] { return look(); }) && outcome_.error == kSuccess;
+    return outcome_.raise();
+  }
+
+ private:
+  // True if there is a message, or an error.
+  bool look() {
+    std::unique_lock guard(runtime->lock);
+    transport::Message* message = runtime->engine.probe(*wanted_);
+    if (message == nullptr) {
+      const Failure* loss = runtime->engine.await(peer_);
+      guard.unlock();
+      if (loss) outcome_.note(*loss);
+      return loss != nullptr;
+    }
+    set_status(status_, message->envelope.source, message->envelope.tag, message->size);
+    if (handle_ == nullptr) return true;
+    transport::Message::Owner taken = runtime->engine.take(*message);
+    guard.unlock();
+    *handle_ = runtime->matched_messages.add(outcome_.comm, std::move(taken));
+    return true;
+  }
+
+  std::optional<Envelope> wanted_;
+  transport::Peer peer_ = transport::kAnyPeer;
+  Outcome outcome_;
+  MessageHandle* handle_;
+  Status* status_;
+};
 
 int probe(int source, int tag, Comm comm, Status* status) {
-  const auto wanted = carried_probe(source, tag, comm);
-  if (!wanted) return host.run<Call::Probe>(source, tag, comm, status);
-  wait_until([&] { return look(*wanted, comm, nullptr, status); });
-  return kSuccess;
+  Probe own(source, tag, comm, nullptr, status);
+  return own.is_hosts() ? host.run<Call::Probe>(source, tag, comm, status) : own.wait();
 }
 
 int iprobe(int source, int tag, Comm comm, int* flag, Status* status) {
-  const auto wanted = carried_probe(source, tag, comm);
-  if (!wanted || !flag) return host.run<Call::Iprobe>(source, tag, comm, flag, status);
-  *flag = poll_for([&] { return look(*wanted, comm, nullptr, status); });
-  return kSuccess;
+  Probe own(source, tag, comm, nullptr, status);
+  if (own.is_hosts() || !flag) return host.run<Call::Iprobe>(source, tag, comm, flag, status);
+  return own.test(*flag);
 }
 
 int mprobe(int source, int tag, Comm comm, MessageHandle* handle, Status* status) {
-  const auto wanted = carried_probe(source, tag, comm);
-  if (!wanted || !handle) return host.run<Call::Mprobe>(source, tag, comm, handle, status);
-  wait_until([&] { return look(*wanted, comm, handle, status); });
-  return kSuccess;
+  Probe own(source, tag, comm, handle, status);
+  if (own.is_hosts() || !handle) return host.run<Call::Mprobe>(source, tag, comm, handle, status);
+  return own.wait();
 }
 
 int improbe(int source, int tag, Comm comm, int* flag, MessageHandle* handle, Status* status) {
-  const auto wanted = carried_probe(source, tag, comm);
-  if (!wanted || !flag || !handle) {
+  Probe own(source, tag, comm, handle, status);
+  if (own.is_hosts() || !flag || !handle) {
     return host.run<Call::Improbe>(source, tag, comm, flag, handle, status);
   }
-  *handle = host.no_message;
-  *flag = poll_for([&] { return look(*wanted, comm, handle, status); });
-  return kSuccess;
+  return own.test(*flag);
 }
 
 void start_matched(Operation& operation, MessageHandle* handle, bool carried) {

@@ -62,7 +62,8 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
     notes.back().second += ", but no lane registers any";
     watcher.reset();
   }
-  if (fabric.connects(std::array{rank}) && !progress_thread.emplace(engine, lock).started()) {
+  if (fabric.connects(std::array{rank}) &&
+      !progress_thread.emplace(engine, lock, inside_host).started()) {
     log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
   }
 }
