@@ -1,0 +1,4 @@
+{
+  global: ibv_*; _ibv_query_gid_ex;
+  local: *;
+};
