@@ -45,7 +45,7 @@ bool HostWatcher::watch(Range buffer) {
 // part of a mapping, unreported, between the look-up and the watch.
 bool HostWatcher::watch_mappings(Range pages) {
   for (const hooks::Vma& vma : hooks::mappings_over(pages)) {
-    if (!vma.private_anonymous || vma.range.begin > pages.begin) return false;
+    if (!vma.private_anonymous || !vma.accessible || vma.range.begin > pages.begin) return false;
     const bool is_new = !watched_.covers(vma.range);
     if (is_new && watched_.count() >= kMostWatchedMappings) return false;
     if (!witnesses_.kernel()->watch(vma.range)) return false;

@@ -36,6 +36,7 @@ struct Api : Symbols {
   PINION_OPTIONAL(error_name, cuGetErrorName);
   PINION_OPTIONAL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   PINION_OPTIONAL(device_to_device, cuMemcpyDtoD_v2);
+  PINION_OPTIONAL(copy_any, cuMemcpy);
   PINION_OPTIONAL(copy_2d, cuMemcpy2DUnaligned_v2);
   PINION_OPTIONAL(allocate, cuMemAlloc_v2);
   PINION_OPTIONAL(free, cuMemFree_v2);

@@ -14,6 +14,10 @@ struct TableEntry {
 };
 
 CUresult copy_block(const BlockCopy& copy, CUdeviceptr block, Packed packed, size_t size) {
+  if (!copy.device.contiguous() && copy.api.copy_any) {  // A block may be in host memory.
+    return copy.unpacking ? copy.api.copy_any(block, packed.address, size)
+                          : copy.api.copy_any(packed.address, block, size);
+  }
   if (packed.on_device) {
     return copy.unpacking ? call(copy.api.device_to_device, block, packed.address, size)
                           : call(copy.api.device_to_device, packed.address, block, size);
@@ -28,7 +32,7 @@ CUresult copy_rows(const BlockCopy& copy, const Run& run, Packed packed) {
     uintptr_t address;
     size_t pitch;
   };
-  Side from{CU_MEMORYTYPE_DEVICE, run.address, static_cast<size_t>(run.stride)};
+  Side from{CU_MEMORYTYPE_UNIFIED, run.address, static_cast<size_t>(run.stride)};
   Side to{packed.on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST, packed.address, run.size};
   if (copy.unpacking) std::swap(from, to);
   CUDA_MEMCPY2D rows{};
@@ -86,6 +90,29 @@ bool BlockCopy::has_few_blocks() const {
   size_t blocks = 0;
   device.for_each_run(position, size, [&](const Run& run) { blocks += run.count; });
   return blocks <= kCopiesOfTheKernel;
+}
+
+bool BlockCopy::is_all_known() const {
+  Range known;
+  bool all = true;
+  const auto look = [&](uintptr_t address) {
+    if (!all || known.contains(address)) return;
+    std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                             CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    unsigned type = 0;
+    CUdeviceptr start = 0;
+    size_t length = 0;
+    std::array<void*, attributes.size()> values = {&type, &start, &length};
+    api.pointer_attributes(attributes.size(), attributes.data(), values.data(), address);
+    known = {start, start + length};
+    all = type != 0;
+  };
+  device.for_each_run(position, size, [&](const Run& run) {
+    look(run.address);
+    look(run.address + (run.count - 1) * run.stride);
+  });
+  return all;
 }
 
 CUresult BlockCopy::by_kernel(const Workspace& workspace, CUfunction kernel) const {

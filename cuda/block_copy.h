@@ -10,6 +10,9 @@ struct BlockCopy {
   // Whether a copy for each block is as quick as the kernel.
   bool has_few_blocks() const;
 
+  // Whether no block is in plain host memory, where a kernel would fault.
+  bool is_all_known() const;
+
   // One launch for each 4 MiB or 131,072 irregular blocks, however the bytes are scattered.
   CUresult by_kernel(const Workspace& workspace, CUfunction kernel) const;
 

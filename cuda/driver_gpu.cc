@@ -89,7 +89,8 @@ std::optional<Failure> DriverGpu::copy(const MemoryType& type, const BlockCopy& 
   (copy.packed.on_device ? counters.bytes_device_ipc : counters.bytes_device_staged)
       .add_shared(copy.size);
   CUresult result = CUDA_SUCCESS;
-  if (copy.has_few_blocks() || !copy_by_kernel(type, copy)) result = copy.by_copies();
+  if (copy.has_few_blocks() || !copy.is_all_known() || !copy_by_kernel(type, copy))
+    result = copy.by_copies();
   // Only a copy to the host has arrived when it returns.
   if (result == CUDA_SUCCESS && (copy.unpacking || copy.packed.on_device)) {
     result = api_.synchronize_stream(nullptr);
@@ -166,6 +167,15 @@ std::optional<Failure> DriverGpu::flush_remote_writes(const MemoryType& type) {
            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
   if (result == CUDA_ERROR_NOT_SUPPORTED) return std::nullopt;
   return api_.check(result, "cuFlushGPUDirectRDMAWrites");
+}
+
+void DriverGpu::close_imports() {
+  const std::lock_guard guard(mutex_);
+  for (const auto& [context, own] : workspaces_) {
+    if (!own || !own->alive()) continue;
+    const ContextScope scope(api_, context);
+    own->close_imports();
+  }
 }
 
 void DriverGpu::release() {

@@ -27,6 +27,7 @@ class DriverGpu final : public Gpu {
   uintptr_t map(const MemoryType& type, int owner, const Outpost& outpost) override;
   std::optional<Failure> wait_for_program(const MemoryType& type) override;
   std::optional<Failure> flush_remote_writes(const MemoryType& type) override;
+  void close_imports() override;
   void release() override;
   void note_fallback(const std::string& path, const Failure& cause) override;
 

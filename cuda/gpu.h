@@ -56,6 +56,9 @@ class Gpu : public cache::DeviceMemory {
   // Where the buffer's context sees the outpost of rank `owner`, or 0.
   virtual uintptr_t map(const MemoryType& type, int owner, const Outpost& outpost) = 0;
 
+  // Ends all that `map` has given.
+  virtual void close_imports() = 0;
+
   // Before an adapter touches the memory: waits for the program's work on it.
   virtual std::optional<Failure> wait_for_program(const MemoryType& type) = 0;
   // After an adapter has written to it: makes that visible to kernels.

@@ -71,10 +71,15 @@ Result<uintptr_t> Workspace::map(int owner, const Outpost& outpost) {
   return imports_.emplace(key, import).first->second.address;
 }
 
-void Workspace::release() {
+void Workspace::close_imports() {
   for (auto& [key, import] : imports_) {
     if (import.address) call(api_.close_memory, *import.address);
   }
+  imports_.clear();
+}
+
+void Workspace::release() {
+  close_imports();
   if (outpost_ && *outpost_) call(api_.free, (*outpost_)->address);
   if (module_) call(api_.unload_module, module_);
   call(api_.free, memory_);

@@ -31,6 +31,7 @@ class Workspace {
   Result<uintptr_t> map(int owner, const Outpost& outpost);
 
   // Only while alive.
+  void close_imports();
   void release();
 
  private:

@@ -51,7 +51,7 @@ def read_statistics(folder):
     return read_counters(folder / "stats"), notes
 
 
-def run(command, folder, variables=None, seconds=240):
+def run(command, folder, variables=None, seconds=120):
     """Runs in `folder`, and reads the statistics from its subfolder `stats`."""
     shutil.rmtree(Path(folder, "stats"), ignore_errors=True)  # An earlier job's.
     environment = {name: value for name, value in os.environ.items()

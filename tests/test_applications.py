@@ -46,7 +46,9 @@ def test_osu_with_validation(job, host, name, least_bytes):
         return len(re.findall(r"Pass$", out, re.M)) >= 5 and "Fail" not in out
 
     binary = host.tool("*/osu-micro-benchmarks") / "mpi" / name
-    run_both_ways(job, is_right, least_bytes, binary, "-c", "-m", "4096:262144", "-i", 5, "-x", 1)
+    threads = ["-t", "2:2"] if name.endswith("_mt") else []
+    run_both_ways(job, is_right, least_bytes, binary, "-c", "-m", "4096:262144", "-i", 5, "-x", 1,
+                  *threads)
 
 
 @pytest.mark.with_tool("bin/IMB-MPI1")

@@ -39,6 +39,10 @@ class DeviceAccess {
   Exposure expose(Lane& lane, const cache::MemoryType& type, Range memory, cache::Access access);
   void conceal(const Exposure& exposure) { regions_->release(*exposure.region); }
 
+  void close_imports() {
+    if (driver_.known()) gpu().close_imports();
+  }
+
   // Now and then, lets go of device memory that was freed unseen.
   void tidy() {
     if (regions_) [[unlikely]]

@@ -64,6 +64,11 @@ class Engine final : private Sink {
   // Whether a transfer or a packet is waiting for progress.
   bool busy() const { return matcher_.has_receives() || !ledger_.empty() || !outbox_.empty(); }
 
+  // Closes what is mapped of other ranks' device memory, unless a message is on its way there.
+  void leave_peers_devices() {
+    if (relay_.empty()) devices_.close_imports();
+  }
+
   // Whether the messages that have no receive yet are beyond their bound.
   bool is_flooded() const { return held_bytes() > Pace::kBound; }
 

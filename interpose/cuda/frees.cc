@@ -4,7 +4,8 @@
 // Nothing that is sent depends on them: a static runtime passes no symbol, and the buffer id is
 // compared anyway. Their arguments are all machine words, so they need no CUDA header.
 
-#include <dlfcn.h>
+#include <array>
+#include <mutex>
 
 #include "base/loaded_objects.h"
 #include "hooks/releases.h"
@@ -17,24 +18,42 @@ namespace {
 // cudaErrorNotSupported and CUDA_ERROR_NOT_SUPPORTED, for a program that found only the hook.
 constexpr int kNotSupported = 801;
 
-// Python can hold several runtimes that no global look-up sees. The caller's own is the right one.
+// A process can hold several versions of the runtime, and Python hides some from global look-ups.
+// The caller's own is then the right one.
 class Definition {
  public:
   explicit constexpr Definition(const char* name) : name_(name) {}
 
   void* for_caller(const void* caller) {
-    if (void* global = global_.load(std::memory_order_acquire)) return global;
-    if (void* global = dlsym(RTLD_NEXT, name_)) {
-      keep_loaded(object_of(global));
-      return global_ = global;
-    }
-    void* local = definition_for(caller, name_);
-    return local ? local : next_definition(name_);
+    std::unique_lock guard(mutex_);
+    Site& site = sites_[hash_bits(address_of(caller), kSiteBits)];
+    if (site.caller == caller) return site.function;
+    guard.unlock();  // A constructor may come here with the loader's lock held.
+    void* function = look_up(caller);
+    guard.lock();
+    if (function) site = {caller, function};
+    return function;
   }
 
  private:
+  static constexpr int kSiteBits = 6;
+
+  struct Site {
+    const void* caller;
+    void* function;
+  };
+
+  void* look_up(const void* caller) const {
+    void* next = next_definition(name_);
+    const bool is_tool = next && object_of(next).find("/libcuda") == std::string::npos;
+    void* own = is_tool ? nullptr : definition_for(caller, name_);
+    keep_loaded(object_of(own));
+    return own ? own : next;
+  }
+
   const char* name_;
-  std::atomic<void*> global_{nullptr};
+  std::mutex mutex_;
+  std::array<Site, 1 << kSiteBits> sites_{};
 };
 
 template <class... Words>

@@ -113,6 +113,12 @@
 
 // The calls that the host performs, once Pinion has staged their device buffers.
 #define PINION_STAGED_CALLS(X, MPIX)                                                \
+  X(Psend_init, 9)                                                                  \
+  X(Precv_init, 9)                                                                  \
+  X(Pready, 2)                                                                      \
+  X(Pready_range, 3)                                                                \
+  X(Pready_list, 3)                                                                 \
+  X(Parrived, 3)                                                                    \
   X(Barrier, 1)                                                                     \
   PINION_COLLECTIVE(X, MPIX, Bcast, Ibcast, 5, 6, 7)                                \
   PINION_COLLECTIVE(X, MPIX, Gather, Igather, 8, 9, 10)                             \

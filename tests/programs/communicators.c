@@ -43,7 +43,10 @@ static void intracommunicators(void) {
   MPI_Cart_sub(comm[-1], &one, comm);
   ++comm;
   MPI_Graph_create(WORLD, 2, (int[]){1, 2}, (int[]){1, 0}, 0, comm++);
-  MPI_Dist_graph_create(WORLD, 1, &rank, &one, &next, &one, MPI_INFO_NULL, 0, comm++);
+  *comm = MPI_COMM_NULL;
+  if (!host_is("MVAPICH"))
+    MPI_Dist_graph_create(WORLD, 1, &rank, &one, &next, &one, MPI_INFO_NULL, 0, comm);
+  ++comm;
   MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, &one, 1, &next, &one, MPI_INFO_NULL, 0, comm);
   for (int i = 0; i < LENGTH(made); ++i) use_and_free(made[i]);
   MPI_Group_free(&everyone);

@@ -53,7 +53,7 @@ static void requests_and_matched_receives(void) {
   expect_and_free(out, kLarge, 7);
 }
 
-// The barrier says that the message has come.
+// The second message, and the barrier, say that the first has come.
 static void freed_receive(void) {
   void* buffer = on_device(64, rank);
   MPI_Request request;
@@ -63,9 +63,12 @@ static void freed_receive(void) {
     MPI_Irecv(buffer, 64, MPI_BYTE, 0, 0, WORLD, &request);
     MPI_Request_free(&request);
   }
+  if (rank == 0) MPI_Send(NULL, 0, MPI_BYTE, 1, 1, WORLD);
+  if (rank == 1) MPI_Probe(0, 1, WORLD, MPI_STATUS_IGNORE);
   MPI_Barrier(WORLD);
   gpu_synchronize();
   expect_and_free(buffer, 64, 0);
+  if (rank == 1) MPI_Recv(NULL, 0, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
 }
 
 static void strided_and_short(void) {

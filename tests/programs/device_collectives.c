@@ -3,7 +3,7 @@
 
 #include "device_buffers.h"
 
-#if MPI_VERSION < 4
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
 #include <mpi-ext.h>
 #define PERSISTENT(name) MPIX_##name##_init
 #else
@@ -185,6 +185,27 @@ static void among_neighbours(void) {
   MPI_Comm_free(&comm);
 }
 
+// The block of an absent neighbour may be anywhere, and the program may write to it meanwhile.
+static void absent_neighbours_are_left_alone(void) {
+  MPI_Request request;
+  int halo[2] = {-1, -1};
+  int* out = gpu_allocate(kDevice, sizeof halo);
+  int* in = gpu_allocate(kDevice, sizeof halo);
+  MPI_Cart_create(WORLD, 1, &ranks, (int[]){0}, 0, &comm);
+  gpu_write(out, (int[]){rank, rank}, sizeof halo);
+  gpu_write(in, halo, sizeof halo);
+  const int offsets[] = {rank == 0 ? -(1 << 28) : 0, 1};
+  MPI_Ineighbor_alltoallv(out, (int[]){1, 1}, offsets, MPI_INT, in, (int[]){1, 1}, offsets, MPI_INT,
+                          comm, &request);
+  if (rank == ranks - 1) gpu_write(in + 1, &ranks, sizeof ranks);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  gpu_read(halo, in, sizeof halo);
+  CHECK(halo[0] == rank - 1 && halo[1] == rank + 1);
+  MPI_Comm_free(&comm);
+  gpu_free(kDevice, out);
+  gpu_free(kDevice, in);
+}
+
 static void each_start_takes_the_present_contents(void) {
   int* value = gpu_allocate(kDevice, 2 * sizeof(int));
   MPI_Request request;
@@ -220,6 +241,7 @@ int main(int argc, char** argv) {
       CASE(on_one_rank),
       CASE(between_groups),
       CASE(among_neighbours),
+      CASE(absent_neighbours_are_left_alone),
       CASE(each_start_takes_the_present_contents),
       CASE(absolute_addresses),
   };

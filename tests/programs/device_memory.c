@@ -7,9 +7,10 @@ enum { kMiB = 1 << 20 };
 static char* from_before_init;
 
 static void memory_from_before_init(void) {
-  MPI_Sendrecv_replace(from_before_init, kMiB, MPI_BYTE, next, 0, previous, 0, WORLD,
-                       MPI_STATUS_IGNORE);
-  expect_and_free(from_before_init, kMiB, 5);
+  char got = -1;
+  gpu_memset_async(from_before_init, rank, 1);
+  shift(from_before_init, &got, 1, MPI_BYTE);
+  CHECK(got == previous);
 }
 
 // Freeing and allocating again tends to give the same address other contents.
@@ -28,6 +29,24 @@ static void every_kind(void) {
       gpu_free(kind, in);
     }
   }
+}
+
+// The managed block comes first, and there are enough blocks for the kernel.
+static void one_type_over_managed_and_host_memory(void) {
+  enum { kBlocks = 6 };
+  char local[2 * kBlocks];
+  char* managed = filled_as(kManaged, 1, rank);
+  MPI_Aint starts[kBlocks];
+  MPI_Datatype all;
+  memset(local, rank, sizeof local);
+  for (int i = 0; i < kBlocks; ++i) MPI_Get_address(i ? &local[2L * i] : managed, &starts[i]);
+  MPI_Type_create_hindexed_block(kBlocks, 1, starts, MPI_BYTE, &all);
+  MPI_Type_commit(&all);
+  MPI_Sendrecv_replace(MPI_BOTTOM, 1, all, next, 0, previous, 0, WORLD, MPI_STATUS_IGNORE);
+  expect(managed, 1, previous);
+  CHECK(local[2] == previous && local[3] == rank && local[10] == previous);
+  MPI_Type_free(&all);
+  gpu_free(kManaged, managed);
 }
 
 static void a_remapped_reservation(void) {
@@ -106,6 +125,7 @@ int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(memory_from_before_init),
       CASE(every_kind),
+      CASE(one_type_over_managed_and_host_memory),
       CASE(a_remapped_reservation),
       CASE(more_than_the_staging_buffer_holds),
       CASE(truncation),
@@ -113,8 +133,8 @@ int main(int argc, char** argv) {
       CASE(resets),
   };
   gpu_start();
-  from_before_init = on_device(kMiB, 5);
-  char* outlives_mpi = on_device(kMiB, 0);
+  from_before_init = gpu_allocate(kDevice, kMiB);
+  char* outlives_mpi = gpu_allocate(kDevice, kMiB);
   const int error = run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
   if (argc > 1 && strcmp(argv[argc - 1], "resets") != 0) gpu_free(kDevice, outlives_mpi);
   return error;

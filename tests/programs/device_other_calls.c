@@ -59,6 +59,33 @@ static void pack_and_unpack(void) {
   gpu_free(kDevice, packed);
 }
 
+#if MPI_VERSION >= 4
+// A partition is taken when it is ready, and can be used when it has arrived.
+static void partitions(void) {
+  char* out = on_device(2L * kSize, -1);
+  char* in = on_device(2L * kSize, -1);
+  MPI_Request requests[2];
+  MPI_Psend_init(out, 2, kSize, MPI_BYTE, next, 0, WORLD, MPI_INFO_NULL, &requests[0]);
+  MPI_Precv_init(in, 2, kSize, MPI_BYTE, previous, 0, WORLD, MPI_INFO_NULL, &requests[1]);
+  for (int round = 0; round < 2; ++round) {
+    char* contents = filled(kSize, rank + round);
+    MPI_Startall(2, requests);
+    for (long i = 0; i < 2; ++i) {
+      gpu_write(out + i * kSize, contents, kSize);
+      MPI_Pready(i, requests[0]);
+    }
+    for (int arrived = 0; !arrived;) MPI_Parrived(requests[1], 1, &arrived);
+    expect(in + kSize, kSize, previous + round);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    expect(in, kSize, previous + round);
+    free(contents);
+  }
+  for (int i = 0; i < 2; ++i) MPI_Request_free(&requests[i]);
+  gpu_free(kDevice, out);
+  gpu_free(kDevice, in);
+}
+#endif
+
 enum Completion { kFence, kUnlock, kUnlockAll, kFlush, kFlushLocalAll, kComplete, kRequest, kWays };
 
 // Puts into the first half of the next rank's window, and gets the second.
@@ -140,7 +167,8 @@ static void atomics(void) {
   for (int i = 0; i < 3; ++i) gpu_free(kDevice, operands[i]);
 }
 
-// Each rank has a file of its own. The read asks for more than there is.
+// Each rank has a file of its own. The read asks for more than there is, except of Intel MPI,
+// which then clears the rest.
 static void access_a_file(int way) {
   char name[32];
   char* out = on_device(kSize, way);
@@ -176,7 +204,7 @@ static void access_a_file(int way) {
   ACCESS(write, out, kSize)
   MPI_File_seek(file, 0, MPI_SEEK_SET);
   MPI_File_seek_shared(file, 0, MPI_SEEK_SET);
-  ACCESS(read, in, 2 * kSize)
+  ACCESS(read, in, host_is("Intel") ? kSize : 2 * kSize)
   CHECK(way >= 8 || count_of(&status, MPI_BYTE) == kSize);
   expect_and_free(in, 2 * kSize, way);
   gpu_free(kDevice, out);
@@ -189,8 +217,15 @@ static void files(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(the_query_says_yes),    CASE(reduce_local), CASE(pack_and_unpack),
-      CASE(every_synchronisation), CASE(atomics),      CASE(files),
+    CASE(the_query_says_yes),
+    CASE(reduce_local),
+    CASE(pack_and_unpack),
+    CASE(every_synchronisation),
+    CASE(atomics),
+    CASE(files),
+#if MPI_VERSION >= 4
+    CASE(partitions),
+#endif
   };
   gpu_start();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

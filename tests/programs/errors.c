@@ -53,6 +53,19 @@ static void an_array_has_its_errors_in_the_statuses(void) {
   MPI_Comm_free(&comm);
 }
 
+// MPI does not promise this, but within a node the hosts keep to it.
+static void a_barrier_completes_a_freed_receive(void) {
+  for (int round = 0; round < 20; ++round) {
+    volatile int got = -1;
+    MPI_Request request;
+    MPI_Irecv((int*)&got, 1, MPI_INT, previous, 0, WORLD, &request);
+    MPI_Request_free(&request);
+    MPI_Send(&round, 1, MPI_INT, next, 0, WORLD);
+    MPI_Barrier(WORLD);
+    CHECK(got == round);
+  }
+}
+
 // Hosts differ on the next two, so they print what happened, to be compared.
 
 static void a_message_that_ends_inside_an_element(void) {
@@ -84,6 +97,7 @@ int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(the_communicators_handler_runs_once),
       CASE(an_array_has_its_errors_in_the_statuses),
+      CASE(a_barrier_completes_a_freed_receive),
       CASE(a_message_that_ends_inside_an_element),
       CASE(a_communicator_is_freed_with_a_message_on_it),
   };

@@ -52,6 +52,26 @@ static void distracted_consumer_of_larger_messages(void) {
   CHECK(peak_mebibytes() - before < 150);
 }
 
+// 400 MiB in all, of which neither rank may hold much more than the bound of 32.
+static void a_million_messages_and_a_late_receiver(void) {
+  enum { kCount = 1000000, kSize = 400 };
+  const long before = peak_mebibytes();
+  if (rank == 0) send_all(kCount, kSize);
+  if (rank == 1) sleep(1);
+  if (rank == 1) receive_all(kCount, kSize, 0);
+  CHECK(peak_mebibytes() - before < 48);
+}
+
+// These two need more than the bound.
+
+static void the_last_message_is_wanted_first(void) {
+  enum { kCount = 12000, kSize = 4000 };
+  if (rank == 0) send_all(kCount, kSize);
+  if (rank == 0) MPI_Send(NULL, 0, MPI_BYTE, 1, 100, WORLD);
+  if (rank == 1) MPI_Recv(NULL, 0, MPI_BYTE, 0, 100, WORLD, MPI_STATUS_IGNORE);
+  if (rank == 1) receive_all(kCount, kSize, 0);
+}
+
 static void receiver_behind_a_barrier(void) {
   enum { kCount = 500000 };
   if (rank == 0) send_all(kCount, 8);
@@ -61,8 +81,10 @@ static void receiver_behind_a_barrier(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
+      CASE(a_million_messages_and_a_late_receiver),
       CASE(slow_consumer_of_small_messages),
       CASE(distracted_consumer_of_larger_messages),
+      CASE(the_last_message_is_wanted_first),
       CASE(receiver_behind_a_barrier),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

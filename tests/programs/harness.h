@@ -53,6 +53,14 @@ static inline void there_and_back(char* buffer, int size) {
   }
 }
 
+// For what one host gets wrong without Pinion too.
+static inline int host_is(const char* name) {
+  static char version[1 << 13];
+  int length = 0;
+  MPI_Get_library_version(version, &length);
+  return strstr(version, name) != NULL;
+}
+
 static inline int count_of(const MPI_Status* status, MPI_Datatype type) {
   int count = -1;
   MPI_Get_count(status, type, &count);

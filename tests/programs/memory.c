@@ -53,9 +53,10 @@ static void malloc_keeps_the_pages(void) { malloc_loop(0); }
 static void malloc_unmaps_the_pages(void) { malloc_loop(1); }
 
 static void many_distinct_buffers(void) {
-  enum { kBuffers = 96 };
-  char* all = map((size_t)kBuffers * kSize, PROT_READ | PROT_WRITE);
-  for (size_t i = 0; i < kBuffers; ++i) there_and_back(all + i * kSize, kSize);
+  const char* wanted = getenv("DISTINCT_BUFFERS");
+  const size_t buffers = wanted ? strtoul(wanted, NULL, 10) : 96;
+  char* all = map(buffers * kSize, PROT_READ | PROT_WRITE);
+  for (size_t i = 0; i < buffers; ++i) there_and_back(all + i * kSize, kSize);
 }
 
 static void read_only_source(void) {

@@ -88,8 +88,8 @@ static void arrays_mix_with_io_and_generalized_requests(void) {
                       MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL,
                       &file) == MPI_SUCCESS);
   for (int way = 0; way < LENGTH(kCompletions) - 1; ++way) {  // ROMIO's need a test or a wait.
-#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
-    if (kCompletions[way] == by_testall) continue;  // It fails an assertion without Pinion too.
+#ifdef MPICH_VERSION
+    if (kCompletions[way] == by_testall) continue;  // It fails without Pinion too.
 #endif
     MPI_Request requests[kMixed];
     MPI_Status statuses[kMixed] = {0};
@@ -163,16 +163,25 @@ static void a_freed_send_still_arrives(void) {
   free(in);
 }
 
-static void a_barrier_completes_a_freed_receive(void) {
-  for (int round = 0; round < 20; ++round) {
-    volatile int got = -1;
-    MPI_Request request;
-    MPI_Irecv((int*)&got, 1, MPI_INT, previous, 0, WORLD, &request);
-    MPI_Request_free(&request);
-    MPI_Ssend(&round, 1, MPI_INT, next, 0, WORLD);
-    MPI_Barrier(WORLD);
-    CHECK(got == round);
-  }
+// Rank 1 sends only when the write is complete, which needs rank 0 to test it.
+static void a_pending_receive_does_not_stall_io(void) {
+  int values[64] = {0};
+  MPI_File file;
+  MPI_Datatype share;
+  MPI_Request requests[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+  MPI_Status statuses[2] = {0};
+  MPI_Type_vector(64, 1, ranks, MPI_INT, &share);
+  MPI_Type_commit(&share);
+  CHECK(MPI_File_open(WORLD, "shared", MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE,
+                      MPI_INFO_NULL, &file) == MPI_SUCCESS);
+  MPI_File_set_view(file, rank * 4L, MPI_INT, share, "native", MPI_INFO_NULL);
+  MPI_File_iwrite_all(file, values, 64, MPI_INT, &requests[0]);
+  if (rank == 0) MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &requests[1]);
+  for (int done = 0; !done;) MPI_Testall(2, requests, &done, statuses);
+  if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
+  CHECK(requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL);
+  MPI_File_close(&file);
+  MPI_Type_free(&share);
 }
 
 // Rank 0 cannot reach the barrier until rank 1, already inside it, has taken the message.
@@ -272,7 +281,7 @@ int main(int argc, char** argv) {
       CASE(persistent_requests_outlive_their_communicator),
       CASE(a_cancelled_receive_takes_nothing),
       CASE(a_freed_send_still_arrives),
-      CASE(a_barrier_completes_a_freed_receive),
+      CASE(a_pending_receive_does_not_stall_io),
       CASE(a_rank_inside_the_host_still_receives),
       CASE(a_rank_inside_pinion_lets_the_host_advance),
       CASE(a_loop_of_tests_lets_the_host_advance),

@@ -65,10 +65,13 @@ def _host_in(prefix: Path) -> Host:
     compiler, launcher = prefix / "bin/mpicc", prefix / "bin/mpirun"
     if not (compiler.exists() and launcher.exists()):
         raise SystemExit(f"MPI_PREFIXES: {prefix} has no bin/mpicc and bin/mpirun")
-    is_intel = (prefix / "bin/impi_info").exists()
-    return Host(prefix.name, str(compiler), str(launcher), (prefix / "bin/ompi_info").exists(),
-                link_flags=(f"-Wl,-rpath,{prefix}/lib",), prefix=prefix,
-                settings=(f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm") if is_intel else ())
+    is_open_mpi = (prefix / "bin/ompi_info").exists()
+    # Without an adapter, Open MPI 5's one-sided component for UCX complains at each window.
+    settings: tuple[str, ...] = ("OMPI_MCA_osc=^ucx",) if is_open_mpi else ()
+    if (prefix / "bin/impi_info").exists():
+        settings = f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm"
+    return Host(prefix.name, str(compiler), str(launcher), is_open_mpi,
+                link_flags=(f"-Wl,-rpath,{prefix}/lib",), prefix=prefix, settings=settings)
 
 
 def installed() -> list[Host]:

@@ -90,7 +90,10 @@ void Connections::make_ready(Connection& connection, uint32_t peer_qp) {
       parts_.device.move_to(IBV_QPS_RTS, *connection.qp, settings,
                             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                                 IBV_QP_MAX_QP_RD_ATOMIC);
-  if (!connection.ready) connection.fail(Failure::from_errno("cannot open a connection"));
+  // On RoCE the first step resolves the peer's address, and the next handshake tries that again.
+  if (!connection.ready && errno != ETIMEDOUT) {
+    connection.fail(Failure::from_errno("cannot open a connection"));
+  }
 }
 
 void Connections::send_handshake(const Connection& connection) {
@@ -110,7 +113,7 @@ void Connections::repeat_handshake(Connection& connection) {
 void Connections::on_handshake(const Datagram& datagram) {
   Connection& connection = to(datagram.from);
   if (!connection.ready && !connection.failure) make_ready(connection, datagram.qp);
-  if (connection.failure) return;
+  if (connection.failure || !connection.ready) return;
   if (datagram.ready != 0) connection.established = true;
   if (datagram.wants_answer != 0) send_handshake(connection);
 }

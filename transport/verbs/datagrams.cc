@@ -101,6 +101,8 @@ std::optional<Datagram> Datagrams::receive() {
     const size_t slot = completion.wr_id;
     if (slot >= depth_) {
       free_send_slots_.push_back(slot);
+      // A failed send stops the send queue, which would otherwise flush every later one.
+      if (completion.status != IBV_WC_SUCCESS) device_.move_to(IBV_QPS_RTS, *qp_, {}, 0);
       continue;
     }
     if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;  // It would only come back so.

@@ -1,7 +1,7 @@
 // The buffers of the collectives, in their blocking, nonblocking and persistent forms.
 //
-// The numbers are the places of arguments. The v and w forms keep what their call does not write,
-// since programs give them counts that are only bounds.
+// The numbers are the places of arguments. Programs give receive counts that are only bounds, so an
+// output keeps its old contents unless the call is sure to fill it.
 
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/invocation.h"
@@ -46,28 +46,51 @@ struct Rooted : Party {
 struct Neighbourhood : Party {
   Neighbourhood(Invocation& call, size_t comm_at) : Party(call, comm_at) {
     int topology = kUndefined;
-    int weighted = 0;
+    int count = 0;
     if (size > 0 && !inter) host.Topo_test(comm, &topology);
     if (topology == kCartesian) {
-      host.Cartdim_get(comm, &sources);
-      targets = sources *= 2;
-    } else if (topology == kGraph) {
-      host.Graph_neighbors_count(comm, rank, &sources);
+      host.Cartdim_get(comm, &count);
+      sources.resize(2L * count);
+      for (int d = 0; d < count; ++d)
+        host.Cart_shift(comm, d, 1, &sources[2L * d], &sources[2L * d + 1]);
       targets = sources;
+    } else if (topology == kGraph) {
+      host.Graph_neighbors_count(comm, rank, &count);
+      targets = sources = std::vector<int>(count);  // None is MPI_PROC_NULL.
     } else if (topology == kDistributedGraph) {
-      host.Dist_graph_neighbors_count(comm, &sources, &targets, &weighted);
+      list_distributed();
     }
   }
 
-  int sources = 0;
-  int targets = 0;
+  void list_distributed() {
+    int in = 0;
+    int out = 0;
+    int weighted = 0;
+    host.Dist_graph_neighbors_count(comm, &in, &out, &weighted);
+    std::vector<int> weights(std::max(in, out) + 1);
+    sources.resize(in + 1);  // Never a null pointer.
+    targets.resize(out + 1);
+    host.Dist_graph_neighbors(comm, in, sources.data(), weights.data(), out, targets.data(),
+                              weights.data());
+    sources.pop_back();
+    targets.pop_back();
+  }
+
+  static Blocks blocks(const std::vector<int>& ranks, size_t counts_at, Blocks::Form form) {
+    return {static_cast<int>(ranks.size()), counts_at, form, ranks.data()};
+  }
+
+  std::vector<int> sources;
+  std::vector<int> targets;
 };
 
 // The first buffer, unless it is MPI_IN_PLACE. Returns the flow of the receive buffer.
 Flow send_side(Invocation& call, int times = 1) {
   if (call.is_in_place(0)) return Flow::kInOut;
   call.buffer(Flow::kIn, 0, times);
-  return Flow::kOut;
+  const bool alike =
+      call.get<int>(1) == call.get<int>(4) && call.get<Datatype>(2) == call.get<Datatype>(5);
+  return alike ? Flow::kOut : Flow::kInOut;
 }
 
 void barrier(Invocation&) {}
@@ -79,7 +102,7 @@ void broadcast(Invocation& call) {
 
 void gather(Invocation& call) {
   const Rooted party(call, 7);
-  const Flow flow = party.is_member ? send_side(call) : Flow::kOut;
+  const Flow flow = party.is_member ? send_side(call) : Flow::kInOut;
   if (party.is_root) call.buffer(flow, 3, party.peers);
 }
 
@@ -92,7 +115,7 @@ void gather_v(Invocation& call) {
 void scatter(Invocation& call) {
   const Rooted party(call, 7);
   if (party.is_root) call.buffer(Flow::kIn, 0, party.peers);
-  if (party.is_member && !call.is_in_place(3)) call.buffer(Flow::kOut, 3);
+  if (party.is_member && !call.is_in_place(3)) call.buffer(Flow::kInOut, 3);
 }
 
 void scatter_v(Invocation& call) {
@@ -164,31 +187,19 @@ void reduce_scatter_block(Invocation& call) {
   reduction(call, call.count(2) * party.size, call.count(2));
 }
 
-// A neighbour beyond the edge of a grid leaves its block as it was.
-
+template <Blocks::Form form, size_t comm_at>
 void neighbour_allgather(Invocation& call) {
-  const Neighbourhood party(call, 6);
-  send_side(call, party.targets > 0 ? 1 : 0);
-  call.buffer(Flow::kInOut, 3, party.sources);
+  const Neighbourhood party(call, comm_at);
+  send_side(call, party.targets.empty() ? 0 : 1);
+  call.buffer(Flow::kInOut, 3, Neighbourhood::blocks(party.sources, 4, form));
 }
 
-void neighbour_allgather_v(Invocation& call) {
-  const Neighbourhood party(call, 7);
-  send_side(call, party.targets > 0 ? 1 : 0);
-  call.buffer(Flow::kInOut, 3, Blocks{party.sources, 4});
-}
-
+template <Blocks::Form form, size_t comm_at>
 void neighbour_alltoall(Invocation& call) {
-  const Neighbourhood party(call, 6);
-  send_side(call, party.targets);
-  call.buffer(Flow::kInOut, 3, party.sources);
-}
-
-template <Blocks::Form form>
-void neighbour_alltoall_blocks(Invocation& call) {
-  const Neighbourhood party(call, 8);
-  call.buffer(Flow::kIn, 0, Blocks{party.targets, 1, form});
-  call.buffer(Flow::kInOut, 4, Blocks{party.sources, 5, form});
+  constexpr size_t kOutput = comm_at / 2;
+  const Neighbourhood party(call, comm_at);
+  call.buffer(Flow::kIn, 0, Neighbourhood::blocks(party.targets, 1, form));
+  call.buffer(Flow::kInOut, kOutput, Neighbourhood::blocks(party.sources, kOutput + 1, form));
 }
 
 template <Call blocking, Shape* shape>
@@ -220,12 +231,11 @@ void implement_collectives(CallTable& table) {
   set_forms<Call::Exscan, exclusive_scan>(table);
   set_forms<Call::Reduce_scatter, reduce_scatter>(table);
   set_forms<Call::Reduce_scatter_block, reduce_scatter_block>(table);
-  set_forms<Call::Neighbor_allgather, neighbour_allgather>(table);
-  set_forms<Call::Neighbor_allgatherv, neighbour_allgather_v>(table);
-  set_forms<Call::Neighbor_alltoall, neighbour_alltoall>(table);
-  set_forms<Call::Neighbor_alltoallv, neighbour_alltoall_blocks<Blocks::kOneType>>(table);
-  set_forms<Call::Neighbor_alltoallw, neighbour_alltoall_blocks<Blocks::kOwnTypesAndAddresses>>(
-      table);
+  set_forms<Call::Neighbor_allgather, neighbour_allgather<Blocks::kEqual, 6>>(table);
+  set_forms<Call::Neighbor_allgatherv, neighbour_allgather<Blocks::kOneType, 7>>(table);
+  set_forms<Call::Neighbor_alltoall, neighbour_alltoall<Blocks::kEqual, 6>>(table);
+  set_forms<Call::Neighbor_alltoallv, neighbour_alltoall<Blocks::kOneType, 8>>(table);
+  set_forms<Call::Neighbor_alltoallw, neighbour_alltoall<Blocks::kOwnTypesAndAddresses, 8>>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

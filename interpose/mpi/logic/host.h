@@ -35,6 +35,9 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Cartdim_get, (Comm, int*))                                                                    \
   X(Graph_neighbors_count, (Comm, int, int*))                                                     \
   X(Dist_graph_neighbors_count, (Comm, int*, int*, int*))                                         \
+  X(Cart_shift, (Comm, int, int, int*, int*))                                                     \
+  X(Dist_graph_neighbors, (Comm, int, int*, int*, int, int*, int*))                               \
+  X(Pack_external_size, (const char*, int, Datatype, Aint*))                                      \
   X(Group_rank, (Group, int*))                                                                    \
   X(Group_size, (Group, int*))                                                                    \
   X(Group_from_session_pset, (Session, const char*, Group*))                                      \

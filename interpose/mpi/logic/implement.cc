@@ -22,6 +22,7 @@ CallTable implement(const HostLibrary& library) {
   implement_collectives(table);
   implement_local_calls(table);
   implement_one_sided(table);
+  implement_partitioned(table);
   implement_files(table);
   return table;
 }

@@ -89,26 +89,31 @@ long long Invocation::buffer(Flow flow, size_t at, long long count, Datatype typ
 }
 
 void Invocation::buffer(Flow flow, size_t at, const Blocks& blocks) {
-  const auto [number, counts_at, form] = blocks;
-  const Numbers counts = numbers(counts_at, number);
-  const Numbers offsets = form == Blocks::kOwnTypesAndAddresses
+  const auto [number, counts_at, form, peers] = blocks;
+  const bool equal = form == Blocks::kEqual;
+  const bool typed = !equal && form != Blocks::kOneType;
+  const long long each = equal ? count(counts_at) : 0;
+  const Numbers counts = equal ? Numbers{} : numbers(counts_at, number);
+  const Numbers offsets = equal || form == Blocks::kOwnTypesAndAddresses
                               ? Numbers{get<const void*>(counts_at + 1), true}
                               : numbers(counts_at + 1, number);
-  const auto* types = form == Blocks::kOneType ? nullptr : get<const Datatype*>(counts_at + 2);
-  if (!staging_ || is_in_place(at) || !counts.start || !offsets.start ||
-      (form != Blocks::kOneType && !types)) {
+  const size_t type_at = counts_at + (equal ? 1 : 2);
+  const auto* types = typed ? get<const Datatype*>(type_at) : nullptr;
+  if (!staging_ || is_in_place(at) || (!equal && (!counts.start || !offsets.start)) ||
+      (typed && !types)) {
     return;
   }
   std::shared_ptr<Layout> layout;
   cache::MemoryType memory;
   for (int i = 0; i < number; ++i) {
-    const Datatype type = types ? types[i] : get<Datatype>(counts_at + 2);
+    if (peers && peers[i] == kProcNull) continue;
+    const Datatype type = types ? types[i] : get<Datatype>(type_at);
     Buffer block;
-    if (!describe(block, words_[at], counts[i], type)) continue;
+    if (!describe(block, words_[at], equal ? each : counts[i], type)) continue;
     long long lower_bound = 0;
     long long unit = 1;
     if (!types) host.Type_get_extent_x(type, &lower_bound, &unit);
-    block.base += offsets[i] * unit;
+    block.base += (equal ? i * each : offsets[i]) * unit;
     if (!layout) {
       memory = runtime->classify(block.first_address());
       if (!memory.device) return;

@@ -45,13 +45,15 @@ class Invocation {
     bool wide;
   };
 
-  // The arguments of a v or w form: where the counts and the displacements are, and the datatype.
+  // A buffer with a block for each peer. After the counts come the displacements and the datatype;
+  // equal blocks have one count and the datatype.
   struct Blocks {
-    enum Form { kOneType, kOwnTypes, kOwnTypesAndAddresses };
+    enum Form { kEqual, kOneType, kOwnTypes, kOwnTypesAndAddresses };
 
     int number;
     size_t counts_at;
     Form form = kOneType;
+    const int* peers = nullptr;  // If some may be MPI_PROC_NULL, whose blocks are left alone.
   };
 
   static int run(const Recipe& recipe, std::span<const Word> words);
@@ -79,6 +81,10 @@ class Invocation {
     buffer(flow, at, count(at + 1) * times, get<Datatype>(at + 2));
   }
   void buffer(Flow flow, size_t at, const Blocks& blocks);
+
+  void divide(int partitions) {
+    if (shadows_) shadows_->divide(partitions);
+  }
 
   // Whose handler gets an error, and whose epoch it is.
   void belongs_to(Comm comm) { comm_ = comm; }

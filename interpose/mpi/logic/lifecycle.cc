@@ -71,20 +71,26 @@ bool needs_winding_down = false;
 // goes last, after the program's callbacks, which may still send.
 int wind_down(Comm, int, void*, void*) {
   if (!std::exchange(needs_winding_down, false)) return kSuccess;
-  // Past this barrier, every message that anyone waits for has arrived.
-  RequestHandle barrier{};
-  host.Ibarrier(runtime->private_comm, &barrier);
-  wait_until([&] { return test(barrier); });
+  const auto barrier = [] {
+    RequestHandle request{};
+    host.Ibarrier(runtime->private_comm, &request);
+    wait_until([&] { return test(request); });
+  };
+  barrier();  // Every message that anyone waits for has now arrived.
+  {
+    const std::lock_guard guard(runtime->lock);
+    runtime->engine.leave_peers_devices();
+  }
+  barrier();  // And no rank has another's device memory open when that is freed.
   runtime->release_host_objects();
   return kSuccess;
 }
 
 // The engine lasts through the host's call, whose callbacks may still communicate.
 int finalize() {
-  // MPICH 4.0 would delete the attributes only when the last session ends.
-  if (has_open_sessions()) wind_down(host.self, 0, nullptr, nullptr);
   const int error = host.run<Call::Finalize>();
   if (error != kSuccess) return error;
+  wind_down(host.self, 0, nullptr, nullptr);  // MPICH 4.0 leaves that until its last session ends.
   host.finalized = true;
   leave_runtime_to_sessions();
   flush_statistics();

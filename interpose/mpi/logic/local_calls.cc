@@ -11,17 +11,21 @@ void reduce_local(Invocation& call) {
   call.buffer(Flow::kInOut, 1, call.count(2), call.get<Datatype>(3));
 }
 
-// Only the part of the packed buffer that this call can touch gets a shadow, or packing a large
-// one piece by piece would copy it over and over.
+// Only the part of the packed buffer that this call touches gets a shadow. In the external forms
+// the name of the representation comes first.
 void packing(Invocation& call, bool unpacking, size_t data_at, size_t packed_at, long long room,
              long long position) {
-  constexpr long long kMostGrowth = 2;  // No representation doubles an element's size.
   const long long count = call.count(data_at + 1);
   const auto type = call.get<Datatype>(data_at + 2);
-  const long long size = call.buffer(unpacking ? Flow::kOut : Flow::kIn, data_at, count, type);
-  if (position < 0) return;
-  call.buffer(unpacking ? Flow::kIn : Flow::kInOut, packed_at,
-              std::min(room - position, kMostGrowth * size), host.byte, position);
+  long long size = call.buffer(unpacking ? Flow::kOut : Flow::kIn, data_at, count, type);
+  if (position < 0 || size == 0) return;
+  if (data_at != 0 && packed_at != 0) {
+    Aint each = 0;
+    host.Pack_external_size(call.get<const char*>(0), 1, type, &each);
+    size = count * each;
+  }
+  call.buffer(unpacking ? Flow::kIn : Flow::kOut, packed_at, std::min(room - position, size),
+              host.byte, position);
 }
 
 void pack(Invocation& call) {

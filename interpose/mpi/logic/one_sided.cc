@@ -72,7 +72,8 @@ int window_error() {
        "managed memory, or a CUDA-aware MPI"});
 }
 
-// All ranks refuse together where they are known to have Pinion, or the others would wait for ever.
+// All ranks refuse together where they are known to have Pinion. Elsewhere one that refuses takes
+// part with no memory, or the others would wait for ever.
 template <class Unit>
 int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* window) {
   char refused = is_beyond_the_host(base, size) ? 1 : 0;
@@ -84,6 +85,8 @@ int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* 
         host.run<Call::Allgather>(&refused, 1, host.byte, all.data(), 1, host.byte, comm);
     if (error != kSuccess) return error;
     refused = *std::max_element(all.begin(), all.end());
+  } else if (refused != 0) {
+    forward<Call::Win_create>(nullptr, Aint{0}, unit, hints, comm, window);
   }
   if (refused != 0) return host.raise(comm, window_error());
   return forward<Call::Win_create>(base, size, unit, hints, comm, window);

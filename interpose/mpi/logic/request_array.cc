@@ -23,6 +23,7 @@ RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
     if (runtime) own_[i] = runtime->requests.find(handles_[i]);
     if (own_[i]) {
       has_own_ = true;
+      has_staged_ = has_staged_ || own_[i]->staged;
     } else {
       hosts_.resize(handles_.size(), host.no_request);
       hosts_[i] = handles_[i];
@@ -103,7 +104,28 @@ bool RequestArray::try_host_all(Status* statuses) {
   return hosts_done_;
 }
 
+void RequestArray::advance_staged() {
+  for (size_t i = 0; has_staged_ && i < own_.size(); ++i) {
+    if (is_active(i) && own_[i]->staged) own_[i]->done();
+  }
+}
+
+// Beside a receive that nothing matches, MPI_Testall tests them all and completes none.
+void RequestArray::advance_hosts() {
+  if (hosts_.empty() || effect_ != Effect::kRetire) return;
+  int flag = 0;
+  RequestHandle& endless = hosts_.emplace_back();
+  host.run<Call::Irecv>(nullptr, 0, host.byte, kAnySource, Runtime::kUnusedTag,
+                        runtime->private_comm, &endless);
+  ask_host_all(&flag, status_ignore());
+  host.run<Call::Cancel>(&endless);
+  host.run<Call::Wait>(&endless, status_ignore());
+  hosts_.pop_back();
+  copy_back();
+}
+
 bool RequestArray::try_each_of_hosts(Status* statuses) {
+  advance_staged();
   if (hosts_.empty() || hosts_done_) return true;
   completed_.resize(hosts_.size());
   hosts_done_ = true;
@@ -124,7 +146,12 @@ bool RequestArray::try_all(Status* statuses) {
   while (first_pending_ < own_.size() && (!is_active(first_pending_) || is_done(first_pending_))) {
     ++first_pending_;
   }
-  if (first_pending_ < own_.size() || !try_host_all(statuses)) return false;
+  if (first_pending_ < own_.size()) {
+    advance_staged();
+    if (!hosts_done_) advance_hosts();
+    return false;
+  }
+  if (!try_host_all(statuses)) return false;
   for (size_t i = 0; i < own_.size(); ++i) {
     Status* status = element(statuses, i);
     int error = kSuccess;

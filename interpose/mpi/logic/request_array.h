@@ -38,6 +38,10 @@ class RequestArray {
   int complete(size_t i, Status* status);
   void copy_back();
 
+  // Nonblocking I/O advances only while it is tested, so it must be while others are pending.
+  void advance_staged();
+  void advance_hosts();
+
   bool try_host_all(Status* statuses);
   int ask_host_all(int* flag, Status* statuses);
   int ask_host_any(int* index, int* flag, Status* status);
@@ -51,6 +55,7 @@ class RequestArray {
   std::vector<RequestHandle> hosts_;  // Empty if the host has none.
   std::vector<bool> completed_;       // Of those, by `try_each_of_hosts`.
   bool has_own_ = false;
+  bool has_staged_ = false;
   bool hosts_done_ = false;
   size_t first_pending_ = 0;
   int host_error_ = kSuccess;

@@ -93,9 +93,8 @@ void Runtime::release_host_objects() {
   private_comm = host.world;  // For the callbacks that the host runs later still.
 }
 
+// The host makes progress before it says that there is no such message.
 void Runtime::give_host_a_turn() const {
-  // No message has this tag, so the host makes progress before it says so.
-  constexpr int kUnusedTag = 2;
   int found = 0;
   host.run<Call::Iprobe>(rank, kUnusedTag, private_comm, &found, status_ignore());
 }

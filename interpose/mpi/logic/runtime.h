@@ -20,6 +20,8 @@
 namespace pinion::mpi::PINION_ABI {
 
 struct Runtime {
+  static constexpr int kUnusedTag = 2;  // On the private communicator.
+
   enum class Model { kWorld, kSessions };
 
   // Collective. `job_comm` is Pinion's alone. It has the ranks of MPI_COMM_WORLD, or for sessions,

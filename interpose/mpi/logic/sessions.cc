@@ -87,11 +87,6 @@ int finalize(Session* session) {
 
 }  // namespace
 
-bool has_open_sessions() {
-  const std::lock_guard guard(mutex);
-  return open_sessions > 0;
-}
-
 void leave_runtime_to_sessions() {
   const std::lock_guard guard(mutex);
   if (runtime != own_runtime) delete std::exchange(runtime, own_runtime);

@@ -5,8 +5,6 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-bool has_open_sessions();
-
 // After MPI_Finalize: ends its runtime, and gives any open session one of its own.
 void leave_runtime_to_sessions();
 

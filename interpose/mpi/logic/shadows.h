@@ -29,6 +29,11 @@ class Shadows {
   // Copies the outputs to the device, once for each `fill`.
   std::optional<Failure> deliver();
 
+  // For a call with one buffer: `fill` then copies nothing, and `deliver` only what is left.
+  void divide(int partitions) { copied_.assign(partitions, true); }
+  // In the buffer's direction, once for each `fill`.
+  std::optional<Failure> copy_partition(int partition);
+
  private:
   struct Shadow {
     Flow flow;
@@ -39,10 +44,13 @@ class Shadows {
     Mapping sparse;  // Instead, for blocks that lie far apart.
   };
 
-  static std::optional<Failure> copy(const Shadow& shadow, bool to_device);
+  static std::optional<Failure> copy(const Shadow& shadow, bool to_device, size_t position,
+                                     size_t size);
+  std::optional<Failure> copy_if_due(size_t partition);
 
   std::mutex mutex_;
   std::vector<Shadow> shadows_;
+  std::vector<bool> copied_;  // By partition.
   bool has_output_ = false;
   bool undelivered_ = false;
 };

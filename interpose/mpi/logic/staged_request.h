@@ -24,6 +24,7 @@ class StagedRequest {
     outcome_.reset();
     outcome_.note(shadows_->fill());
     if (!failed()) outcome_.note_host(host.run<Call::Start>(&request_));
+    started_ = true;
     done_ = failed();
   }
 
@@ -46,6 +47,15 @@ class StagedRequest {
     if (!done_) host.run<Call::Cancel>(&request_);
   }
 
+  RequestHandle hosts() const { return request_; }
+
+  // Any thread may call it. An inactive request has nothing to copy.
+  Outcome copy_partition(int partition) const {
+    Outcome outcome{.comm = outcome_.comm};
+    if (started_) outcome.note(shadows_->copy_partition(partition));
+    return outcome;
+  }
+
   bool delivers_late() const { return shadows_->has_output(); }
 
  private:
@@ -53,6 +63,7 @@ class StagedRequest {
   std::shared_ptr<Shadows> shadows_;
   Outcome outcome_;
   Status status_{};
+  bool started_ = false;
   bool done_ = false;
 };
 

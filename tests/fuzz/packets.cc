@@ -1,0 +1,166 @@
+// A libFuzzer target for the engine's decoder: an input is a series of steps, in which the program
+// starts transfers and a peer sends any packet at all. The engine may refuse one, which ends the
+// input; it must never touch memory beyond a transfer's buffer.
+//
+// The engine's sources are included, so that one command builds it; tests/test_fuzz.py has that.
+
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include <list>
+
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "base/copy.cc"
+#include "base/layout.cc"
+#include "base/system.cc"
+#include "cache/device_regions.cc"
+#include "cache/pool.cc"
+#include "cache/registration_cache.cc"
+#include "hooks/releases.cc"
+#include "transport/device_access.cc"
+#include "transport/eager.cc"
+#include "transport/engine.cc"
+#include "transport/matcher.cc"
+#include "transport/outbox.cc"
+#include "transport/relay.cc"
+#include "transport/rendezvous.cc"
+// NOLINTEND(bugprone-suspicious-include)
+
+namespace pinion {
+namespace {
+
+using namespace transport;
+
+struct Refused {};
+
+// Its device memory is the host's, where the sanitizer watches.
+class HostGpu final : public cuda::Gpu {
+  using Outcome = std::optional<Failure>;
+
+  MemoryType query(uintptr_t) override { return {}; }
+  std::optional<Allocation> allocation_at(uintptr_t) override { return std::nullopt; }
+  Result<Descriptor> export_dma_buf(const MemoryType&, Range) override { return Failure{}; }
+  Outcome pack(const MemoryType&, const Buffer& device, size_t position, size_t size,
+               cuda::Packed to) override {
+    device.pack(position, size, pointer_to(to.address));
+    return std::nullopt;
+  }
+  Outcome unpack(const MemoryType&, const Buffer& device, size_t position, size_t size,
+                 cuda::Packed from) override {
+    device.unpack(position, size, pointer_to(from.address));
+    return std::nullopt;
+  }
+  void pin(const MemoryType&, Range) override {}
+  cuda::Outpost outpost(const MemoryType&) override { return {1, address_of(outpost_.data())}; }
+  uintptr_t map(const MemoryType&, int, const cuda::Outpost&) override {
+    return address_of(outpost_.data());
+  }
+  void close_imports() override {}
+  Outcome wait_for_program(const MemoryType&) override { return std::nullopt; }
+  Outcome flush_remote_writes(const MemoryType&) override { return std::nullopt; }
+  void release() override {}
+  void note_fallback(const std::string&, const Failure&) override {}
+
+  std::vector<std::byte> outpost_ =
+      std::vector<std::byte>(cuda::Outpost::kSlots * cuda::Outpost::kSlotSize);
+};
+
+class FuzzedLane final : public Lane {
+ public:
+  explicit FuzzedLane(FuzzedDataProvider& input)
+      : Lane({Reach::kNode, 16, 24, counters.bytes_sent_shm, false, 32}), input_(input) {}
+
+  bool send(Peer, const Header&, const Buffer& payload, size_t position, size_t size) override {
+    payload.pack(position, size, std::vector<std::byte>(size).data());
+    return input_.ConsumeBool();
+  }
+
+  // Small numbers name real transfers, so most words are drawn small.
+  bool poll(Sink& sink) override {
+    const Header header{word(), word(), static_cast<uint32_t>(word()),
+                        input_.ConsumeIntegral<uint8_t>()};
+    std::vector<uint64_t> words(input_.ConsumeIntegralInRange(0, 14));
+    for (uint64_t& each : words) each = word();
+    if (lost_) return false;
+    lost_ = header.kind == UINT8_MAX;
+    if (lost_) sink.on_lost(0, {});
+    if (!lost_) sink.on_packet(0, header, std::as_bytes(std::span(words)));
+    return true;
+  }
+
+  Exposure expose(Range memory, cache::Access) override {
+    return input_.ConsumeBool() ? Exposure{{memory.begin}} : Exposure{};
+  }
+  Read read(Peer, RemoteMemory, const Exposure& target, size_t offset, size_t size,
+            uint64_t) override {
+    std::memset(pointer_to(target.memory.address + offset), 0, size);
+    return input_.ConsumeBool() ? Read::kDone : Read::kRefused;
+  }
+  bool claim(Peer, uint64_t) override { return true; }
+  bool write(Peer, Range source, RemoteMemory) override {
+    std::memcpy(std::vector<std::byte>(source.size() + 1).data(), pointer_to(source.begin),
+                source.size());
+    return true;
+  }
+
+ private:
+  uint64_t word() {
+    const auto small = input_.ConsumeIntegral<uint8_t>();
+    return small < UINT8_MAX ? small : input_.ConsumeIntegral<uint64_t>();
+  }
+
+  FuzzedDataProvider& input_;
+  bool lost_ = false;
+};
+
+struct Started {
+  std::vector<std::byte> memory;
+  Transfer transfer;
+};
+
+void start(Engine& engine, Started& started, FuzzedDataProvider& input) {
+  const size_t size = input.ConsumeIntegral<uint8_t>();
+  const size_t stride = input.ConsumeIntegralInRange(1, 2);
+  Transfer& transfer = started.transfer;
+  started.memory.resize(size * stride);
+  transfer.buffer = Buffer::of(started.memory.data(), size);
+  if (stride > 1 && size > 1) transfer.buffer.layout = Layout::repeat(Layout::bytes(1), size, 2);
+  transfer.memory.device = size > 0 && input.ConsumeBool();
+  input.ConsumeBool() ? engine.send(transfer, input.ConsumeBool()) : engine.receive(transfer);
+}
+
+}  // namespace
+
+void log(LogLevel, const char*, ...) {}
+void fatal(const char*, ...) { throw Refused(); }
+
+cuda::Gpu* cuda::Driver::search() {
+  static HostGpu gpu;
+  return gpu_ = &gpu;
+}
+
+}  // namespace pinion
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace pinion;
+  static cuda::Driver driver;
+  static cache::Pool pool;
+  driver.gpu();
+  FuzzedDataProvider input(data, size);
+  FuzzedLane lane(input);
+  DeviceAccess devices(driver, pool);
+  std::list<Started> transfers;
+  const auto engine = std::make_unique<Engine>(Routes{&lane}, devices);
+  try {
+    while (input.remaining_bytes() > 0) {
+      if (input.ConsumeBool()) {
+        engine->progress();
+      } else {
+        start(*engine, transfers.emplace_back(), input);
+      }
+      // As a program frees the buffer of a transfer that is done.
+      transfers.remove_if([](const Started& started) { return started.transfer.done(); });
+    }
+  } catch (const Refused&) {
+  }
+  return 0;
+}

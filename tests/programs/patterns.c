@@ -1,0 +1,103 @@
+// Plain patterns of traffic, for tests that count what they cost.
+
+#include <malloc.h>
+
+#include "harness.h"
+
+enum { kMiB = 1 << 20 };
+
+// A malloc in the program comes before every other, so it sees Pinion's calls too.
+extern void* __libc_malloc(size_t);  // NOLINT(bugprone-reserved-identifier)
+static _Thread_local long allocations;
+
+void* malloc(size_t size) {
+  ++allocations;
+  return __libc_malloc(size);
+}
+
+static void small_round_trips(void) {
+  char buffer[8];
+  for (int i = 0; i < 10; ++i) there_and_back(buffer, sizeof buffer);
+  const long before = allocations;
+  for (int i = 0; i < 990; ++i) there_and_back(buffer, sizeof buffer);
+  printf("allocations: %ld\n", allocations - before);
+}
+
+static void repeat(int size, int rounds) {
+  char* buffer = malloc(size);
+  for (int i = 0; i < rounds; ++i) there_and_back(buffer, size);
+  free(buffer);
+}
+
+static void medium_messages(void) { repeat(16000, 100); }
+static void a_large_message_once(void) { repeat(kMiB, 1); }
+static void a_large_message_often(void) { repeat(kMiB, 20); }
+static void a_very_large_message(void) { repeat(24 * kMiB, 1); }
+
+static void a_ring(void) {
+  int got = -1;
+  MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, &got, 1, MPI_INT, previous, 0, WORLD, MPI_STATUS_IGNORE);
+  CHECK(got == previous);
+}
+
+static void all_to_one(void) {
+  for (int i = 0; i < 2000; ++i) {
+    if (rank > 0) MPI_Send(&i, 1, MPI_INT, 0, 0, WORLD);
+    for (int from = 1; rank == 0 && from < ranks; ++from) {
+      int got = -1;
+      MPI_Recv(&got, 1, MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE);
+      CHECK(got == i);
+    }
+  }
+}
+
+// Resident memory, with a shared page counted for each process that has touched it.
+static long resident_kib(void) {
+  long pages = 0;
+  FILE* file = fopen("/proc/self/statm", "r");
+  CHECK(fscanf(file, "%*d %ld", &pages) == 1);
+  fclose(file);
+  return pages * (getpagesize() >> 10);
+}
+
+static long resident_before_init;
+
+// The most that a rank has gained since it started.
+static void print_memory(void) {
+  long gained = resident_kib() - resident_before_init;
+  MPI_Allreduce(MPI_IN_PLACE, &gained, 1, MPI_LONG, MPI_MAX, WORLD);
+  if (rank == 0) printf("KiB: %ld\n", gained);
+}
+
+// Enough to touch every page of every ring.
+static void all_to_all(void) {
+  enum { kSize = 16 << 10 };
+  static char out[kSize], in[kSize];
+  const int rounds = ranks > 16 ? 5 : 17;
+  MPI_Request* sends = calloc((size_t)rounds * ranks, sizeof(MPI_Request));
+  fill(out, kSize, rank);
+  for (int i = 0; i < rounds * ranks; ++i) {
+    MPI_Isend(out, kSize, MPI_BYTE, (rank + i) % ranks, 0, WORLD, &sends[i]);
+  }
+  for (int i = 0; i < rounds * ranks; ++i) {
+    MPI_Status status;
+    MPI_Recv(in, kSize, MPI_BYTE, MPI_ANY_SOURCE, 0, WORLD, &status);
+    CHECK(holds(in, kSize, status.MPI_SOURCE));
+  }
+  MPI_Waitall(rounds * ranks, sends, MPI_STATUSES_IGNORE);
+  free(sends);
+  malloc_trim(0);
+  print_memory();
+}
+
+int main(int argc, char** argv) {
+  const struct Case cases[] = {
+      CASE(small_round_trips),    CASE(medium_messages),
+      CASE(a_large_message_once), CASE(a_large_message_often),
+      CASE(a_very_large_message), CASE(a_ring),
+      CASE(all_to_one),           CASE(all_to_all),
+      CASE(print_memory),
+  };
+  resident_before_init = resident_kib();
+  return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
+}

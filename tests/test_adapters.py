@@ -1,0 +1,124 @@
+"""The verbs lane on devices of other shapes than Soft-RoCE's, and what it asks of them."""
+
+import re
+
+import pytest
+from adapters import adapter_counts, on_double
+from hosts import ranks
+from jobs import pinion, program, run
+
+pytestmark = pytest.mark.only_on("openmpi")
+
+TWO_ADAPTERS = "name=mlx5_0;name=mlx5_1,ports=2"
+
+
+@pytest.fixture
+def counts(job, host, tmp_path):
+    """counts(case of patterns.c, ranks, ...) is the job's Result and each adapter's counts."""
+    def run_case(case, count=2, **settings):
+        result = job(count, on_double(**settings), program(host, "patterns.c"), case)
+        result.assert_cases_passed(case)
+        assert result.total("bytes_sent_verbs") > 0
+        return result, adapter_counts(tmp_path)
+    return run_case
+
+
+@pytest.mark.parametrize("devices, options, chosen", [
+    ("state=down;ports=2,state=init+active", {}, {"device": "mlx5_1", "port": 2}),
+    ("link=eth,speed=128;link=ib", {}, {"device": "mlx5_1", "gid_index": -1}),
+    ("speed=32;speed=64;speed=64,width=1", {}, {"device": "mlx5_1"}),
+    ("numa=63;numa=-1", {}, {"device": "mlx5_1"}),
+    ("max_srq=0;speed=1", {}, {"device": "mlx5_1"}),
+    (TWO_ADAPTERS, {"verbs_device": "mlx5_1:2"}, {"device": "mlx5_1", "port": 2}),
+    ("link=eth,gids=v1+v2ll+empty+v2ip6+v1+v2ip4", {}, {"gid_index": 5, "mtu": 1024}),
+    ("link=eth,gids=empty+v1", {}, {"gid_index": 1}),
+    ("link=eth", {"verbs_gid_index": 2, "verbs_traffic_class": 106},
+     {"gid_index": 2, "traffic_class": 106}),
+    ("pkeys=0x7fff+0x8001", {}, {"pkey": 0x8001}),
+    ("pkeys=0xffff+0x0002+0x8002", {"verbs_pkey": 2, "verbs_service_level": 3},
+     {"pkey": 0x8002, "service_level": 3}),
+    ("grh_required=1", {}, {"gid_index": 0}),
+])
+def test_the_choice_of_port_and_address(counts, devices, options, chosen):
+    for adapter in counts("a_ring", devices=devices, **options)[1]:
+        assert {name: adapter[name] for name in chosen} == chosen
+
+
+@pytest.mark.parametrize("devices, options, words", [
+    (TWO_ADAPTERS, {"verbs_device": "mlx5_7"}, "no such device or port as PINION_VERBS_DEVICE"),
+    ("state=down", {}, "mlx5_0 port 1 is not active"),
+    ("pkeys=0xffff", {"verbs_pkey": "0x12"}, "not in the partition"),
+    ("link=eth", {"verbs_gid_index": 9}, "no GID at PINION_VERBS_GID_INDEX"),
+])
+def test_a_port_that_cannot_serve_is_named(job, host, devices, options, words):
+    result = job(2, on_double(devices, **options), program(host, "patterns.c"), "a_ring")
+    assert result.status != 0 and len(result.said()) == 1 and words in result.said()[0]
+
+
+def test_small_limits_are_kept_to(host, tmp_path):
+    small = "inline=0,max_msg_sz=4096,max_qp_wr=8,max_srq_wr=16,max_cqe=40,max_mr=12,rd_atom=1,mtu=512"
+    binary = program(host, "messages.c")
+    result = run(host.launch(ranks(1, on_double(small), binary),
+                             ranks(2, on_double("inline=64,max_msg_sz=65536"), binary)), tmp_path)
+    result.assert_cases_passed()
+    first, second, _ = adapter_counts(tmp_path)
+    assert (first["largest_read"], first["inline_sends"], first["mtu"]) == (4096, 0, 512)
+    assert second["largest_read"] == 65536 and second["inline_sends"] > 0
+
+
+def test_random_traffic(job, host):
+    result = job(4, on_double(), program(host, "traffic.c"), 4, 4)
+    result.assert_clean()
+    assert result.total("bytes_sent_verbs") > 1 << 20
+
+
+def test_ports_on_separate_fabrics_mean_forwarding(host, tmp_path):
+    binary = program(host, "patterns.c"), "a_ring"
+    # One rank is beyond shared memory, so that all look for verbs.
+    groups = [ranks(1, on_double("fabric=a", lanes="auto"), *binary),
+              ranks(1, on_double("fabric=b", lanes="auto"), *binary),
+              ranks(1, pinion(lanes="host"), *binary)]
+    result = run(host.launch(*groups), tmp_path)
+    result.assert_cases_passed()
+    assert result.total("bytes_forwarded") == 12 and "does not answer" in result.notes["verbs"]
+
+
+def test_a_small_message_is_one_inline_request_and_no_allocation(counts):
+    result, adapters = counts("small_round_trips")
+    assert re.findall(r"allocations: (\d+)", result.out) == ["0", "0"]
+    for adapter in adapters:
+        assert 1000 <= adapter["send_requests"] == adapter["inline_sends"] <= 1010
+        assert adapter["signalled_sends"] < 100
+
+
+def test_the_fragments_of_a_message_are_posted_together(counts):
+    for adapter in counts("medium_messages")[1]:
+        assert adapter["send_requests"] >= 200 and adapter["post_calls"] < 120
+
+
+def test_a_repeated_large_message_registers_nothing(counts):
+    once, often = (counts(f"a_large_message_{how}")[1] for how in ("once", "often"))
+    assert [adapter["registrations"] for adapter in once] == [
+        adapter["registrations"] for adapter in often]
+    assert often[0]["reads"] == 20 and often[0]["remote_write_registrations"] == 0
+
+
+def test_only_a_send_buffer_is_open_to_peers(counts):
+    assert counts("medium_messages")[1][0]["remote_read_registrations"] == 0
+    sender, _ = counts("a_large_message_once")[1]
+    assert 0 < sender["remote_read_registrations"] < sender["registrations"]
+
+
+def test_a_very_large_message_is_registered_as_it_travels(counts):
+    result, [_, receiver] = counts("a_very_large_message", cache_max_bytes="8M")
+    assert result.total("bytes_streamed") == 0 and receiver["reads"] == 24
+    assert receiver["most_registrations_before_first_read"] <= 3 < receiver["registrations"] - 24
+
+
+def test_connections_are_made_on_first_use(counts):
+    assert [adapter["rc_queue_pairs"] for adapter in counts("a_ring", 6)[1]] == [2] * 6
+
+
+def test_credits_keep_many_senders_within_the_receive_queue(counts):
+    adapters = counts("all_to_one", 7, devices="max_srq_wr=48")[1]
+    assert sum(adapter["receiver_not_ready"] for adapter in adapters) == 0
