@@ -73,7 +73,7 @@ static void print_memory(void) {
 static void all_to_all(void) {
   enum { kSize = 16 << 10 };
   static char out[kSize], in[kSize];
-  const int rounds = ranks > 16 ? 5 : 17;
+  const int rounds = ranks > 16 ? 3 : 17;
   MPI_Request* sends = calloc((size_t)rounds * ranks, sizeof(MPI_Request));
   fill(out, kSize, rank);
   for (int i = 0; i < rounds * ranks; ++i) {

@@ -13,7 +13,7 @@ namespace pinion::transport::shm {
 namespace {
 
 // Rings shrink as a node fills, so that a rank's incoming payloads stay within this.
-constexpr size_t kBytesPerRank = 4 * kMiB;
+constexpr size_t kBytesPerRank = 2 * kMiB;
 constexpr size_t kSmallestRing = 32 * kKiB;
 constexpr size_t kLargestRing = 256 * kKiB;  // More only crowds the reader's cache.
 constexpr size_t kRingBytesPerCell = 512;
