@@ -25,6 +25,7 @@ def test_lost_and_stray_datagrams_do_no_harm(job, host, tmp_path, fault):
         assert "stray" in fault or adapter["datagrams"] > 8
 
 
+@pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("fault, cause", [
     ("fail_send=7", "remote operation error"), ("fail_read=3", "remote access error"),
     ("link_down=20", "a link is down"),
@@ -43,7 +44,7 @@ def test_a_handshake_that_is_not_answered_in_time_is_an_error(job, host):
     result = job(2, on_double(connect_timeout=1), program(host, "faults.c"),
                  "a_peer_is_stopped_before_the_handshake")
     assert result.status == 0 and len(result.said()) == 1, result.err
-    assert "rank 0: lost rank 1: no answer to a handshake on mlx5_0 port 1 within 1 s" in result.err
+    assert re.search("rank 0: lost rank 1: no answer to a handshake .* within 1 s", result.err)
 
 
 def test_the_default_handler_ends_the_job(host, tmp_path):

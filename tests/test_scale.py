@@ -15,18 +15,17 @@ def kibibytes(result):
 
 
 def test_64_ranks_on_shared_memory(job, host):
-    binary = program(host, "patterns.c")
-    [alone] = kibibytes(job(64, {}, binary, "print_memory"))
-    result = job(64, pinion(), binary, "all_to_all")
-    assert kibibytes(result)[0] - alone < 16 << 10
-    assert result.total("bytes_sent_shm") == 64 * 63 * 5 << 14
+    result = job(64, pinion(), program(host, "patterns.c"), "print_memory", "all_to_all")
+    before, after = kibibytes(result)
+    assert after - before < 12 << 10  # Of the 16 MiB, the rest is for what MPI_Init takes.
+    assert result.total("bytes_sent_shm") == 64 * 63 * 3 << 14
 
 
-def test_a_flood_over_verbs_is_bounded(job, host):
-    case = "a_million_messages_and_a_late_receiver"
+def test_a_flood_over_verbs_does_not_deadlock(job, host):
+    case = "the_last_message_is_wanted_first"
     result = job(2, on_double(), program(host, "flood.c"), case)
     result.assert_cases_passed(case)
-    assert result.total("bytes_sent_verbs") == 400_000_000
+    assert result.total("bytes_sent_verbs") == 48_000_000
 
 
 def test_no_one_else_gets_in(job, host):

@@ -95,8 +95,8 @@ int main(int argc, char** argv) {
       CASE(small_round_trips),    CASE(medium_messages),
       CASE(a_large_message_once), CASE(a_large_message_often),
       CASE(a_very_large_message), CASE(a_ring),
-      CASE(all_to_one),           CASE(all_to_all),
-      CASE(print_memory),
+      CASE(all_to_one),           CASE(print_memory),
+      CASE(all_to_all),
   };
   resident_before_init = resident_kib();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
