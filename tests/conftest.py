@@ -12,8 +12,8 @@ def pytest_generate_tests(metafunc):
         hosts = [host for host in hosts if host.name in mark.args]
     for mark in metafunc.definition.iter_markers("with_tool"):
         hosts = [host for host in hosts if host.tool(*mark.args)]
-    absent = pytest.param(None, id="none",
-                          marks=pytest.mark.skip(reason="it needs an MPI that tools/matrix installs"))
+    skip = pytest.mark.skip(reason="it needs an MPI that tools/matrix installs")
+    absent = pytest.param(None, id="none", marks=skip)
     metafunc.parametrize("host", [pytest.param(host, id=host.name) for host in hosts] or [absent])
 
 

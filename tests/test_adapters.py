@@ -56,7 +56,8 @@ def test_a_port_that_cannot_serve_is_named(job, host, devices, options, words):
 
 
 def test_small_limits_are_kept_to(host, tmp_path):
-    small = "inline=0,max_msg_sz=4096,max_qp_wr=8,max_srq_wr=16,max_cqe=40,max_mr=12,rd_atom=1,mtu=512"
+    small = "inline=0,max_msg_sz=4096,mtu=512,rd_atom=1,max_mr=12," \
+            "max_qp_wr=8,max_srq_wr=16,max_cqe=40"
     binary = program(host, "messages.c")
     result = run(host.launch(ranks(1, on_double(small), binary),
                              ranks(2, on_double("inline=64,max_msg_sz=65536"), binary)), tmp_path)

@@ -1,4 +1,4 @@
-"""Faults give an error that names rank, peer and cause. test_cluster.py has those of a real link."""
+"""Faults give an error that names rank, peer and cause. test_cluster.py has a real link."""
 
 import os
 import re
@@ -61,10 +61,11 @@ def test_a_killed_peer(host, tmp_path, lane, cause):
     command = program(host, "faults.c"), "a_peer_is_killed"
     outliving = "sh", "-c", '"$@" 2>/dev/null; sleep 60', "-"
     before = set(os.listdir("/dev/shm"))
-    result = run(host.launch(ranks(1, variables, *command), ranks(1, variables, *outliving, *command)),
-                 tmp_path)
+    groups = ranks(1, variables, *command), ranks(1, variables, *outliving, *command)
+    result = run(host.launch(*groups), tmp_path)
     assert result.status != 0 and "rank 0 was told" in result.out, result.err
-    assert len(result.said()) == 1 and re.match(f".*rank 0: lost rank 1: .*{cause}", result.said()[0])
+    [line] = result.said()
+    assert re.match(f"pinion: rank 0: lost rank 1: .*{cause}", line)
     assert not [name for name in set(os.listdir("/dev/shm")) - before if "pinion" in name.lower()]
 
 

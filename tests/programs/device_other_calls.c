@@ -31,7 +31,7 @@ static void reduce_local(void) {
 }
 
 static void pack_and_unpack(void) {
-  char* packed = on_device(3 * kSize, 0);
+  char* packed = on_device(3L * kSize, 0);
   int position = 0;
   for (int seed = 1; seed <= 2; ++seed) {
     char* data = on_device(kSize, seed);
@@ -172,7 +172,7 @@ static void atomics(void) {
 static void access_a_file(int way) {
   char name[32];
   char* out = on_device(kSize, way);
-  char* in = on_device(2 * kSize, way);
+  char* in = on_device(2L * kSize, way);
   MPI_File file;
   MPI_Status status;
   MPI_Request request = MPI_REQUEST_NULL;
@@ -206,7 +206,7 @@ static void access_a_file(int way) {
   MPI_File_seek_shared(file, 0, MPI_SEEK_SET);
   ACCESS(read, in, host_is("Intel") ? kSize : 2 * kSize)
   CHECK(way >= 8 || count_of(&status, MPI_BYTE) == kSize);
-  expect_and_free(in, 2 * kSize, way);
+  expect_and_free(in, 2L * kSize, way);
   gpu_free(kDevice, out);
   MPI_File_close(&file);
 }

@@ -30,7 +30,7 @@ static int draw(uint64_t* state, int limit) {
 }
 
 static uint32_t word_of(const struct Message* message, int index) {
-  return (uint32_t)(round_number * kMessages + (message - plan)) * 2654435761U + index;
+  return (uint32_t)(round_number * kMessages + (int)(message - plan)) * 2654435761U + index;
 }
 
 // Where the words of a message lie: together, strided, backwards, or in pairs with gaps.
