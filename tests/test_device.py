@@ -7,6 +7,7 @@ CRASHES_ALONE = {"device.c": "device_to_device", "device_memory.c": "every_kind"
                  "device_collectives.c": "on_the_world", "device_other_calls.c": "reduce_local"}
 
 
+@pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("source", CRASHES_ALONE)
 def test_the_host_alone_cannot_take_them(job, host, source):
     result = job(2, {}, device_program(host, source), CRASHES_ALONE[source])
@@ -23,6 +24,7 @@ def test_point_to_point(job, host, lanes, path):
     assert result.total("bytes_device_kernel") > 0 and result.notes["cuda"] == "a driver is loaded"
 
 
+@pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("api", ["driver", "static", "shared"])
 def test_every_kind_of_memory(job, host, api):
     result = job(2, pinion(), device_program(host, "device_memory.c", api=api))
@@ -58,6 +60,7 @@ def test_a_refusal_falls_back_and_is_named(job, host, calls, lost, counter):
     assert f"no {lost} (" in result.notes["cuda"] and result.total(counter) == 0
 
 
+@pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("case", ["cuda_is_left_alone", "repeated_host_messages_ask_nothing",
                                   "an_address_changes_its_kind", "strided_blocks_take_few_calls"])
 def test_what_the_driver_is_asked(job, host, case):

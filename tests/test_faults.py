@@ -28,7 +28,7 @@ def test_lost_and_stray_datagrams_do_no_harm(job, host, tmp_path, fault):
 @pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("fault, cause", [
     ("fail_send=7", "remote operation error"), ("fail_read=3", "remote access error"),
-    ("link_down=20", "a link is down"),
+    ("link_down=20", "link is down"),
 ])
 def test_a_failed_connection_is_an_error_at_both_ends(host, tmp_path, fault, cause):
     result = run_pair(host, tmp_path, on_double(faults=fault), on_double(), "faults.c",
@@ -47,6 +47,15 @@ def test_a_handshake_that_is_not_answered_in_time_is_an_error(job, host):
     assert re.search("rank 0: lost rank 1: no answer to a handshake .* within 1 s", result.err)
 
 
+@pytest.mark.only_on("openmpi")
+def test_a_loss_that_no_call_reports_ends_the_job(host, tmp_path):
+    result = run_pair(host, tmp_path, on_double("max_qp=1", connect_timeout=1), on_double(),
+                      "faults.c", "a_completed_send_cannot_be_delivered")
+    [line] = result.said()
+    assert result.status != 0 and re.search("lost rank 1: .*queue pair.*cannot be delivered", line)
+
+
+@pytest.mark.only_on("mpich")
 def test_the_default_handler_ends_the_job(host, tmp_path):
     result = run_pair(host, tmp_path, on_double(faults="fail_read=3"), on_double(), "faults.c",
                       "fatal_by_default")

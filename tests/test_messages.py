@@ -82,7 +82,7 @@ def test_messages_over_4_gib(job, host):
 
 def test_errors_reach_the_handler(job, host):
     cases = ["the_communicators_handler_runs_once", "an_array_has_its_errors_in_the_statuses",
-             "a_barrier_completes_a_freed_receive"]
+             "a_test_of_all_reports_the_hosts_error", "a_barrier_completes_a_freed_receive"]
     result = job(2, pinion(), program(host, "errors.c"), *cases)
     result.assert_cases_passed(*cases)
     assert result.total("bytes_sent_shm") > 0

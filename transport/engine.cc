@@ -4,8 +4,8 @@
 
 namespace pinion::transport {
 
-Engine::Engine(Routes routes, DeviceAccess& devices)
-    : routes_(std::move(routes)), devices_(devices) {
+Engine::Engine(Routes routes, DeviceAccess& devices, Vigil::Membership membership)
+    : routes_(std::move(routes)), devices_(devices), vigil_(std::move(membership)) {
   for (Lane* lane : routes_) {
     if (lane && std::find(lanes_.begin(), lanes_.end(), lane) == lanes_.end()) {
       lanes_.push_back(lane);
@@ -16,7 +16,7 @@ Engine::Engine(Routes routes, DeviceAccess& devices)
 void Engine::send(Transfer& send, bool synchronous) {
   const bool waits = synchronous || send.memory.device;
   if (!waits && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
-  if (const Failure* loss = vigil_.loss_of(send.peer)) return send.fail(*loss);
+  if (const Failure* loss = vigil_.loss_of(send.peer, 0)) return send.fail(*loss);
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
@@ -33,7 +33,8 @@ void Engine::send(Transfer& send, bool synchronous) {
 
 void Engine::receive(Transfer& receive) {
   if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
-  if (const Failure* loss = vigil_.loss_of(receive.peer)) return receive.fail(*loss);
+  if (const Failure* loss = vigil_.loss_of(receive.peer, receive.envelope.context))
+    return receive.fail(*loss);
   receive.finished.store(false, std::memory_order_relaxed);
   matcher_.post(receive);
 }
@@ -41,7 +42,7 @@ void Engine::receive(Transfer& receive) {
 void Engine::receive(Transfer& receive, Message::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   receive.match(message->envelope, message->peer, message->size);
-  const Failure* loss = vigil_.loss_of(message->peer);
+  const Failure* loss = vigil_.loss_of(message->peer, 0);
   if (!message->rendezvous) {
     eager_.deliver(*message, receive);
     if (loss) eager_.abandon(message->peer, *loss);
@@ -66,7 +67,7 @@ void Engine::cancel(Transfer& receive) {
 }
 
 // A rank's messages to itself are in its memory either way.
-inline bool Engine::poll_lanes(bool waiting) {
+inline bool Engine::poll_lanes(Waiting waiting) {
   const bool wanted = !is_flooded() || pace_.allows(held_bytes(), waiting, Clock::now());
   bool happened = false;
   for (Lane* lane : lanes_) {
@@ -79,7 +80,7 @@ inline bool Engine::poll_lanes(bool waiting) {
   return happened;
 }
 
-bool Engine::progress(bool waiting) {
+bool Engine::progress(Waiting waiting) {
   polls_.add();
   if (check_due_.load(std::memory_order_relaxed)) [[unlikely]]
     check_peers();
@@ -92,6 +93,8 @@ bool Engine::progress(bool waiting) {
 
 void Engine::check_peers() {
   check_due_.store(false, std::memory_order_relaxed);
+  if (standing_down_) return;
+  vigil_.end_job_on_untold_loss();
   std::set<Peer> awaited(outbox_.waiting().begin(), outbox_.waiting().end());
   eager_.list_awaited(awaited);
   for (const Peer peer : vigil_.overdue(matcher_, ledger_, std::move(awaited))) {
@@ -101,16 +104,20 @@ void Engine::check_peers() {
   }
 }
 
-// A wildcard receive fails too: its message may have been this peer's to send.
+// A wildcard receive on a communicator with the peer fails too: its message may have been this
+// peer's to send.
 void Engine::on_lost(Peer peer, const Failure& cause) {
-  const Failure& loss = vigil_.note_loss(peer, cause);
+  std::set<Peer> in_transfer;
+  eager_.list_awaited(in_transfer);
+  ledger_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
+  const Failure& loss = vigil_.note_loss(peer, cause, in_transfer.contains(peer));
   outbox_.drop(peer);
   relay_.abandon(peer, loss);
   ledger_.fail_all_with(peer, loss);
   eager_.abandon(peer, loss);
   std::vector<Transfer*> doomed;
   matcher_.for_each_receive([&](Transfer& receive) {
-    if (receive.peer == peer || receive.peer == kAnyPeer) doomed.push_back(&receive);
+    if (vigil_.loss_of(receive.peer, receive.envelope.context)) doomed.push_back(&receive);
   });
   for (Transfer* receive : doomed) {
     matcher_.withdraw(*receive);

@@ -20,7 +20,9 @@ namespace pinion::transport {
 
 class Engine final : private Sink {
  public:
-  Engine(Routes routes, DeviceAccess& devices);
+  Engine(
+      Routes routes, DeviceAccess& devices,
+      Vigil::Membership membership = [](uint64_t, Peer) { return true; });
 
   // Sends a small message of host memory at once, with no transfer to track. False if it needs
   // `send`.
@@ -50,13 +52,13 @@ class Engine final : private Sink {
   void receive(Transfer& receive, Message::Owner message);
 
   // For a probe that found nothing: why nothing will come from `peer`, or null.
-  const Failure* await(Peer peer) {
+  const Failure* await(Peer peer, uint64_t context) {
     vigil_.await(peer);
-    return vigil_.loss_of(peer);
+    return vigil_.loss_of(peer, context);
   }
 
-  // True if anything happened. `waiting` says that the program may need a message to go on.
-  bool progress(bool waiting = true);
+  // True if anything happened.
+  bool progress(Waiting waiting = Waiting::kBlocked);
 
   // Has the next `progress` check on the peers that are overdue. Needs no lock.
   void ask_for_check() { check_due_.store(true, std::memory_order_relaxed); }
@@ -64,8 +66,9 @@ class Engine final : private Sink {
   // Whether a transfer or a packet is waiting for progress.
   bool busy() const { return matcher_.has_receives() || !ledger_.empty() || !outbox_.empty(); }
 
-  // Closes what is mapped of other ranks' device memory, unless a message is on its way there.
-  void leave_peers_devices() {
+  // Once no rank waits for a message any more: peers may go, and so may their device memory.
+  void stand_down() {
+    standing_down_ = true;
     if (relay_.empty()) devices_.close_imports();
   }
 
@@ -85,7 +88,7 @@ class Engine final : private Sink {
   // `offer` is null unless the sender wants the message relayed.
   void on_ready(Peer from, const Envelope& envelope, const Ready& ready, const Offer* offer);
   void accept(Transfer& receive, const Ready& ready, const Offer* offer);
-  bool poll_lanes(bool waiting);
+  bool poll_lanes(Waiting waiting);
   void check_peers();
   size_t held_bytes() const { return matcher_.held_bytes(); }
 
@@ -95,6 +98,7 @@ class Engine final : private Sink {
   Counter polls_;
   uint64_t messages_taken_ = 0;
   std::atomic<bool> check_due_{false};
+  bool standing_down_ = false;
   Pace pace_;
   Vigil vigil_;
   Ledger ledger_{routes_};

@@ -84,8 +84,9 @@ void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t se
       cache::Limits::for_this_node(local_ranks_, verbs::VerbsLane::pinned_bytes());
   limits.bytes = options.cache_max_bytes.value_or(limits.bytes);
   limits.regions = options.cache_max_regions.value_or(limits.regions);
+  const size_t peers = choice_.automatic ? exchange.ranks - local_ranks_ : 0;
   auto opened = choice_.verbs
-                    ? verbs::VerbsLane::open({self_, secret, options.verbs, watcher, limits})
+                    ? verbs::VerbsLane::open({self_, peers, secret, options.verbs, watcher, limits})
                     : Failure{"not in PINION_LANES"};
   verbs::VerbsLane* lane = opened ? opened->get() : nullptr;
   const auto addresses = exchange.gather(lane ? lane->datagrams().own_address() : verbs::Address{});

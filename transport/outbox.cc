@@ -33,6 +33,7 @@ Outbox::~Outbox() {
 }
 
 void Outbox::drop(Peer peer) {
+  queues_[peer].dropped = true;
   for (Items* items : {&queues_[peer].ordered, &queues_[peer].streams}) {
     while (!items->empty()) discard(items->pop_front());
   }
@@ -45,7 +46,7 @@ void Outbox::discard(Item* item) {
 
 void Outbox::send(Peer to, const Header& header, Bytes payload) {
   const Buffer bytes = Buffer::of(payload.data(), payload.size());
-  if (try_send(to, header, bytes)) return;
+  if (try_send(to, header, bytes) || queues_[to].dropped) return;
   enqueue_copy(to, {header, bytes, 0, bytes.size, nullptr, 0, {}, {}});
 }
 

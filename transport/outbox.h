@@ -55,6 +55,7 @@ class Outbox {
     Items ordered;
     Items streams;
     bool waiting = false;
+    bool dropped = false;
   };
 
   void discard(Item* item);

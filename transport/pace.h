@@ -7,21 +7,29 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "base/system.h"
 
 namespace pinion::transport {
+
+// Whether the program may need a message to go on. One that polls may do much else between two
+// polls.
+enum class Waiting { kNo, kPolling, kBlocked };
 
 class Pace {
  public:
   static constexpr size_t kBound = 32 * kMiB;
 
   // For a pile of `held` bytes beyond kBound: whether to take more.
-  bool allows(size_t held, bool waiting, Clock::time_point now) {
+  bool allows(size_t held, Waiting waiting, Clock::time_point now) {
+    using namespace std::chrono_literals;
     constexpr size_t kBytesPerMicrosecond = 64;
-    constexpr Clock::duration kLongestStep = std::chrono::milliseconds(20);  // Between two polls.
-    const auto step = std::min(now - std::exchange(last_, now), kLongestStep);
-    if (waiting) allowed_ += std::chrono::nanoseconds(step).count() * kBytesPerMicrosecond / 1000;
+    constexpr std::array<Clock::duration, 3> kMostTimeCounted = {0us, 100us,
+                                                                 20ms};  // By `Waiting`.
+    const std::chrono::nanoseconds step =
+        std::min(now - std::exchange(last_, now), kMostTimeCounted[static_cast<size_t>(waiting)]);
+    allowed_ += step.count() * kBytesPerMicrosecond / 1000;
     allowed_ = std::min(allowed_, held + kMiB);
     return held < allowed_;
   }

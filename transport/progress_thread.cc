@@ -56,7 +56,7 @@ bool ProgressThread::program_waits() {
 
 // Returns the next period.
 Clock::duration ProgressThread::tick(Clock::duration period) {
-  const bool waiting = program_waits();
+  const Waiting waiting = program_waits() ? Waiting::kBlocked : Waiting::kNo;
   int polls = 0;
   while (polls < kMostPollsInATick && engine_.progress(waiting)) ++polls;
   if (!engine_.busy()) return polls > 0 ? kPeriodWhileBusy : period;

@@ -2,6 +2,7 @@
 // waiting for them. Needs the engine's lock.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -12,24 +13,44 @@ namespace pinion::transport {
 
 class Vigil {
  public:
-  // Why `peer` is lost, or for kAnyPeer, why any is. Null if it is not.
-  const Failure* loss_of(Peer peer) const {
-    if (lost_.empty()) [[likely]]
-      return nullptr;
-    const auto found = peer == kAnyPeer ? lost_.begin() : lost_.find(peer);
-    return found == lost_.end() ? nullptr : &found->second;
+  // Whether the communicator with that context has the peer.
+  using Membership = std::function<bool(uint64_t context, Peer)>;
+
+  explicit Vigil(Membership membership) : membership_(std::move(membership)) {}
+
+  // Why `peer` is lost, or for kAnyPeer, why a member of the communicator is. Null if it is not.
+  // The caller tells the program.
+  const Failure* loss_of(Peer peer, uint64_t context) {
+    for (auto& [lost, loss] : lost_) {
+      if (peer != lost && (peer != kAnyPeer || !membership_(context, lost))) continue;
+      loss.told = true;
+      return &loss.cause;
+    }
+    return nullptr;
   }
 
-  const Failure& note_loss(Peer peer, const Failure& cause) {
-    return lost_[peer] = {"lost rank " + std::to_string(peer) + ": " + cause.reason};
+  // `told` says that a transfer is about to fail with it.
+  const Failure& note_loss(Peer peer, const Failure& cause, bool told) {
+    const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};
+    return (lost_[peer] = {text, told}).cause;
+  }
+
+  // A loss that no call has reported took only sends that had completed, and their receiver may
+  // wait for ever. MPI makes an error that has no call to return from fatal. Call it once a period.
+  void end_job_on_untold_loss() {
+    constexpr int kPeriodsOfGrace = 10;
+    for (auto& [peer, loss] : lost_) {
+      if (loss.told || ++loss.periods < kPeriodsOfGrace) continue;
+      fatal("%s; messages to it cannot be delivered", loss.cause.reason.c_str());
+    }
   }
 
   // For a wait that has no transfer.
-  void await(Peer peer) { probed_ = peer; }
+  void await(Peer peer) { probed_.insert(peer); }
 
   // Those that were awaited at the last call too, and still are.
   std::vector<Peer> overdue(const Matcher& matcher, const Ledger& ledger, std::set<Peer> awaited) {
-    if (probed_) awaited.insert(*std::exchange(probed_, std::nullopt));
+    awaited.merge(std::exchange(probed_, {}));
     matcher.for_each_receive([&](const Transfer& receive) { awaited.insert(receive.peer); });
     ledger.for_each([&](const Transfer* transfer) { awaited.insert(transfer->peer); });
     std::vector<Peer> peers;
@@ -40,8 +61,15 @@ class Vigil {
   }
 
  private:
-  std::map<Peer, Failure> lost_;
-  std::optional<Peer> probed_;
+  struct Loss {
+    Failure cause;
+    bool told;
+    int periods = 0;
+  };
+
+  const Membership membership_;
+  std::map<Peer, Loss> lost_;
+  std::set<Peer> probed_;
   std::set<Peer> awaited_before_;
 };
 

@@ -111,7 +111,7 @@
   X(Comm_flush_buffer, 1)                           \
   X(Comm_iflush_buffer, 2)
 
-// The calls that the host performs, once Pinion has staged their device buffers.
+// The calls that the host performs, once Pinion has staged any device buffers.
 #define PINION_STAGED_CALLS(X, MPIX)                                                \
   X(Psend_init, 9)                                                                  \
   X(Precv_init, 9)                                                                  \
@@ -119,6 +119,20 @@
   X(Pready_range, 3)                                                                \
   X(Pready_list, 3)                                                                 \
   X(Parrived, 3)                                                                    \
+  X(Intercomm_create, 6)                                                            \
+  X(Intercomm_merge, 3)                                                             \
+  X(Win_allocate, 6)                                                                \
+  X(Win_allocate_shared, 6)                                                         \
+  X(Win_create_dynamic, 3)                                                          \
+  X(Win_free, 1)                                                                    \
+  X(Win_lock, 4)                                                                    \
+  X(Win_start, 3)                                                                   \
+  X(Win_wait, 1)                                                                    \
+  X(File_open, 5)                                                                   \
+  X(File_close, 1)                                                                  \
+  X(File_sync, 1)                                                                   \
+  X(File_set_size, 2)                                                               \
+  X(File_set_view, 6)                                                               \
   X(Barrier, 1)                                                                     \
   PINION_COLLECTIVE(X, MPIX, Bcast, Ibcast, 5, 6, 7)                                \
   PINION_COLLECTIVE(X, MPIX, Gather, Igather, 8, 9, 10)                             \

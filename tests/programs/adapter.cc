@@ -12,6 +12,7 @@ static_assert(kErrTruncate == MPI_ERR_TRUNCATE && kErrOther == MPI_ERR_OTHER);
 static_assert(kErrRequest == MPI_ERR_REQUEST && kErrInStatus == MPI_ERR_IN_STATUS);
 static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM && kErrArg == MPI_ERR_ARG);
 static_assert(kErrBuffer == MPI_ERR_BUFFER && kErrUnsupported == MPI_ERR_UNSUPPORTED_OPERATION);
+static_assert(kErrPending == MPI_ERR_PENDING);
 static_assert(kRoot == MPI_ROOT && kCartesian == MPI_CART && kGraph == MPI_GRAPH);
 static_assert(kDistributedGraph == MPI_DIST_GRAPH && sizeof(Win) == sizeof(MPI_Win));
 static_assert(kAnySource == MPI_ANY_SOURCE && kAnyTag == MPI_ANY_TAG && kProcNull == MPI_PROC_NULL);

@@ -53,6 +53,31 @@ static void an_array_has_its_errors_in_the_statuses(void) {
   MPI_Comm_free(&comm);
 }
 
+// The intercommunicator is the host's. The last receive stays pending.
+static void a_test_of_all_reports_the_hosts_error(void) {
+  MPI_Comm between;
+  MPI_Request requests[2];
+  MPI_Status statuses[2];
+  int error = MPI_SUCCESS;
+  int done = 0;
+  MPI_Intercomm_create(MPI_COMM_SELF, 0, WORLD, next, 0, &between);
+  MPI_Comm_set_errhandler(between, MPI_ERRORS_RETURN);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+  MPI_Irecv(&(int){0}, 1, MPI_INT, 0, 0, between, &requests[0]);
+  MPI_Irecv(NULL, 0, MPI_INT, rank, 0, WORLD, &requests[1]);
+  MPI_Send((int[]){1, 2}, 2, MPI_INT, 0, 0, between);
+  for (int i = 0; !done && error == MPI_SUCCESS; ++i) {
+    if (i == 1000) MPI_Send(NULL, 0, MPI_INT, rank, 0, WORLD);
+    error = MPI_Testall(2, requests, &done, statuses);
+  }
+  CHECK(class_of(error) == MPI_ERR_IN_STATUS &&
+        class_of(statuses[0].MPI_ERROR) == MPI_ERR_TRUNCATE);
+  if (requests[1] != MPI_REQUEST_NULL) MPI_Cancel(&requests[1]);
+  MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+  MPI_Comm_free(&between);
+}
+
 // MPI does not promise this, but within a node the hosts keep to it.
 static void a_barrier_completes_a_freed_receive(void) {
   for (int round = 0; round < 20; ++round) {
@@ -97,6 +122,7 @@ int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(the_communicators_handler_runs_once),
       CASE(an_array_has_its_errors_in_the_statuses),
+      CASE(a_test_of_all_reports_the_hosts_error),
       CASE(a_barrier_completes_a_freed_receive),
       CASE(a_message_that_ends_inside_an_element),
       CASE(a_communicator_is_freed_with_a_message_on_it),

@@ -26,6 +26,14 @@ static void exchange_until_it_fails(void) {
   CHECK(class_of(error) == MPI_ERR_OTHER);
   CHECK(class_of(MPI_Send(buffer, 1, MPI_BYTE, next, 0, WORLD)) == MPI_ERR_OTHER);
   CHECK(class_of(MPI_Probe(next, 1, WORLD, MPI_STATUS_IGNORE)) == MPI_ERR_OTHER);
+  MPI_Sendrecv_replace(buffer, 1, MPI_BYTE, 0, 0, MPI_ANY_SOURCE, 0, MPI_COMM_SELF,
+                       MPI_STATUS_IGNORE);
+}
+
+// Rank 0 makes no further call that could report the loss.
+static void a_completed_send_cannot_be_delivered(void) {
+  if (rank == 0) MPI_Send(buffer, 4, MPI_BYTE, 1, 0, WORLD);
+  if (rank == 1) MPI_Recv(buffer, 4, MPI_BYTE, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
 }
 
 static void fatal_by_default(void) {
@@ -76,8 +84,9 @@ static void a_peer_is_stopped_before_the_handshake(void) {
 }
 
 int main(int argc, char** argv) {
-  const struct Case cases[] = {CASE(exchange_until_it_fails), CASE(fatal_by_default),
-                               CASE(a_peer_is_killed), CASE(a_peer_is_stopped),
-                               CASE(a_peer_is_stopped_before_the_handshake)};
+  const struct Case cases[] = {
+      CASE(exchange_until_it_fails), CASE(a_completed_send_cannot_be_delivered),
+      CASE(fatal_by_default),        CASE(a_peer_is_killed),
+      CASE(a_peer_is_stopped),       CASE(a_peer_is_stopped_before_the_handshake)};
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

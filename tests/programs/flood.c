@@ -57,7 +57,10 @@ static void a_million_messages_and_a_late_receiver(void) {
   enum { kCount = 1000000, kSize = 400 };
   const long before = peak_mebibytes();
   if (rank == 0) send_all(kCount, kSize);
-  if (rank == 1) sleep(1);
+  for (int i = 0; rank == 1 && i < 100; ++i) {  // It works, and polls now and then.
+    usleep(10000);
+    MPI_Iprobe(0, 100, WORLD, &(int){0}, MPI_STATUS_IGNORE);
+  }
   if (rank == 1) receive_all(kCount, kSize, 0);
   CHECK(peak_mebibytes() - before < 48);
 }

@@ -58,7 +58,7 @@ static inline int host_is(const char* name) {
   static char version[1 << 13];
   int length = 0;
   MPI_Get_library_version(version, &length);
-  return strstr(version, name) != NULL;
+  return !!strstr(version, name);
 }
 
 static inline int count_of(const MPI_Status* status, MPI_Datatype type) {

@@ -11,7 +11,7 @@ namespace {
 constexpr uint8_t kRnrTimer = 12;    // 0.64 ms.
 constexpr uint8_t kRnrForever = 7;   // A busy receiver is no fault.
 constexpr uint8_t kAckTimeout = 18;  // 4.096 µs << 18: about a second.
-constexpr uint8_t kRetries = 7;      // The most that the field holds.
+constexpr uint8_t kRetries = 6;      // Soft-RoCE takes 7 to mean for ever.
 
 }  // namespace
 
@@ -36,16 +36,24 @@ Connection& Connections::connect(Peer peer) {
   by_peer_.resize(parts_.datagrams.peers());
   Connection& connection = all_.emplace_back(Connection{peer, broken_});
   by_peer_[peer] = &connection;
+  connecting_.push_back(&connection);
+  repeat_handshake(connection);
+  return connection;
+}
+
+// A lack of locked memory may pass, as transfers end. Any other failure is final.
+bool Connections::provide_queue_pair(Connection& connection) {
+  if (connection.qp || connection.failure) return !connection.failure;
   ibv_qp_attr settings{};
   settings.qp_access_flags = IBV_ACCESS_REMOTE_READ;
   if (create_queue_pair(connection) &&
       parts_.device.initialize(*connection.qp, settings, IBV_QP_ACCESS_FLAGS)) {
-    connecting_.push_back(&connection);
-    repeat_handshake(connection);
-  } else {
-    connection.fail(Failure::from_errno("cannot make a queue pair"));
+    return true;
   }
-  return connection;
+  if (connection.qp || errno != ENOMEM || connection.handshake.waited() > patience_) {
+    connection.fail(Failure::from_errno("cannot make a queue pair (see ulimit -l)"));
+  }
+  return false;
 }
 
 // Only a failure tells how much a device takes inline.
@@ -65,7 +73,7 @@ bool Connections::create_queue_pair(Connection& connection) {
       return true;
     }
     if (errno == ENOMEM && parts_.cache.evict_one()) continue;
-    if (inline_size == 0) return false;
+    if (inline_size == 0 || errno == ENOMEM) return false;
     inline_size = inline_size > kCacheLine ? inline_size - kCacheLine : 0;
   }
 }
@@ -104,7 +112,7 @@ void Connections::send_handshake(const Connection& connection) {
 }
 
 void Connections::repeat_handshake(Connection& connection) {
-  if (!connection.handshake.due()) return;
+  if (!connection.handshake.due() || !provide_queue_pair(connection)) return;
   if (connection.handshake.waited() <= patience_) return send_handshake(connection);
   connection.fail({"no answer to a handshake on " + parts_.device.port().describe() + " within " +
                    std::to_string(patience_.count()) + " s (PINION_CONNECT_TIMEOUT)"});
@@ -112,7 +120,8 @@ void Connections::repeat_handshake(Connection& connection) {
 
 void Connections::on_handshake(const Datagram& datagram) {
   Connection& connection = to(datagram.from);
-  if (!connection.ready && !connection.failure) make_ready(connection, datagram.qp);
+  if (!provide_queue_pair(connection)) return;
+  if (!connection.ready) make_ready(connection, datagram.qp);
   if (connection.failure || !connection.ready) return;
   if (datagram.ready != 0) connection.established = true;
   if (datagram.wants_answer != 0) send_handshake(connection);

@@ -28,7 +28,9 @@ class Retry {
 
 struct Connection {
   static constexpr uint32_t kMostDepth = 64;
-  static constexpr uint32_t kMostInline = 188;  // Fills three of mlx5's 64-byte blocks.
+  static constexpr uint32_t kMostInline = 188;
+  // What mlx5 pins for a send queue of that depth and inline size, by its provider's source.
+  static constexpr size_t kPinnedBytes = 32 * kKiB;
 
   uint32_t outstanding() const { return posted - completed; }
 
@@ -107,6 +109,7 @@ class Connections {
 
  private:
   Connection& connect(Peer peer);
+  bool provide_queue_pair(Connection& connection);
   bool create_queue_pair(Connection& connection);
   void make_ready(Connection& connection, uint32_t peer_qp);
   void send_handshake(const Connection& connection);

@@ -8,10 +8,12 @@ namespace {
 constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The device puts it before each datagram.
 constexpr size_t kDatagramBytes = kRoutingHeader + sizeof(Datagram);
 // A stray datagram that did not fit would be an error, and put the queue pair out of service.
-// The queue key keeps such strangers away, and this leaves room for another version's.
+// The job's queue key keeps those away, and this leaves room besides.
 constexpr size_t kSlotSize = 2 * kCacheLine;
 static_assert(kDatagramBytes <= kSlotSize);
-constexpr uint32_t kQueueKey = 0x50494e49;  // Any value without the top bit, which is privileged.
+
+// The top bit is privileged.
+uint32_t queue_key(uint64_t secret) { return hash_bits(scramble(~secret), 31); }
 
 // Of each kind. Those for receives come first.
 uint32_t slots_for(const Device& device) {
@@ -52,7 +54,7 @@ bool Datagrams::create_queue_pair() {
   qp_ = device_.create_qp(shape);
 
   ibv_qp_attr settings{};
-  settings.qkey = kQueueKey;
+  settings.qkey = queue_key(secret_);
   return qp_ && device_.initialize(*qp_, settings, IBV_QP_QKEY) &&
          device_.move_to(IBV_QPS_RTR, *qp_, settings, 0) &&
          device_.move_to(IBV_QPS_RTS, *qp_, settings, IBV_QP_SQ_PSN);
@@ -91,7 +93,7 @@ void Datagrams::send(Peer to, Datagram datagram) {
   request.sg_list = &element;
   request.num_sge = 1;
   request.opcode = IBV_WR_SEND;
-  request.wr.ud = {path->second.get(), addresses_[to].datagram_qp, kQueueKey};
+  request.wr.ud = {path->second.get(), addresses_[to].datagram_qp, queue_key(secret_)};
   ibv_send_wr* rejected = nullptr;
   if (ibv_post_send(qp_.get(), &request, &rejected) == 0) free_send_slots_.pop_back();
 }

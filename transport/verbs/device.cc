@@ -112,6 +112,13 @@ bool Device::initialize(ibv_qp& qp, ibv_qp_attr attributes, int fields) const {
   return move_to(IBV_QPS_INIT, qp, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | fields);
 }
 
+bool Device::is_active() const {
+  ibv_port_attr now{};
+  auto* attributes = reinterpret_cast<_compat_ibv_port_attr*>(&now);
+  return verbs_.query_port(context_.get(), port_.number, attributes) == 0 &&
+         now.state == IBV_PORT_ACTIVE;
+}
+
 ibv_ah_attr Device::path_to(const Address& peer) const {
   constexpr uint8_t kHopLimit = 64;
   ibv_ah_attr path{};

@@ -55,6 +55,8 @@ class Device final : public cache::DeviceRegistrar {
 
   ibv_ah_attr path_to(const Address& peer) const;
 
+  bool is_active() const;
+
   const Library& library() const { return verbs_; }
   const Address& address() const { return address_; }
   const Port& port() const { return port_; }

@@ -32,7 +32,7 @@ class SendQueues {
   static Peer peer_of(const ibv_wc& completion) { return (completion.wr_id & ~kOwnBit) >> 32; }
   void on_completion(Connection& connection, const ibv_wc& completion, Sink& sink);
 
-  // Takes back what a connection held, once its queue pair is gone.
+  // Takes back what a connection held, once its queue pair has stopped.
   void drop(Connection& connection);
 
  private:

@@ -1,5 +1,7 @@
 #include "transport/verbs/verbs_lane.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -59,6 +61,12 @@ VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Device> device)
 Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
   auto device = Device::open(settings.options);
   if (!device) return device.failure();
+  rlimit locked{};
+  if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && settings.peers > 0 &&
+      locked.rlim_cur < pinned_bytes() + settings.peers * Connection::kPinnedBytes) {
+    return Failure{"ulimit -l is too low for the lane's buffers and " +
+                   std::to_string(settings.peers) + " connections"};
+  }
   std::unique_ptr<VerbsLane> lane(new VerbsLane(settings, std::move(*device)));
   if (auto failure = lane->create_queues(settings)) return *failure;
   return lane;
@@ -201,9 +209,10 @@ void VerbsLane::tend() {
   connections_->poll();
 }
 
-// Without its queue pair, nothing can still be written to the program's buffers.
+// In the error state a queue pair writes to none of the program's buffers. It is kept, since
+// destroying it would take its completions along, and with them their receive slots.
 void VerbsLane::bury(Connection& connection, Sink& sink) {
-  connection.qp.reset();
+  if (connection.qp && !device_->move_to(IBV_QPS_ERR, *connection.qp, {}, 0)) connection.qp.reset();
   sends_->drop(connection);
   std::erase_if(waiting_reads_,
                 [&](const WaitingRead& read) { return read.connection == &connection; });
@@ -218,8 +227,10 @@ void VerbsLane::on_completion(const ibv_wc& completion, Sink& sink) {
   if (connection == nullptr || connection->failure) return;
   if (completion.status == IBV_WC_SUCCESS)
     return sends_->on_completion(*connection, completion, sink);
-  const char* hint =
-      completion.status == IBV_WC_RETRY_EXC_ERR ? "; it has ended, or a link is down" : "";
+  const char* hint = !device_->is_active() ? "; this rank's link is down"
+                     : completion.status == IBV_WC_RETRY_EXC_ERR
+                         ? "; it has ended, or a link is down"
+                         : "";
   connection->fail({device_->port().describe() + " reports " +
                     device_->library().status_text(completion.status) + hint});
 }
@@ -231,7 +242,7 @@ void VerbsLane::on_arrival(const ibv_wc& completion, Sink& sink) {
   std::memcpy(&prefix, packet, sizeof prefix);
   Connection* connection = connections_->find(prefix.from);
   if (connection && connection->failure) return;
-  if (!connection || connection->qp->qp_num != completion.qp_num ||
+  if (!connection || !connection->qp || connection->qp->qp_num != completion.qp_num ||
       (size != sizeof prefix && size < kPayloadOffset) ||
       !connection->credits.receive(prefix.credits)) {
     fatal("verbs: rank %d received a malformed packet", self_);

@@ -16,6 +16,7 @@ class VerbsLane final : public Lane {
  public:
   struct Settings {
     Peer self;
+    size_t peers;  // The lane does not start unless it could connect to so many.
     uint64_t secret;
     const VerbsOptions& options;
     cache::Watcher& watcher;

@@ -51,6 +51,7 @@ constexpr int kErrTruncate = 14;
 constexpr int kErrOther = 15;
 constexpr int kErrRequest = 19;
 constexpr int kErrInStatus = 17;
+constexpr int kErrPending = 18;
 constexpr int kErrBase = 46;
 constexpr int kErrNoMem = 34;
 constexpr int kErrUnsupported = 44;

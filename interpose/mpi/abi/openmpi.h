@@ -50,6 +50,7 @@ constexpr int kErrTruncate = 15;
 constexpr int kErrOther = 16;
 constexpr int kErrRequest = 7;
 constexpr int kErrInStatus = 18;
+constexpr int kErrPending = 19;
 constexpr int kErrBase = 24;
 constexpr int kErrNoMem = 39;
 constexpr int kErrUnsupported = 52;

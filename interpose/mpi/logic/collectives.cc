@@ -93,8 +93,6 @@ Flow send_side(Invocation& call, int times = 1) {
   return alike ? Flow::kOut : Flow::kInOut;
 }
 
-void barrier(Invocation&) {}
-
 void broadcast(Invocation& call) {
   const Rooted party(call, 4);
   if (party.is_root || party.is_member) call.buffer(party.is_root ? Flow::kIn : Flow::kOut, 0);
@@ -214,7 +212,6 @@ void set_forms(CallTable& table) {
 }  // namespace
 
 void implement_collectives(CallTable& table) {
-  set_shape<Call::Barrier, barrier>(table);
   set_forms<Call::Bcast, broadcast>(table);
   set_forms<Call::Gather, gather>(table);
   set_forms<Call::Gatherv, gather_v>(table);

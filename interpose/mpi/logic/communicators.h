@@ -2,6 +2,7 @@
 // is everything made from it. Needs the engine's lock.
 #pragma once
 
+#include <algorithm>
 #include <thread>
 #include <vector>
 
@@ -42,6 +43,16 @@ class Communicators {
   const Communicator* find_carried(Comm comm) const {
     const Communicator* communicator = find(comm);
     return communicator && communicator->carried ? communicator : nullptr;
+  }
+
+  // True also if that communicator has been freed.
+  bool may_have(uint64_t context, transport::Peer peer) const {
+    bool has = true;
+    known_.for_each([&](const Communicator* each) {
+      if (each->context == context)
+        has = std::count(each->members.begin(), each->members.end(), peer) > 0;
+    });
+    return has;
   }
 
   void add(Comm comm, Communicator communicator) {

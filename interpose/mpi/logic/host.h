@@ -63,8 +63,9 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
                           long long*, Datatype*))
 // clang-format on
 
-// A hint for the progress thread. It may be false when calls nest or overlap.
+// A hint for the progress thread. It may be false when the calls of several threads overlap.
 inline constinit std::atomic<bool> inside_host{false};
+inline constinit thread_local int host_call_depth = 0;
 
 // A function that the host's version of MPI lacks is null.
 struct Host : Handles {
@@ -82,9 +83,10 @@ struct Host : Handles {
 
   template <class... Arguments>
   int enter(Call call, Arguments... arguments) const {
+    ++host_call_depth;
     inside_host.store(true, std::memory_order_relaxed);
     const int error = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
-    inside_host.store(false, std::memory_order_relaxed);
+    inside_host.store(--host_call_depth > 0, std::memory_order_relaxed);
     return error;
   }
 

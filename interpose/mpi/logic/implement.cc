@@ -23,6 +23,7 @@ CallTable implement(const HostLibrary& library) {
   implement_local_calls(table);
   implement_one_sided(table);
   implement_partitioned(table);
+  implement_blocking_calls(table);
   implement_files(table);
   return table;
 }

@@ -19,6 +19,7 @@ void implement_collectives(CallTable& table);
 void implement_local_calls(CallTable& table);
 void implement_one_sided(CallTable& table);
 void implement_partitioned(CallTable& table);
+void implement_blocking_calls(CallTable& table);
 void implement_files(CallTable& table);
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -79,7 +79,7 @@ int wind_down(Comm, int, void*, void*) {
   barrier();  // Every message that anyone waits for has now arrived.
   {
     const std::lock_guard guard(runtime->lock);
-    runtime->engine.leave_peers_devices();
+    runtime->engine.stand_down();
   }
   barrier();  // And no rank has another's device memory open when that is freed.
   runtime->release_host_objects();

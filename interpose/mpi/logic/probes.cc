@@ -36,10 +36,11 @@ class Probe {
  private:
   // True if there is a message, or an error.
   bool look() {
+    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a carried probe has a runtime.
     std::unique_lock guard(runtime->lock);
     transport::Message* message = runtime->engine.probe(*wanted_);
     if (message == nullptr) {
-      const Failure* loss = runtime->engine.await(peer_);
+      const Failure* loss = runtime->engine.await(peer_, wanted_->context);
       guard.unlock();
       if (loss) outcome_.note(*loss);
       return loss != nullptr;

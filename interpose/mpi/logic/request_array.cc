@@ -110,18 +110,25 @@ void RequestArray::advance_staged() {
   }
 }
 
-// Beside a receive that nothing matches, MPI_Testall tests them all and completes none.
-void RequestArray::advance_hosts() {
+// Beside a receive that nothing matches, MPI_Testall tests them all and completes none,
+// unless one has failed.
+void RequestArray::advance_hosts(Status* statuses) {
   if (hosts_.empty() || effect_ != Effect::kRetire) return;
   int flag = 0;
   RequestHandle& endless = hosts_.emplace_back();
   host.run<Call::Irecv>(nullptr, 0, host.byte, kAnySource, Runtime::kUnusedTag,
                         runtime->private_comm, &endless);
-  ask_host_all(&flag, status_ignore());
+  std::vector<Status> hosts_statuses(hosts_.size());
+  host_error_ = ask_host_all(&flag, hosts_statuses.data());
   host.run<Call::Cancel>(&endless);
   host.run<Call::Wait>(&endless, status_ignore());
   hosts_.pop_back();
   copy_back();
+  hosts_done_ = host_error_ != kSuccess;
+  for (size_t i = 0; hosts_done_ && is_wanted(statuses) && i < own_.size(); ++i) {
+    statuses[i] = hosts_statuses[i];
+    if (is_active(i)) statuses[i].error = kErrPending;
+  }
 }
 
 bool RequestArray::try_each_of_hosts(Status* statuses) {
@@ -148,7 +155,7 @@ bool RequestArray::try_all(Status* statuses) {
   }
   if (first_pending_ < own_.size()) {
     advance_staged();
-    if (!hosts_done_) advance_hosts();
+    if (!hosts_done_) advance_hosts(statuses);
     return false;
   }
   if (!try_host_all(statuses)) return false;

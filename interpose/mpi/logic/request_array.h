@@ -40,7 +40,7 @@ class RequestArray {
 
   // Nonblocking I/O advances only while it is tested, so it must be while others are pending.
   void advance_staged();
-  void advance_hosts();
+  void advance_hosts(Status* statuses);
 
   bool try_host_all(Status* statuses);
   int ask_host_all(int* flag, Status* statuses);

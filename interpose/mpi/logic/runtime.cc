@@ -43,7 +43,10 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
              watcher ? &*watcher : nullptr),
       crowded(fabric.crowded()),
       devices(process().driver, process().pool),
-      engine(fabric.routes(), devices),
+      engine(fabric.routes(), devices,
+             [this](uint64_t context, transport::Peer peer) {
+               return communicators.may_have(context, peer);
+             }),
       datatypes(lock, private_comm),
       requests(lock, private_comm),
       matched_messages(lock, private_comm, rank),

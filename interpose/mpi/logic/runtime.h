@@ -44,9 +44,9 @@ struct Runtime {
                         std::vector<transport::Peer> members);
 
   // Drives the engine once. True if anything happened.
-  bool poll() {
+  bool poll(transport::Waiting waiting = transport::Waiting::kPolling) {
     const std::lock_guard guard(lock);
-    return engine.progress();
+    return engine.progress(waiting);
   }
 
   // Takes what has arrived, within bounds.

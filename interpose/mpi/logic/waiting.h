@@ -36,7 +36,7 @@ void wait_until(Condition done) {
   constexpr unsigned kPollsPerWait = 4;
   pass_time(kPollsPerWait);
   for (unsigned idle_polls = 0; !done();) {
-    if (runtime->poll()) {
+    if (runtime->poll(transport::Waiting::kBlocked)) {
       idle_polls = 0;
     } else if (yield_if_idle(++idle_polls)) {
       pass_time(kPollsPerTest);
