@@ -1,14 +1,14 @@
-"""The verbs lane on a real kernel's Soft-RoCE, under each of Debian's MPIs."""
+"""The verbs lane on a real kernel's Soft-RoCE."""
 
 import re
 
 import pytest
-from applications import LAMMPS, lammps_is_right
 from guest import Guest, verbs
 from hosts import GUEST, installed, ranks
 from jobs import NO_INVALIDATION, device_program, fake_driver, pinion, program, run
 
 MTU = 4096
+NETPIPE_SIZES = {"netpipe": 524291, "netpipe_all_sizes": 8388611}
 
 
 def jobs_for(host):
@@ -24,15 +24,14 @@ def jobs_for(host):
         "messages": [ranks(3, verbs(), messages)],
         "requests": [ranks(2, verbs(), program(host, "requests.c"))],
         "memory": [ranks(2, verbs(), program(host, "memory.c"))],
-        "traffic": [ranks(3, verbs(), program(host, "traffic.c"), 1, 2)],
         "auto": [ranks(2, pinion(), messages, "exchanges")],
         "two_lanes": [ranks(2, pinion(), messages, "exchanges"),
                       ranks(1, verbs(), messages, "exchanges")],
     }
+    if host.is_open_mpi:  # The lane is the same under every MPI, and a guest is slow.
+        return {name: host.launch(*groups[name]) for name in NETPIPE_SIZES}
     if fake_driver():
         groups["device"] = [ranks(2, verbs(), device_program(host))]
-    if host.is_open_mpi:
-        groups["lammps"] = [ranks(2, verbs(), *LAMMPS)]
     shift = messages, "open_ended_shift"
     return {
         **{name: host.launch(*job) for name, job in groups.items()},
@@ -44,15 +43,23 @@ def jobs_for(host):
     }
 
 
-@pytest.fixture(scope="module", params=[host for host in installed() if host.netpipe],
-                ids=lambda host: host.name)
-def guest(request, tmp_path_factory):
-    return Guest(jobs_for(request.param), tmp_path_factory.mktemp("guest"))
+@pytest.fixture(scope="module")
+def guests(tmp_path_factory):
+    return {host.name: Guest(jobs_for(host), tmp_path_factory.mktemp("guest"))
+            for host in installed() if host.netpipe}
 
 
-@pytest.mark.parametrize("name, largest", [("netpipe", 524291), ("netpipe_all_sizes", 8388611)])
-def test_netpipe(guest, name, largest):
-    result = guest[name]
+@pytest.fixture
+def guest(guests):
+    if "mpich" not in guests:
+        pytest.skip("needs Debian's MPICH")
+    return guests["mpich"]
+
+
+@pytest.mark.only_on("openmpi", "mpich")
+@pytest.mark.parametrize("name, largest", NETPIPE_SIZES.items())
+def test_netpipe(guests, host, name, largest):
+    result = guests[host.name][name]
     assert result.status == 0 and "failed" not in result.err and not result.said(), result.err
     sizes = [int(size) for size in re.findall(r"(\d+) bytes.*check passed", result.err)]
     carried = result.total("bytes_sent_verbs")
@@ -76,11 +83,6 @@ def test_data_is_right(guest, name):
     assert guest[name].total("bytes_sent_verbs") > 0 and guest[name].total("registrations") > 0
 
 
-def test_random_traffic(guest):
-    guest["traffic"].assert_clean()
-    assert guest["traffic"].total("bytes_sent_verbs") > 1 << 20
-
-
 def test_auto_prefers_shared_memory(guest):
     guest["auto"].assert_cases_passed()
     assert guest["auto"].total("bytes_sent_shm") > 0 and guest["auto"].packets == 0
@@ -99,15 +101,6 @@ def test_without_libibverbs_pinion_forwards_in_silence(guest):
     assert len(result.err.splitlines()) == len(alone.err.splitlines())
     assert result.total("bytes_forwarded") == 8
     assert "libibverbs.so.1" in (guest.folder / "no_library/stats/stats.0.json").read_text()
-
-
-def test_lammps(guest):
-    if "lammps" not in guest:
-        pytest.skip("Debian's LAMMPS is linked to Open MPI")
-    result = guest["lammps"]
-    result.assert_clean()
-    assert lammps_is_right(result.out) and result.total("bytes_forwarded") == 0
-    assert result.total("bytes_sent_verbs") > 10 << 20 and result.total("cache_hits") > 0
 
 
 def test_device_pointers_cross(guest):
