@@ -1,58 +1,69 @@
-// The `pinion` command.
+// The `pinion` command: the table of its subcommands.
 
+#include <array>
 #include <cstdio>
 #include <string_view>
 
-#include "base/log.h"
 #include "base/options.h"
 #include "base/version.h"
+#include "tools/pinion/command.h"
+#include "tools/pinion/text.h"
 
 namespace pinion {
 namespace {
 
-constexpr const char* kUsage =
-    "usage: pinion options      list the PINION_ variables\n"
-    "       pinion --version\n"
-    "\n"
-    "To run a job with Pinion, preload the library into its ranks:\n"
-    "  mpirun -n 2 env LD_PRELOAD=PREFIX/lib/libpinion.so ./your_program\n";
-
-void print_indented(std::string_view text) {
-  constexpr size_t kWidth = 76;
-  while (!text.empty()) {
-    const size_t length = text.size() <= kWidth ? text.size() : text.rfind(' ', kWidth);
-    printf("    %.*s\n", static_cast<int>(length), text.data());
-    text.remove_prefix(std::min(length + 1, text.size()));
-  }
-}
-
-void print_options() {
+int list_options(Arguments arguments) {
+  if (!arguments.empty()) return reject_argument(arguments[0]);
   for (const OptionSpec& option : option_table()) {
-    printf("%s\n    values: %s\n    default: %s\n", option.name, option.values,
-           option.default_value);
-    print_indented(option.help);
-    printf("\n");
-  }
-}
-
-int run(int count, char** words) {
-  const std::string_view command = count > 1 ? words[1] : "";
-  if (count == 2 && command == "options") {
-    print_options();
-  } else if (count == 2 && command == "--version") {
-    printf("pinion %s\n", kVersion);
-  } else if (command == "--help" || command == "-h") {
-    fputs(kUsage, stdout);
-  } else {
-    const char* wrong = command == "options" || command == "--version" ? words[2] : words[1];
-    if (count > 1) log(LogLevel::kError, "unknown argument \"%s\"", printable(wrong).c_str());
-    fputs(kUsage, stderr);
-    return 2;
+    printf("%s\n    values: %s\n    default: %s\n%s\n", option.name, option.values,
+           option.default_value, wrapped(option.help, 4).c_str());
   }
   return 0;
+}
+
+constexpr std::array kSubcommands = {
+    Subcommand{"options", "", "Lists the PINION_ variables.", list_options},
+};
+
+void print_usage(FILE* stream) {
+  const char* lead = "usage:";
+  for (const Subcommand& subcommand : kSubcommands) {
+    fprintf(stream, "%6s pinion %s %s\n", lead, subcommand.name, subcommand.synopsis);
+    lead = "";
+  }
+  fputs("       pinion --version\n", stream);
+}
+
+bool asks_for_help(Arguments arguments) {
+  const std::string_view first = arguments.empty() ? "" : arguments[0];
+  return first == "--help" || first == "-h";
+}
+
+int dispatch(Arguments arguments) {
+  if (arguments.empty() || asks_for_help(arguments)) {
+    print_usage(arguments.empty() ? stderr : stdout);
+    return arguments.empty() ? kUsageStatus : 0;
+  }
+  const std::string_view name = arguments[0];
+  const Arguments rest = arguments.subspan(1);
+  if (name == "--version") {
+    if (!rest.empty()) return reject_argument(rest[0]);
+    printf("pinion %s\n", kVersion);
+    return 0;
+  }
+  for (const Subcommand& subcommand : kSubcommands) {
+    if (name != subcommand.name) continue;
+    if (!asks_for_help(rest)) return subcommand.run(rest);
+    printf("usage: pinion %s %s\n\n%s", subcommand.name, subcommand.synopsis,
+           wrapped(subcommand.help, 0).c_str());
+    return 0;
+  }
+  reject_argument(name);
+  print_usage(stderr);
+  return kUsageStatus;
 }
 
 }  // namespace
 }  // namespace pinion
 
-int main(int count, char** words) { return pinion::run(count, words); }
+int main(int count, char** words) { return pinion::dispatch({words + 1, words + count}); }

@@ -1,0 +1,26 @@
+// What the subcommands of `pinion` have in common. The usage text, the manual page and the shell's
+// completion are all made from their descriptions.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace pinion {
+
+using Arguments = std::span<char* const>;
+
+// The exit status for a command line that makes no sense.
+constexpr int kUsageStatus = 2;
+
+struct Subcommand {
+  const char* name;
+  const char* synopsis;  // What follows the name. Completion offers each --flag in it.
+  const char* help;      // One paragraph, whose first sentence can stand alone.
+  // Takes the words after the name, and returns the exit status. It never sees a leading --help.
+  int (*run)(Arguments arguments);
+};
+
+// Says that `argument` is not understood, and returns kUsageStatus.
+int reject_argument(std::string_view argument);
+
+}  // namespace pinion
