@@ -1,4 +1,4 @@
-// Writes stats.RANK.json; docs/statistics.md gives the format.
+// Writes stats.RANK.json; docs/formats.md gives the format.
 #pragma once
 
 #include <optional>
