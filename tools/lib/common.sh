@@ -8,7 +8,8 @@ PATH=$PATH:/usr/sbin:/sbin
 # lets the lists serve on systems that are not Debian.
 # shellcheck disable=SC2034
 {
-  build_needs=(g++:g++ "bazel-bootstrap:${BAZEL:-bazel}" libibverbs-dev:infiniband/verbs.h)
+  build_needs=(g++:g++ "bazel-bootstrap:${BAZEL:-bazel}" libibverbs-dev:infiniband/verbs.h
+    libdw-dev:elfutils/libdwfl.h libjansson-dev:jansson.h)
   mpi_needs=(python3:python3 libopenmpi-dev:ompi_info libmpich-dev:mpichversion)
   netpipe_needs=(netpipe-openmpi:NPopenmpi netpipe-mpich2:NPmpich2)
   guest_needs=(qemu-system-x86:qemu-system-x86_64 busybox-static:busybox cpio:cpio kmod:depmod
@@ -16,10 +17,11 @@ PATH=$PATH:/usr/sbin:/sbin
   test_needs=(libgtest-dev:gtest/gtest.h python3-pytest:pytest.py binutils:nm gfortran:gfortran
     liburing-dev:liburing.h libjemalloc-dev:jemalloc/jemalloc.h libucx0:libucs.so.0
     libtcmalloc-minimal4:libtcmalloc_minimal.so.4 libmimalloc2.0:libmimalloc.so.2
-    clang:clang libclang-rt-14-dev:clang)
+    clang:clang libclang-rt-14-dev:clang chromium:chromium)
   application_needs=(cp2k:cp2k.psmp cp2k-data:/usr/share/cp2k lammps:lmp hpcc:hpcc
     lammps-examples:/usr/share/lammps/examples python3-mpi4py:mpi4py.py)
-  bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h)
+  bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h
+    time:/usr/bin/time)
   lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
     flake8:flake8.py mypy:mypy.py)
 }

@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "base/version.h"
 #include "tools/pinion/command.h"
+#include "tools/pinion/report/report.h"
 #include "tools/pinion/text.h"
 
 namespace pinion {
@@ -22,6 +23,15 @@ int list_options(Arguments arguments) {
 }
 
 constexpr std::array kSubcommands = {
+    Subcommand{"report",
+               "DIR [--json | --folded | --html FILE] [--top N] [--job ID] [--debug-dir DIR]",
+               "Says which way a job's bytes took, what registration cost, which lines caused it, "
+               "and what to change. DIR is the folder of PINION_TRACE or PINION_STATS. --json is "
+               "for programs, --folded for flame-graph tools, and --html writes one page with "
+               "charts. --top sets how many lines are listed. --job picks one of several jobs in "
+               "the folder, or all. --debug-dir names a folder with debug files, or with programs "
+               "that have moved.",
+               report::run},
     Subcommand{"options", "", "Lists the PINION_ variables.", list_options},
 };
 

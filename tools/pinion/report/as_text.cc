@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "tools/pinion/report/summary.h"
+#include "tools/pinion/report/words.h"
+#include "tools/pinion/text.h"
+
+namespace pinion::report {
+namespace {
+
+// `text`, wrapped so that it hangs beside `lead`.
+std::string hanging(const std::string& lead, const std::string& text) {
+  if (text.empty()) return lead + "\n";
+  return wrapped(text, lead.size()).replace(0, lead.size(), lead);
+}
+
+void print_routes(const Statistics& statistics, std::string& out) {
+  out += "\nWhere the bytes went\n";
+  if (statistics.ranks.empty()) out += "  Unknown: no rank lived to write its statistics\n";
+  for (const Route& route : routes_of(statistics)) {
+    out += hanging(formatted("  %-14s %9s  ", route.name.c_str(), size_text(route.bytes).c_str()),
+                   route.why);
+  }
+}
+
+void print_sites(const std::vector<Site>& sites, size_t top, std::string& out) {
+  if (sites.empty()) return;
+  out += "\nWhich lines caused it\n";
+  out += formatted("%11s %5s %8s %9s\n", "time", "share", "count", "bytes");
+  const uint64_t total = total_ns(sites);
+  for (size_t at = 0; at < std::min(top, sites.size()); ++at) {
+    const Cost& cost = sites[at].cost;
+    out +=
+        formatted("%11s %5s %8s %9s  %s\n", time_text(cost.ns()).c_str(),
+                  share_text(cost.ns(), total).c_str(), count_text(cost.registered.count).c_str(),
+                  size_text(cost.registered.bytes).c_str(), place_of(sites[at].stack).c_str());
+    for (const std::string& line : describe_site(sites[at])) append(out, "        ", line, "\n");
+  }
+  if (sites.size() > top) {
+    append(out, "  and ", count_text(sites.size() - top), " more; --top shows them\n");
+  }
+}
+
+void print_advice(const std::vector<Advice>& all, std::string& out) {
+  out += "\nWhat to change\n";
+  if (all.empty()) append(out, "  ", kNothingToChange, "\n");
+  for (size_t at = 0; at < all.size(); ++at) {
+    out += hanging(formatted("%3zu. ", at + 1), describe_finding(all[at]));
+    out += hanging("  -> ", all[at].remedy);
+  }
+}
+
+void print_section(const char* title, const std::vector<std::string>& lines, std::string& out) {
+  if (!lines.empty()) append(out, "\n", title, "\n");
+  for (const std::string& line : lines) append(out, "  ", line, "\n");
+}
+
+}  // namespace
+
+std::string as_text(const Findings& findings, size_t top) {
+  std::string out = headline(findings.job) + "\n";
+  print_routes(findings.job.statistics, out);
+  print_section("What registration cost", describe_cost(findings), out);
+  print_sites(findings.sites, top, out);
+  print_advice(findings.advice, out);
+  print_section("Live at exit", describe_live(findings, top), out);
+  return out;
+}
+
+}  // namespace pinion::report

@@ -1,0 +1,37 @@
+// A place in the code, by name, and whether it is the program's own.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace pinion::report {
+
+struct Frame {
+  std::string function;  // Empty without a symbol.
+  std::string file;      // Empty without debug information.
+  unsigned line = 0;
+  std::string module;   // Empty if the address lay in none.
+  uint64_t offset = 0;  // Of the return address, as the module's own symbols count.
+  bool inlined = false;
+  bool own = false;
+
+  // The function, or else the module and the offset.
+  std::string name() const;
+  // "step at halo.c:42", or as much of that as is known.
+  std::string describe() const;
+};
+
+using Stack = std::vector<const Frame*>;  // Innermost first.
+
+// Whether the symbol encodes a scope, as those of C++ and of Fortran's modules do.
+bool is_mangled(std::string_view symbol);
+// The name as the source spells it, without the suffixes of a compiler's clones.
+std::string demangled(std::string_view symbol);
+
+// False for the code of an MPI, a network stack or a language's runtime, in their libraries or from
+// their headers.
+bool is_own(const Frame& frame);
+
+}  // namespace pinion::report

@@ -1,0 +1,37 @@
+// The report's sentences, which the text and the page share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/pinion/report/findings.h"
+
+namespace pinion::report {
+
+constexpr const char* kNothingToChange =
+    "Nothing: there is no sign of churn, thrashing or a slow fallback";
+
+// As the JSON output spells them.
+const char* name_of(trace::Reason reason);
+const char* name_of(trace::Memory memory);
+
+std::string headline(const Job& job);
+
+struct Route {
+  std::string name;
+  uint64_t bytes;
+  std::string why;
+};
+// Empty without statistics.
+std::vector<Route> routes_of(const Statistics& statistics);
+
+Cost total_of(const std::vector<Site>& sites, trace::Owner owner);
+uint64_t total_ns(const std::vector<Site>& sites);
+std::vector<std::string> describe_cost(const Findings& findings);
+
+// The lines under a site's place: its call, its callers, its buffer's life.
+std::vector<std::string> describe_site(const Site& site);
+std::string describe_finding(const Advice& advice);
+std::vector<std::string> describe_live(const Findings& findings, size_t top);
+
+}  // namespace pinion::report

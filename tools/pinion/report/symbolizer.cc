@@ -1,0 +1,75 @@
+#include "tools/pinion/report/symbolizer.h"
+
+#include "tools/pinion/report/object_file.h"
+#include "tools/pinion/report/words.h"
+#include "tools/pinion/text.h"
+
+namespace pinion::report {
+namespace {
+
+constexpr const char* kSystemDebugFolder = "/usr/lib/debug";
+
+std::string in_hex(const std::string& bytes) {
+  std::string text;
+  for (const unsigned char byte : bytes) text += formatted("%02x", byte);
+  return text;
+}
+
+}  // namespace
+
+Symbolizer::Symbolizer(const Catalogue& catalogue, std::vector<std::string> debug_folders)
+    : catalogue_(catalogue), debug_folders_(std::move(debug_folders)) {
+  debug_folders_.emplace_back(kSystemDebugFolder);
+}
+
+Symbolizer::~Symbolizer() = default;
+
+// The names of another build would be plausible and wrong, so such a file is not used.
+std::unique_ptr<ObjectFile> Symbolizer::search(const Module& module) {
+  const std::string id = in_hex(module.build_id);
+  std::vector<std::string> paths = {module.path};
+  for (const std::string& folder : debug_folders_) {
+    paths.push_back(concat(folder, "/", base_name(module.path)));
+    if (id.empty()) continue;
+    paths.push_back(concat(folder, "/.build-id/", id.substr(0, 2), "/", id.substr(2), ".debug"));
+  }
+  std::string cause;
+  for (const std::string& path : paths) {
+    auto file = ObjectFile::open(path, debug_folders_);
+    if (file && (*file)->build_id() == module.build_id) return std::move(*file);
+    if (!cause.empty()) continue;
+    cause = file ? concat("its build id no longer matches the trace's (", id.empty() ? "none" : id,
+                          "): it was rebuilt or replaced")
+                 : file.failure().reason;
+  }
+  problems_.push_back(concat(
+      harmless(module.path), ": ", cause,
+      ". Its frames are shown as offsets; --debug-dir names a folder with the file that ran"));
+  return nullptr;
+}
+
+const std::vector<Frame>& Symbolizer::frames_at(ReturnAddress address) {
+  std::vector<Frame>& frames = frames_[address];
+  if (!frames.empty()) return frames;
+  const Module& module = catalogue_.modules[address.module];
+  const auto [at, is_new] = files_.try_emplace(address.module);
+  if (is_new && address.module != kNone) at->second = search(module);
+  // The instruction after a call may belong to another line, or another function.
+  frames = at->second ? at->second->frames_at(address.offset - 1) : std::vector<Frame>(1);
+  for (Frame& frame : frames) {
+    frame.module = harmless(module.path);
+    frame.offset = address.offset;
+    frame.own = !module.is_pinion && is_own(frame);
+  }
+  return frames;
+}
+
+Stack Symbolizer::resolve(StackId id) {
+  Stack stack;
+  for (const ReturnAddress address : catalogue_.stacks[id]) {
+    for (const Frame& frame : frames_at(address)) stack.push_back(&frame);
+  }
+  return stack;
+}
+
+}  // namespace pinion::report
