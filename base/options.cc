@@ -114,8 +114,8 @@ constexpr std::array kTable = {
                "Each rank writes stats.RANK.json there. The folder is made if missing.",
                [](Text t, Options& o) { return set_folder(o.stats, t); }},
     OptionSpec{"PINION_TRACE", "a folder", "none",
-               "Reserved for registration traces. This version writes only the statistics there, "
-               "and says so.",
+               "Each rank records its registrations there, and the host MPI's, with backtraces; "
+               "also its statistics. pinion report reads them.",
                [](Text t, Options& o) { return set_folder(o.trace, t); }},
     OptionSpec{"PINION_CHECK", kSwitch, "off",
                "Reserved for checks of the program's buffers. This version has none, and says so.",
@@ -194,9 +194,6 @@ ParsedOptions parse_options(const char* const* environment) {
     if (equals != Text::npos && normalized(entry.substr(0, kPrefix.size())) == kPrefix) {
       parse_variable(entry.substr(0, equals), entry.substr(equals + 1), parsed);
     }
-  }
-  if (!parsed.options.trace.empty()) {
-    parsed.warnings.emplace_back("PINION_TRACE: this version records statistics, but no trace");
   }
   if (parsed.options.check) {
     parsed.warnings.emplace_back("PINION_CHECK: this version has no checks");

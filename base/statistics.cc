@@ -1,14 +1,13 @@
 #include "base/statistics.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdio>
 
 #include "base/counters.h"
-#include "base/system.h"
+#include "base/files.h"
 
 namespace pinion {
 namespace {
@@ -32,27 +31,52 @@ void add_member(std::string& object, const std::string& name, const std::string&
   object += (object.empty() ? "\n    " : ",\n    ") + quoted(name) + ": " + json;
 }
 
-bool make_folders(const std::string& path) {
-  for (size_t slash = path.find('/', 1); slash != std::string::npos;
-       slash = path.find('/', slash + 1)) {
-    mkdir(path.substr(0, slash).c_str(), 0777);  // A failure that matters shows below.
-  }
-  return mkdir(path.c_str(), 0777) == 0 || errno == EEXIST;
-}
+constexpr std::string_view kJobMember = "\n  \"job\": \"";
 
 bool write_file(const std::string& path, std::string_view content) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  while (file && !content.empty()) {
-    const ssize_t written = write(file.get(), content.data(), content.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) content.remove_prefix(written);
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  return file && write_whole(file, 0, std::as_bytes(std::span(content)));
+}
+
+// A random one for a file that names none.
+std::string job_in(const std::string& path) {
+  std::string job = hexadecimal(random_number());
+  const std::string text = read_short_file(path);
+  const size_t member = text.find(kJobMember);
+  if (member == std::string::npos) return job;
+  const std::string named = text.substr(member + kJobMember.size(), job.size() + 1);
+  return named.find_first_not_of("0123456789abcdef") == job.size() ? named.substr(0, job.size())
+                                                                   : job;
+}
+
+// Whoever moves a file away has it alone, and only then reads whose it is.
+bool displace(const std::string& path, const std::string& folder, const Identity& identity) {
+  const std::string stem = folder + "/earlier." + std::to_string(identity.rank) + ".";
+  const std::string taken = stem + hexadecimal(random_number()) + ".json";
+  if (rename(path.c_str(), taken.c_str()) != 0) return errno == ENOENT;
+  const std::string job = job_in(taken);
+  if (job == hexadecimal(identity.job)) {
+    unlink(taken.c_str());
+  } else {
+    rename(taken.c_str(), (stem + job + ".json").c_str());
   }
-  return content.empty();
+  return true;
+}
+
+// Unlike rename, link replaces nothing. Not every file system has it.
+bool publish(const std::string& draft, const std::string& folder, const Identity& identity) {
+  const std::string path = folder + "/stats." + std::to_string(identity.rank) + ".json";
+  while (link(draft.c_str(), path.c_str()) != 0) {
+    const bool has_links = errno == EEXIST;
+    if (!displace(path, folder, identity)) return false;
+    if (!has_links) return rename(draft.c_str(), path.c_str()) == 0;
+  }
+  return true;
 }
 
 }  // namespace
 
-std::string statistics_json(int rank, int ranks, const Notes& notes) {
+std::string statistics_json(const Identity& identity, const Notes& notes) {
   std::string setup;
   for (const auto& [topic, sentence] : notes) add_member(setup, topic, quoted(sentence));
   std::string counts;
@@ -60,21 +84,20 @@ std::string statistics_json(int rank, int ranks, const Notes& notes) {
   add_member(counts, #name, std::to_string(counters.name.value()));
   PINION_COUNTERS(PINION_COUNTER_MEMBER)
 #undef PINION_COUNTER_MEMBER
-  return "{\n  \"format\": 1,\n  \"rank\": " + std::to_string(rank) +
-         ",\n  \"ranks\": " + std::to_string(ranks) + ",\n  \"setup\": {" + setup +
+  return "{\n  \"format\": 1," + std::string(kJobMember) + hexadecimal(identity.job) +
+         "\",\n  \"rank\": " + std::to_string(identity.rank) +
+         ",\n  \"ranks\": " + std::to_string(identity.ranks) + ",\n  \"setup\": {" + setup +
          "\n  },\n  \"counters\": {" + counts + "\n  }\n}\n";
 }
 
-std::optional<Failure> write_statistics(const std::string& folder, int rank, int ranks,
+std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
                                         const Notes& notes) {
   if (!make_folders(folder)) return Failure::from_errno("cannot make the folder");
-  const std::string name = "stats." + std::to_string(rank) + ".json";
-  const std::string draft = folder + "/." + name + "." + std::to_string(getpid());
-  if (write_file(draft, statistics_json(rank, ranks, notes)) &&
-      rename(draft.c_str(), (folder + "/" + name).c_str()) == 0) {
-    return std::nullopt;
+  const std::string draft = folder + "/.stats." + hexadecimal(random_number());
+  std::optional<Failure> failure;
+  if (!write_file(draft, statistics_json(identity, notes)) || !publish(draft, folder, identity)) {
+    failure = Failure::from_errno("cannot write the statistics");
   }
-  Failure failure = Failure::from_errno("cannot write the statistics");
   unlink(draft.c_str());
   return failure;
 }

@@ -1,6 +1,7 @@
 // Writes stats.RANK.json; docs/formats.md gives the format.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,10 +14,19 @@ namespace pinion {
 // What Pinion uses and why, as (topic, sentence).
 using Notes = std::vector<std::pair<std::string, std::string>>;
 
-std::string statistics_json(int rank, int ranks, const Notes& notes);
+// Which rank of which job a process is.
+struct Identity {
+  uint64_t job;
+  int rank;
+  int ranks;
+  bool spawned = false;
+};
 
-// Makes `folder` if it is missing. A reader sees the whole file or none of it.
-std::optional<Failure> write_statistics(const std::string& folder, int rank, int ranks,
+std::string statistics_json(const Identity& identity, const Notes& notes);
+
+// Makes `folder` if it is missing. A reader sees the whole file or none of it. Another job's
+// file of that name is kept, under another.
+std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
                                         const Notes& notes);
 
 }  // namespace pinion

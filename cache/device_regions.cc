@@ -48,7 +48,7 @@ DeviceRegions::Known* DeviceRegions::learn(const DeviceMemory::Allocation& alloc
   }
   drop_overlapping(allocation.range);
   // Small allocations share pages, so a neighbour that is gone may have left a region here.
-  cache_.invalidate(allocation.range);
+  cache_.invalidate(allocation.range, trace::Reason::kDeviceFree);
   if (!device_frees_are_seen && held_bytes_ + allocation.range.size() > kMostHeldUnseen) {
     return nullptr;
   }
@@ -79,7 +79,7 @@ void DeviceRegions::drop_overlapping(Range range) {
 
 DeviceRegions::Allocations::iterator DeviceRegions::drop(Allocations::iterator known) {
   const Range range = known->second.allocation.range;
-  cache_.invalidate(range);
+  cache_.invalidate(range, trace::Reason::kDeviceFree);
   held_bytes_ -= range.size();
   return allocations_.erase(known);
 }

@@ -69,6 +69,7 @@ class DeviceRegions final : private Registrar, private Watcher {
   bool watch(Range) override { return caching_; }
   bool settle() override { return caching_; }
   void report_to(RegistrationCache&) override {}
+  trace::Memory memory_of(Range) override { return trace::Memory::kDevice; }
 
   DeviceMemory& memory_;
   DeviceRegistrar& registrar_;

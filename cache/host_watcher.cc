@@ -79,11 +79,21 @@ void HostWatcher::report_to(RegistrationCache& cache) {
     drain_into(&cache);
 }
 
+trace::Memory HostWatcher::memory_of(Range pages) {
+  return pool_.contains(pages) ? trace::Memory::kPool : trace::Memory::kHost;
+}
+
+trace::Reason HostWatcher::end_of_uncached() const {
+  return scope_ == Scope::kNothing ? trace::Reason::kEager : trace::Reason::kOneTransfer;
+}
+
 [[gnu::noinline]] void HostWatcher::drain_into(RegistrationCache* cache) {
   hooks::releases.drain([&](const hooks::Release& release) {
-    if (release.kind == hooks::Release::Kind::kUnmap) watched_.remove(release.range);
+    const bool unmaps = release.kind == hooks::Release::Kind::kUnmap;
+    if (unmaps) watched_.remove(release.range);
     host_pages_.remove(release.range);
-    if (cache) cache->invalidate(release.range);
+    const auto reason = unmaps ? trace::Reason::kUnmap : trace::Reason::kDiscard;
+    if (cache) cache->invalidate(release.range, reason);
   });
 }
 

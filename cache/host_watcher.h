@@ -25,6 +25,8 @@ class HostWatcher final : public Watcher {
   bool watch(Range buffer) override;
   bool settle() override;
   void report_to(RegistrationCache& cache) override;
+  trace::Memory memory_of(Range pages) override;
+  trace::Reason end_of_uncached() const override;
 
   // Whether `address` was noted as host memory by one of the calls below, and still is. Makes no
   // system call. `cache` is the one that `report_to` gets, if any.

@@ -9,9 +9,16 @@
 
 #include "base/counters.h"
 #include "base/log.h"
+#include "trace/accounted.h"
+#include "trace/recorder.h"
 
 namespace pinion::cache {
 namespace {
+
+using trace::Action;
+using trace::Reason;
+
+Clock::time_point now_if_traced() { return trace::recorder() ? Clock::now() : Clock::time_point{}; }
 
 // Buffers often lie at regular distances, which would crowd the table.
 uint64_t hint_key(Range buffer) { return scramble(buffer.begin); }
@@ -45,11 +52,18 @@ RegistrationCache::~RegistrationCache() {
   }
 }
 
+void RegistrationCache::trace_limits() const {
+  if (trace::Recorder* recorder = trace::recorder()) {
+    recorder->note("cache_max_bytes", std::to_string(limits_.bytes));
+    recorder->note("cache_max_regions", std::to_string(limits_.regions));
+  }
+}
+
 Region* RegistrationCache::acquire(Range buffer, Access access) {
   const bool settled = watcher_.settle();
   collect();
   if (!settled) [[unlikely]]
-    return pin(buffer.rounded_out(page_size()), access);
+    return pin_once(buffer, access);
   Region* region = hints_.find(hint_key(buffer));
   if (serves(region, buffer, access)) [[likely]]
     return use(*region);
@@ -83,7 +97,7 @@ Region* RegistrationCache::find_covering(Range buffer) const {
   if (serves(covering, buffer, access)) return use(*covering);
 
   const Range exact = buffer.rounded_out(page_size());
-  if (!covering && !watcher_.watch(buffer)) return pin(exact, access);
+  if (!covering && !watcher_.watch(buffer)) return pin_once(buffer, access);
 
   // The new region replaces those inside it, and takes over their rights.
   const Range pages = covering ? covering->pages : exact;
@@ -92,31 +106,53 @@ Region* RegistrationCache::find_covering(Range buffer) const {
        at != by_start_.end() && at->second->pages.end <= pages.end;) {
     Region& inner = *(at++)->second;
     rights |= inner.access;
-    retire(inner);
+    retire(inner, Reason::kReplaced);
   }
-  Region* region = pin(pages, rights);
+  Region* region = pin(buffer, pages, rights, covering ? Reason::kMoreRights : Reason::kFirstUse);
   if (!region) {  // The program may have protected some of those pages since.
-    return pages == exact && rights == access ? nullptr : pin(exact, access);
+    return pages == exact && rights == access ? nullptr : pin_once(buffer, access);
   }
   region->cached = true;
   by_start_[pages.begin] = region;
   return region;
 }
 
-Region* RegistrationCache::pin(Range pages, Access access) {
-  const auto refuse = [&](const char* cause) -> Region* {
+[[gnu::noinline]] Region* RegistrationCache::pin_once(Range buffer, Access access) {
+  Region* region = pin(buffer, buffer.rounded_out(page_size()), access, Reason::kOneTransfer);
+  if (region) region->ending = watcher_.end_of_uncached();
+  return region;
+}
+
+Region* RegistrationCache::pin(Range buffer, Range pages, Access access, Reason reason) {
+  const trace::Accounted accounted;
+  const auto memory = trace::recorder() ? watcher_.memory_of(pages) : trace::Memory::kUnknown;
+  Clock::time_point start = now_if_traced();
+  const auto record = [&](Action action, Reason why, const Region* region, int error) {
+    if (trace::Recorder* recorder = trace::recorder()) {
+      recorder->record(
+          {action, why, memory, trace::Owner::kPinion, start, region, pages, buffer, error});
+    }
+  };
+  const auto evict = [&] {
+    const bool evicted = evict_one();
+    if (evicted) start = now_if_traced();  // That has an event of its own.
+    return evicted;
+  };
+  const auto refuse = [&](Reason why, const char* cause, int error = 0) -> Region* {
+    record(Action::kRefusal, why, nullptr, error);
     counters.registration_failures.add();
     log(LogLevel::kDebug, "copying instead of pinning %zu bytes: %s", pages.size(), cause);
     return nullptr;
   };
-  if (pages.size() > limits_.bytes) return refuse("more than PINION_CACHE_MAX_BYTES");
+  if (pages.size() > limits_.bytes)
+    return refuse(Reason::kOverLimit, "more than PINION_CACHE_MAX_BYTES");
   while (pinned_bytes_ + pages.size() > limits_.bytes || pinned_regions_ >= limits_.regions) {
-    if (!evict_one()) return refuse("the cache is full of regions in use");
+    if (!evict()) return refuse(Reason::kCacheFull, "the cache is full of regions in use");
   }
   std::optional<Registration> registration;
   while (!(registration = registrar_.register_pages(pages, access))) {
     const int error = errno;
-    if (error != ENOMEM || !evict_one()) return refuse(std::strerror(error));
+    if (error != ENOMEM || !evict()) return refuse(Reason::kSystem, std::strerror(error), error);
   }
   counters.registrations.add();
   pinned_bytes_ += pages.size();
@@ -125,7 +161,8 @@ Region* RegistrationCache::pin(Range pages, Access access) {
   if (spare_.empty()) spare_.push_back(&storage_.emplace_back());
   Region* region = spare_.back();
   spare_.pop_back();
-  *region = {pages, *registration, 1, access, false, {}};
+  *region = {pages, *registration, 1, access, false, memory, Reason::kFinalize, {}, {}};
+  record(Action::kRegister, reason, region, 0);
   return region;
 }
 
@@ -138,23 +175,27 @@ void RegistrationCache::release(Region& region) {
   }
 }
 
-void RegistrationCache::invalidate(Range range) {
+void RegistrationCache::invalidate(Range range, Reason reason) {
+  if (range == Range::everything()) reason = Reason::kFlush;
   auto at = by_start_.lower_bound(range.begin);
   while (at != by_start_.begin() && std::prev(at)->second->pages.end > range.begin) --at;
   while (at != by_start_.end() && at->first < range.end) {
     counters.invalidations.add();
-    retire(*(at++)->second);
+    retire(*(at++)->second, reason, range);
   }
 }
 
 bool RegistrationCache::evict_one() {
   if (idle_.empty()) return false;
   counters.evictions.add();
-  retire(*idle_.front());
+  retire(*idle_.front(), Reason::kEviction);
   return true;
 }
 
-void RegistrationCache::retire(Region& region) {
+void RegistrationCache::retire(Region& region, Reason reason, Range released) {
+  region.ending = reason;
+  region.released = {std::max(released.begin, region.pages.begin),
+                     std::min(released.end, region.pages.end)};
   by_start_.erase(region.pages.begin);
   region.cached = false;
   if (region.users > 0) return;
@@ -163,7 +204,12 @@ void RegistrationCache::retire(Region& region) {
 }
 
 void RegistrationCache::unpin(Region& region) {
+  const Clock::time_point start = now_if_traced();
   registrar_.deregister(region.registration);
+  if (trace::Recorder* recorder = trace::recorder()) {
+    recorder->record({Action::kDeregister, region.ending, region.memory, trace::Owner::kPinion,
+                      start, &region, region.pages, region.released});
+  }
   counters.deregistrations.add();
   pinned_bytes_ -= region.pages.size();
   --pinned_regions_;

@@ -17,6 +17,7 @@
 #include "base/list.h"
 #include "base/pointer_map.h"
 #include "base/range.h"
+#include "trace/format.h"
 
 namespace pinion::cache {
 
@@ -52,6 +53,10 @@ class Watcher {
   virtual bool settle() = 0;
   // Invalidates in `cache` what has been reported. Cheap when that is nothing.
   virtual void report_to(RegistrationCache& cache) = 0;
+
+  // For the trace: what `pages` are, and why a region that was never cached ends.
+  virtual trace::Memory memory_of(Range) { return trace::Memory::kHost; }
+  virtual trace::Reason end_of_uncached() const { return trace::Reason::kOneTransfer; }
 };
 
 struct Limits {
@@ -68,7 +73,10 @@ struct Region {
   uint32_t users = 0;
   Access access = 0;
   bool cached = false;
+  trace::Memory memory = trace::Memory::kUnknown;
+  trace::Reason ending = trace::Reason::kFinalize;  // Why it left the cache, or never entered.
   Link<Region> idle;
+  Range released;  // The memory whose release ended it, if that did.
 };
 
 class RegistrationCache {
@@ -86,20 +94,22 @@ class RegistrationCache {
   // Gives back the pages that the program has released.
   void collect() { watcher_.report_to(*this); }
 
-  void invalidate(Range range);
+  void invalidate(Range range, trace::Reason reason = trace::Reason::kUnmap);
 
   // Gives back the region that has been idle longest. False if none is idle.
   bool evict_one();
 
   const Limits& limits() const { return limits_; }
+  void trace_limits() const;
   size_t pinned_bytes() const { return pinned_bytes_; }
 
  private:
   Region* find_covering(Range buffer) const;
   Region* acquire_slowly(Range buffer, Access access);
   Region* use(Region& region);
-  Region* pin(Range pages, Access access);
-  void retire(Region& region);
+  Region* pin_once(Range buffer, Access access);
+  Region* pin(Range buffer, Range pages, Access access, trace::Reason reason);
+  void retire(Region& region, trace::Reason reason, Range released = {});
   void unpin(Region& region);
   void remember(Range buffer, Region& region);
 

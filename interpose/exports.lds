@@ -1,8 +1,17 @@
 /* Sources compile with hidden visibility, so the exports are the functions marked PINION_EXPORT.
-   They stay unversioned, to satisfy a reference to any version; libc/pages.cc explains the two
-   nodes. The local patterns hide the standard library's templates and the hooks' own names. */
+   They stay unversioned, to satisfy a reference to any version; libc/pages.cc and
+   verbs/registrations.cc explain the nodes. The local patterns hide the standard library's
+   templates and the hooks' own names. */
 GLIBC_2.2.5 {
   local: _Z*; pinion_hook_*;
 };
 GLIBC_2.17 {
+};
+IBVERBS_1.1 {
+};
+IBVERBS_1.7 {
+};
+IBVERBS_1.8 {
+};
+IBVERBS_1.12 {
 };

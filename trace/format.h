@@ -63,9 +63,9 @@ struct RecordHeader {
 // registers, the limits in force as decimal "cache_max_bytes" and "cache_max_regions".
 struct NoteRecord {
   static constexpr Kind kKind = Kind::kNote;
-  RecordHeader header;
-  uint16_t key_size;
-  uint16_t value_size;
+  RecordHeader header{};
+  uint16_t key_size{};
+  uint16_t value_size{};
 };
 
 enum class Role : uint8_t { kLibrary = 0, kProgram = 1, kPinion = 2 };
@@ -74,32 +74,32 @@ enum class Role : uint8_t { kLibrary = 0, kProgram = 1, kPinion = 2 };
 // replaces every earlier module that it overlaps; earlier stacks keep their modules.
 struct ModuleRecord {
   static constexpr Kind kKind = Kind::kModule;
-  RecordHeader header;
-  uint16_t path_size;
-  uint8_t build_id_size;  // 0 if it has none.
-  Role role;
-  uint64_t bias;  // An address in memory, less this, is the address in the ELF file.
-  uint64_t begin;
-  uint64_t end;
+  RecordHeader header{};
+  uint16_t path_size{};
+  uint8_t build_id_size{};  // 0 if it has none.
+  Role role{};
+  uint64_t bias{};  // An address in memory, less this, is the address in the ELF file.
+  uint64_t begin{};
+  uint64_t end{};
 };
 
 // An MPI call, such as "MPI_Isend", or an allocator, such as "malloc". Tail: the text.
 struct NameRecord {
   static constexpr Kind kKind = Kind::kName;
-  RecordHeader header;
-  NameId id;
-  uint32_t text_size;
-  uint32_t unused;
+  RecordHeader header{};
+  NameId id{};
+  uint32_t text_size{};
+  uint32_t unused{};
 };
 
 // Tail: 64-bit return addresses, the innermost first; the call itself lies one byte before each.
 // Pinion's frames at the inner end are left out. The same frames may recur under another id.
 struct StackRecord {
   static constexpr Kind kKind = Kind::kStack;
-  RecordHeader header;
-  StackId id;
-  uint32_t frames;
-  uint32_t unused;
+  RecordHeader header{};
+  StackId id{};
+  uint32_t frames{};
+  uint32_t unused{};
 };
 
 enum class Action : uint8_t {
@@ -151,54 +151,54 @@ enum class Owner : uint8_t {
 // when the trace ended.
 struct EventRecord {
   static constexpr Kind kKind = Kind::kEvent;
-  RecordHeader header;
-  Action action;
-  Reason reason;
-  Memory memory;
-  Owner owner;
-  uint64_t time_ns;  // Of its start.
-  uint64_t duration_ns;
-  uint64_t id;  // Pairs a deregistration with its registration, and may be reused after that.
-  uint64_t address;
-  uint64_t length;
+  RecordHeader header{};
+  Action action{};
+  Reason reason{};
+  Memory memory{};
+  Owner owner{};
+  uint64_t time_ns{};  // Of its start.
+  uint64_t duration_ns{};
+  uint64_t id{};  // Pairs a deregistration with its registration, and may be reused after that.
+  uint64_t address{};
+  uint64_t length{};
 
   // What to blame. For a registration that is the call which handed the buffer to MPI, also where
-  // the work was done later or by another thread; the stack may then have only its inner frames.
-  NameId call;
-  StackId stack;
-  NameId during;  // The MPI call that the thread was in at the time, if any.
+  // the work was done later or by another thread.
+  NameId call{};
+  StackId stack{};
+  NameId during{};  // The MPI call that the thread was in at the time, if any.
 
-  StackId release_stack;     // Of a deregistration: what released the pages, if a hook saw that.
-  StackId allocation_stack;  // Of a registration: where a large buffer came from, if known.
-  NameId allocator;          // Such as "malloc", "mmap" or "MPI_Alloc_mem".
-  uint32_t error;            // Of a refusal: errno.
-  uint32_t unused;
+  StackId release_stack{};     // Of a deregistration: what released the pages, if a hook saw that.
+  StackId allocation_stack{};  // Of a registration: where a large buffer came from, if known.
+  NameId allocator{};          // Such as "malloc", "mmap" or "MPI_Alloc_mem".
+  uint32_t error{};            // Of a refusal: errno.
+  uint32_t unused{};
 };
 
 // At exit: the blocks from MPI_Alloc_mem at one stack that were never freed.
 struct LiveBlocksRecord {
   static constexpr Kind kKind = Kind::kLiveBlocks;
-  RecordHeader header;
-  StackId stack;
-  uint64_t blocks;
-  uint64_t bytes;
+  RecordHeader header{};
+  StackId stack{};
+  uint64_t blocks{};
+  uint64_t bytes{};
 };
 
 // So many events since the last such record could not be written.
 struct LostRecord {
   static constexpr Kind kKind = Kind::kLost;
-  RecordHeader header;
-  uint32_t error;  // errno, or 0 if memory for them ran out.
-  uint64_t events;
+  RecordHeader header{};
+  uint32_t error{};  // errno, or 0 if memory for them ran out.
+  uint64_t events{};
 };
 
 // The process exited. A file without it is that of a job that was killed, or still runs, or is cut.
 // Events may follow, from destructors that ran later.
 struct EndRecord {
   static constexpr Kind kKind = Kind::kEnd;
-  RecordHeader header;
-  uint32_t unused;
-  uint64_t time_ns;
+  RecordHeader header{};
+  uint32_t unused{};
+  uint64_t time_ns{};
 };
 
 static_assert(sizeof(FileHeader) == 48 && sizeof(NoteRecord) == 8 && sizeof(ModuleRecord) == 32 &&

@@ -11,6 +11,7 @@
 #include "hooks/large_blocks.h"
 #include "hooks/releases.h"
 #include "interpose/libc/next.h"
+#include "trace/journal.h"
 
 namespace pinion::interpose {
 namespace {
@@ -58,14 +59,23 @@ bool find_allocator() {
   return true;
 }
 
-void* noted(void* block, size_t size) {
-  if (block != nullptr && size >= LargeBlocks::kSmallest) large_blocks.add(block, size);
+// Programs allocate buffers before their first MPI call, which is when the options are read.
+[[gnu::constructor]] void note_allocations_if_traced() {
+  const char* folder = std::getenv("PINION_TRACE");
+  if (folder != nullptr && *folder != '\0') trace::hooks_journal = trace::Journal::get();
+}
+
+void* noted(void* block, size_t size, const char* function) {
+  if (block == nullptr || size < LargeBlocks::kSmallest) return block;
+  large_blocks.add(block, size);
+  trace::note_allocation(Range::of(block, size), function);
   return block;
 }
 
 // Returns the size under which the block was known, or 0.
 size_t forget(void* block) {
   const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
+  trace::note_release(Range::of(block, size), trace::Reason::kFree);
   if (size > 0 && hooks::announce_frees.load(std::memory_order_relaxed)) {
     hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
   }
@@ -76,7 +86,7 @@ size_t forget(void* block) {
 
 [[gnu::noinline]] void* malloc_slowly(size_t size) {
   if (!next_malloc.known() && !find_allocator()) return allocate_early(size);
-  return noted(next_malloc.known()(size), size);
+  return noted(next_malloc.known()(size), size, "malloc");
 }
 
 [[gnu::noinline]] void free_slowly(void* block) {
@@ -110,7 +120,7 @@ PINION_EXPORT [[gnu::aligned(64)]] void free(void* block) noexcept {
 // A product that overflows gives no block, so nothing is noted.
 PINION_EXPORT void* calloc(size_t count, size_t size) noexcept {
   if (!next_calloc.known() && !find_allocator()) return allocate_early(count * size);
-  return noted(next_calloc.known()(count, size), count * size);
+  return noted(next_calloc.known()(count, size), count * size, __func__);
 }
 
 // glibc's reallocarray, strdup and the like reach these hooks through their own calls.
@@ -119,26 +129,30 @@ PINION_EXPORT void* realloc(void* block, size_t size) noexcept {
   if (!next_realloc.known() && !find_allocator()) return allocate_early(size);
   const size_t old_size = forget(block);
   void* moved = next_realloc.known()(block, size);
-  if (moved == nullptr && size > 0) noted(block, old_size);
-  return noted(moved, size);
+  if (moved == nullptr && size > 0) noted(block, old_size, __func__);
+  return noted(moved, size, __func__);
 }
 
 PINION_EXPORT int posix_memalign(void** block, size_t alignment, size_t size) noexcept {
   const int error = next_posix_memalign.get()(block, alignment, size);
-  if (error == 0) noted(*block, size);
+  if (error == 0) noted(*block, size, __func__);
   return error;
 }
 
 PINION_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
-  return noted(next_aligned_alloc.get()(alignment, size), size);
+  return noted(next_aligned_alloc.get()(alignment, size), size, __func__);
 }
 
 PINION_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
-  return noted(next_memalign.get()(alignment, size), size);
+  return noted(next_memalign.get()(alignment, size), size, __func__);
 }
 
-PINION_EXPORT void* valloc(size_t size) noexcept { return noted(next_valloc.get()(size), size); }
+PINION_EXPORT void* valloc(size_t size) noexcept {
+  return noted(next_valloc.get()(size), size, __func__);
+}
 
-PINION_EXPORT void* pvalloc(size_t size) noexcept { return noted(next_pvalloc.get()(size), size); }
+PINION_EXPORT void* pvalloc(size_t size) noexcept {
+  return noted(next_pvalloc.get()(size), size, __func__);
+}
 
 }  // namespace pinion::interpose

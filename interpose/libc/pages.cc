@@ -12,6 +12,7 @@
 #include "hooks/kernel_witness.h"
 #include "hooks/releases.h"
 #include "interpose/libc/next.h"
+#include "trace/journal.h"
 
 // Open MPI, UCX and libfabric find these functions with dlsym and patch their entry points. Were
 // they to find Pinion's, they would leave glibc's alone, miss every release inside glibc, and send
@@ -32,7 +33,6 @@
 namespace pinion::interpose {
 namespace {
 
-using hooks::announce;
 using Kind = hooks::Release::Kind;
 
 constinit Next<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap");
@@ -54,6 +54,17 @@ constinit Next<void*(int, const void*, int)> next_shmat("shmat");
   next_shmat.get();
 }
 
+void give_notice(Range range, Kind kind) {
+  trace::note_release(range,
+                      kind == Kind::kUnmap ? trace::Reason::kUnmap : trace::Reason::kDiscard);
+  hooks::announce(range, kind);
+}
+
+void* noted(void* mapping, size_t size, const char* function) {
+  if (mapping != MAP_FAILED) trace::note_allocation(Range::of(mapping, size), function);
+  return mapping;
+}
+
 // Advice that is not known to be harmless counts as a release: kernels keep adding kinds.
 bool keeps_pinned_pages(int advice) {
   constexpr int kCold = 20;
@@ -64,10 +75,10 @@ bool keeps_pinned_pages(int advice) {
 }
 
 void* map(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
-  if ((flags & MAP_FIXED) != 0) announce(Range::of(start, size), Kind::kUnmap);
+  if ((flags & MAP_FIXED) != 0) give_notice(Range::of(start, size), Kind::kUnmap);
   void* mapping = next_mmap.get()(start, size, protection, flags, fd, offset);
   if (hooks::listening.load(std::memory_order_relaxed)) ++hooks::mappings_made;
-  return mapping;
+  return noted(mapping, size, "mmap");
 }
 
 uintptr_t current_break() { return address_of(next_sbrk.get()(0)); }
@@ -87,7 +98,7 @@ void* pinion_hook_mmap64(void* start, size_t size, int protection, int flags, in
 }
 
 PINION_HOOK(munmap) int pinion_hook_munmap(void* start, size_t size) {
-  announce(Range::of(start, size), Kind::kUnmap);
+  give_notice(Range::of(start, size), Kind::kUnmap);
   return next_munmap.get()(start, size);
 }
 
@@ -101,8 +112,8 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
     target = va_arg(rest, void*);
     va_end(rest);
   }
-  announce(Range::of(start, old_size), Kind::kUnmap);
-  if ((flags & MREMAP_FIXED) != 0) announce(Range::of(target, new_size), Kind::kUnmap);
+  give_notice(Range::of(start, old_size), Kind::kUnmap);
+  if ((flags & MREMAP_FIXED) != 0) give_notice(Range::of(target, new_size), Kind::kUnmap);
   const auto remap = [&] { return next_mremap.get()(start, old_size, new_size, flags, target); };
   const auto unwatch = [&] {
     return hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
@@ -111,22 +122,23 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
   if ((flags & MREMAP_FIXED) != 0 && old_size == new_size) unwatch();
   void* result = remap();
   // Any other needs a single mapping, and a watched one does not merge with a new neighbour.
-  return result == MAP_FAILED && errno == EFAULT && unwatch() ? remap() : result;
+  if (result == MAP_FAILED && errno == EFAULT && unwatch()) result = remap();
+  return noted(result, new_size, "mremap");
 }
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {
   if (advice == MADV_DONTFORK && hooks::dropping_fork_advice) return 0;
-  if (!keeps_pinned_pages(advice)) announce(Range::of(start, size), Kind::kDiscard);
+  if (!keeps_pinned_pages(advice)) give_notice(Range::of(start, size), Kind::kDiscard);
   return next_madvise.get()(start, size, advice);
 }
 
 PINION_HOOK(brk) int pinion_hook_brk(void* end) {
-  if (end != nullptr) announce({address_of(end), current_break()}, Kind::kUnmap);
+  if (end != nullptr) give_notice({address_of(end), current_break()}, Kind::kUnmap);
   return next_brk.get()(end);
 }
 
 PINION_HOOK(sbrk) void* pinion_hook_sbrk(intptr_t increment) {
-  if (increment < 0) announce({current_break() + increment, current_break()}, Kind::kUnmap);
+  if (increment < 0) give_notice({current_break() + increment, current_break()}, Kind::kUnmap);
   return next_sbrk.get()(increment);
 }
 
@@ -137,8 +149,9 @@ PINION_HOOK(shmat) void* pinion_hook_shmat(int id, const void* start, int flags)
     shmid_ds segment{};
     const bool sized = shmctl(id, IPC_STAT, &segment) == 0;
     errno = saved_errno;
-    announce(sized ? Range::of(start, segment.shm_segsz).rounded_out(SHMLBA) : Range::everything(),
-             Kind::kUnmap);
+    give_notice(
+        sized ? Range::of(start, segment.shm_segsz).rounded_out(SHMLBA) : Range::everything(),
+        Kind::kUnmap);
   }
   return next_shmat.get()(id, start, flags);
 }

@@ -4,6 +4,7 @@
 
 #include "base/loaded_objects.h"
 #include "base/log.h"
+#include "interpose/mpi/observer.h"
 #include "interpose/mpi/process.h"
 
 namespace pinion::mpi {
@@ -24,6 +25,7 @@ CallTable implementations_for(const HostLibrary& library) {
 
 bool fill_targets(const HostLibrary& library) {
   const bool enabled = process().options.enable;
+  const bool observing = start_observing();
   const CallTable own = implementations_for(library);
   for (size_t call = 0; call < kCalls.size(); ++call) {
     const char* profiled_name = kCalls[call].name + 1;
@@ -31,6 +33,7 @@ bool fill_targets(const HostLibrary& library) {
     // A program that finds a symbol takes it to work, so Pinion supplies what the host lacks even
     // when it is off.
     void* target = own[call] && (enabled || !host) ? own[call] : host;
+    if (observing && target) target = observed(static_cast<Call>(call), target);
     void* next = dlsym(RTLD_NEXT, profiled_name);
     const bool is_tool = next != nullptr && next != library.function(profiled_name);
     targets[call].pmpi.store(target, std::memory_order_release);

@@ -28,9 +28,10 @@ int from_launcher(std::initializer_list<const char*> names, int otherwise) {
                           ? "Pinion does not know the ABI of "
                           : "the program called MPI_Init through the handle of ";
   schedule_statistics(
-      from_launcher({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}, 0),
-      from_launcher({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}, 1),
-      {{"MPI_COMM_WORLD", std::string("bypassed (") + cause + library->path() + ")"}}, "");
+      {job_from_launcher(),
+       from_launcher({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}, 0),
+       from_launcher({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}, 1)},
+      {{"MPI_COMM_WORLD", std::string("bypassed (") + cause + library->path() + ")"}});
   flush_statistics();
 }
 

@@ -21,9 +21,15 @@ inline Process& process() {
   return instance;
 }
 
-// Arranges for the statistics, if they are asked for: they are written by `flush_statistics`, or
-// at exit by a program that never finalises.
-void schedule_statistics(int rank, int ranks, Notes notes, const std::string& subfolder);
+// At the first MPI call: starts the trace if it is asked for. True if calls are to be observed.
+bool start_observing();
+
+// For ranks that cannot agree on a job id among themselves.
+uint64_t job_from_launcher();
+
+// Gives the trace its file, and arranges for the statistics, if they are asked for: they are
+// written by `flush_statistics`, or at exit by a program that never finalises.
+void schedule_statistics(const Identity& identity, Notes notes);
 void flush_statistics();
 bool statistics_were_scheduled();
 

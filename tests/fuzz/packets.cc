@@ -131,6 +131,8 @@ void start(Engine& engine, Started& started, FuzzedDataProvider& input) {
 }  // namespace
 
 void log(LogLevel, const char*, ...) {}
+void trace::Recorder::note(std::string_view, std::string_view) {}
+void trace::Recorder::record(const Event&) {}
 void fatal(const char*, ...) { throw Refused(); }
 
 cuda::Gpu* cuda::Driver::search() {

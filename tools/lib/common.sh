@@ -9,6 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 # shellcheck disable=SC2034
 {
   build_needs=(g++:g++ "bazel-bootstrap:${BAZEL:-bazel}" libibverbs-dev:infiniband/verbs.h
+    libunwind8:libunwind.so.8
     libdw-dev:elfutils/libdwfl.h libjansson-dev:jansson.h)
   mpi_needs=(python3:python3 libopenmpi-dev:ompi_info libmpich-dev:mpichversion)
   netpipe_needs=(netpipe-openmpi:NPopenmpi netpipe-mpich2:NPmpich2)

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "hooks/fork_advice.h"
+#include "trace/accounted.h"
 
 namespace pinion::transport::verbs {
 namespace {
@@ -92,6 +93,7 @@ Owned<ibv_ah> Device::create_ah(const Address& peer) const {
 Result<Slots> Device::create_slots(size_t count, size_t slot_size) const {
   Mapping memory = Mapping::anonymous(count * slot_size);
   if (!memory) return Failure::from_errno("mmap");
+  const trace::Accounted accounted;
   Owned<ibv_mr> region(
       verbs_.reg_mr(domain_.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE),
       verbs_.dereg_mr);

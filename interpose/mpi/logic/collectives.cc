@@ -207,6 +207,7 @@ void set_forms(CallTable& table) {
   constexpr Call kPersistent = collective_form(blocking, Form::kPersistent);
   set_shape<kPersistent, shape, Ending::kPersistent>(table);
   table[index_of(collective_form(blocking, Form::kExtension))] = table[index_of(kPersistent)];
+  recipes[index_of(collective_form(blocking, Form::kExtension))] = recipes[index_of(kPersistent)];
 }
 
 }  // namespace

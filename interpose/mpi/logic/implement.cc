@@ -25,6 +25,7 @@ CallTable implement(const HostLibrary& library) {
   implement_partitioned(table);
   implement_blocking_calls(table);
   implement_files(table);
+  implement_observer();
   return table;
 }
 

@@ -21,5 +21,6 @@ void implement_one_sided(CallTable& table);
 void implement_partitioned(CallTable& table);
 void implement_blocking_calls(CallTable& table);
 void implement_files(CallTable& table);
+void implement_observer();
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -38,6 +38,15 @@ int Invocation::run(const Recipe& recipe, std::span<const Word> words) {
   return error == kSuccess ? call.end(recipe.ending) : error;
 }
 
+Invocation::Listing Invocation::list(const Recipe& recipe, std::span<const Word> words) {
+  Listing buffers;
+  Invocation call(recipe, words);
+  call.staging_ = true;
+  call.listing_ = &buffers;
+  recipe.shape(call);
+  return buffers;
+}
+
 long long Invocation::count(size_t at) {
   if (!large_) return get<int>(at);
   const auto value = get<long long>(at);
@@ -84,7 +93,7 @@ long long Invocation::buffer(Flow flow, size_t at, long long count, Datatype typ
   Buffer whole;
   if (!staging_ || is_in_place(at) || !describe(whole, words_[at] + offset, count, type)) return 0;
   const cache::MemoryType memory = runtime->classify(whole.first_address());
-  if (memory.device) stage(flow, at, whole, memory);
+  if (memory.device || listing_) stage(flow, at, whole, memory);
   return whole.size;
 }
 
@@ -116,7 +125,7 @@ void Invocation::buffer(Flow flow, size_t at, const Blocks& blocks) {
     block.base += (equal ? i * each : offsets[i]) * unit;
     if (!layout) {
       memory = runtime->classify(block.first_address());
-      if (!memory.device) return;
+      if (!memory.device && !listing_) return;
       layout = std::make_shared<Layout>();
     }
     layout->append(block.base, block.layout ? block.layout : Layout::bytes(block.size));
@@ -129,6 +138,7 @@ void Invocation::buffer(Flow flow, size_t at, const Blocks& blocks) {
 }
 
 void Invocation::stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryType& type) {
+  if (listing_) return listing_->push_back({flow, std::move(buffer)});
   if (!shadows_) shadows_ = std::make_shared<Shadows>();
   const auto distance = shadows_->add(flow, std::move(buffer), type);
   if (!distance) error_ = kErrNoMem;

@@ -33,6 +33,9 @@ struct Recipe {
   Ending ending;
 };
 
+// By call, for those that have a shape.
+inline constinit std::array<Recipe, kCalls.size()> recipes{};
+
 class Invocation {
  public:
   // An array of counts or displacements, of either width.
@@ -57,6 +60,10 @@ class Invocation {
   };
 
   static int run(const Recipe& recipe, std::span<const Word> words);
+
+  // The call's buffers, wherever they are. It does not perform the call.
+  using Listing = std::vector<std::pair<Flow, Buffer>>;
+  static Listing list(const Recipe& recipe, std::span<const Word> words);
 
   // An int or a handle is in the low bits of its word.
   template <class T>
@@ -106,7 +113,8 @@ class Invocation {
   const size_t last_;
   const bool large_;
   const bool narrowing_;
-  const bool staging_;
+  bool staging_;
+  Listing* listing_ = nullptr;  // Gets the buffers, which are then not staged.
   const Call target_call_;
   int error_ = kSuccess;
   std::shared_ptr<Shadows> shadows_;
@@ -152,6 +160,7 @@ struct Entry<call, shape, ending, std::index_sequence<each...>> {
 template <Call call, Shape* shape, Ending ending = Ending::kReturn>
 void set_shape(CallTable& table) {
   set<call>(table, Entry<call, shape, ending>::run);
+  recipes[index_of(call)] = {call, shape, ending};
   if constexpr (has_large_form(call)) set_shape<large_form(call), shape, ending>(table);
 }
 

@@ -120,12 +120,11 @@ void announce(const Runtime& started, int ranks) {
   }
 }
 
-// A spawned job has ranks of its own from 0, so its statistics need a folder of their own.
-std::string statistics_subfolder(transport::Exchange& exchange) {
+Identity identify(transport::Exchange& exchange) {
   Comm parent = host.no_comm;
   host.Comm_get_parent(&parent);
-  if (parent == host.no_comm) return "";
-  return "/spawned." + std::to_string(exchange.gather(random_number())[0]);
+  return {exchange.gather(random_number())[0], exchange.rank, exchange.ranks,
+          parent != host.no_comm};
 }
 
 void start() {
@@ -145,7 +144,7 @@ void start() {
   runtime = new Runtime(exchange, comm, Runtime::Model::kWorld);
   stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   announce(*runtime, ranks);
-  schedule_statistics(rank, ranks, runtime->notes, statistics_subfolder(exchange));
+  schedule_statistics(identify(exchange), runtime->notes);
 
   int key = 0;
   needs_winding_down = true;

@@ -36,7 +36,7 @@ cache::RegistrationCache* registering_cache(const Options& options) {
 [[gnu::noinline]] void deregister_block(cache::RegistrationCache& cache, const void* block) {
   const std::lock_guard guard(runtime->lock);
   if (cache::Region* region = runtime->registered_blocks.erase(address_of(block))) {
-    cache.invalidate(Range::of(block, 1));
+    cache.invalidate(Range::of(block, 1), trace::Reason::kFreeMem);
     cache.release(*region);
   }
 }

@@ -61,7 +61,9 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
   add_communicator(host.self, communicators.fresh_context(rank), 0, {rank});
 
   notes.emplace_back("witnesses", watcher->describe());
-  if (fabric.registration_cache() == nullptr) {
+  if (const cache::RegistrationCache* cache = fabric.registration_cache()) {
+    cache->trace_limits();
+  } else {
     notes.back().second += ", but no lane registers any";
     watcher.reset();
   }

@@ -53,7 +53,9 @@ Runtime* start_own_runtime() {
   host.Group_free(&everyone);
   Alone alone;
   auto* started = new Runtime(alone, comm, Runtime::Model::kSessions);
-  if (!host.finalized) schedule_statistics(rank, ranks, {{"sessions", "forwarded"}}, "");
+  if (!host.finalized) {
+    schedule_statistics({job_from_launcher(), rank, ranks}, {{"sessions", "forwarded"}});
+  }
   return started;
 }
 

@@ -1,0 +1,27 @@
+// Pinion's own files, written so that a failure never harms the process. On failure errno says why.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/system.h"
+
+namespace pinion {
+
+// 16 digits.
+std::string hexadecimal(uint64_t number);
+
+// With the folders above it.
+bool make_folders(const std::string& path);
+
+// Fails with EFBIG where the kernel would send SIGXFSZ.
+bool write_whole(const Descriptor& file, size_t offset, std::span<const std::byte> bytes);
+
+// To `size`, which is no more than the file has.
+bool cut_file(const Descriptor& file, size_t size);
+
+// The absolute path of the file that is mapped at `address`.
+std::optional<std::string> mapped_file(uintptr_t address);
+
+}  // namespace pinion

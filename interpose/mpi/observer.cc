@@ -1,0 +1,78 @@
+#include "interpose/mpi/observer.h"
+
+#include <tuple>
+
+#include "trace/current_call.h"
+#include "trace/recorder.h"
+
+namespace pinion::mpi {
+namespace {
+
+using trace::current_call;
+using trace::Reason;
+
+constinit CallTable observed_targets{};
+
+Reason purpose_of(Call call) {
+  switch (call) {
+    case Call::Alloc_mem: return Reason::kAllocMem;
+    case Call::Free_mem: return Reason::kFreeMem;
+    case Call::Finalize: return Reason::kFinalize;
+    default: return Reason::kUnknown;
+  }
+}
+
+int perform(ObservedCall& call) {
+  trace::Recorder* recorder = trace::recorder();
+  if (recorder && call.call == Call::Free_mem) recorder->remove_block(call.get<void*>(0));
+  const int error = abi_observer ? abi_observer(call) : call.pass_on();
+  if (recorder && call.call == Call::Alloc_mem && error == 0) {
+    recorder->add_block(Range::of(*call.get<void**>(2), call.words[0]));
+  }
+  return error;
+}
+
+[[gnu::noinline]] int observe(ObservedCall& call, const void* caller) {
+  const uintptr_t frame = address_of(__builtin_frame_address(0));
+  call.nested = current_call.name != nullptr && frame < current_call.frame;
+  if (call.nested) return perform(call);
+  current_call = {call.name(), purpose_of(call.call), frame, address_of(caller), call.words};
+  const int error = perform(call);
+  current_call.name = nullptr;
+  current_call.purpose = Reason::kUnknown;
+  return error;
+}
+
+template <Call call, class = std::make_index_sequence<kCalls[index_of(call)].arguments>>
+struct Observed;
+
+template <Call call, size_t... each>
+struct Observed<call, std::index_sequence<each...>> {
+  static int enter(WordAt<each>... words) {
+    ObservedCall made{call, {words...}};
+    return observe(made, __builtin_return_address(0));
+  }
+};
+
+template <size_t... each>
+CallTable observed_entries(std::index_sequence<each...>) {
+  return {reinterpret_cast<void*>(&Observed<static_cast<Call>(each)>::enter)...};
+}
+
+}  // namespace
+
+// A function ignores the words beyond its parameters.
+int ObservedCall::pass_on() const {
+  const auto enter = [this](auto... each) {
+    return reinterpret_cast<int (*)(decltype(each)...)>(observed_targets[index_of(call)])(each...);
+  };
+  return std::apply(enter, words);
+}
+
+void* observed(Call call, void* target) {
+  static const CallTable entries = observed_entries(std::make_index_sequence<kCalls.size()>());
+  observed_targets[index_of(call)] = target;
+  return entries[index_of(call)];
+}
+
+}  // namespace pinion::mpi

@@ -1,0 +1,38 @@
+// Under PINION_TRACE or PINION_CHECK every exported call passes through here. Otherwise none does,
+// so neither costs anything while it is off.
+#pragma once
+
+#include "interpose/mpi/calls.h"
+
+namespace pinion::mpi {
+
+struct ObservedCall {
+  // An int or a handle is in the low bits of its word.
+  template <class T>
+  T get(size_t at) const {
+    if constexpr (std::is_pointer_v<T>) {
+      return reinterpret_cast<T>(words[at]);
+    } else {
+      return static_cast<T>(words[at]);
+    }
+  }
+
+  size_t last() const { return kCalls[index_of(call)].arguments - 1; }
+  const char* name() const { return kCalls[index_of(call)].name + 1; }
+
+  // Performs it, with the words as they are now.
+  int pass_on() const;
+
+  Call call;
+  std::array<Word, kMostArguments> words;
+  bool nested = false;  // Made from within another: by the host MPI, or by a callback.
+};
+
+// What the ABI's logic adds. It must pass the call on.
+using Observer = int(ObservedCall& call);
+inline constinit Observer* abi_observer = nullptr;
+
+// A function that observes `call`, and then has `target` perform it.
+void* observed(Call call, void* target);
+
+}  // namespace pinion::mpi

@@ -1,0 +1,145 @@
+// libibverbs' calls that register and deregister, so that a trace shows the host MPI's.
+//
+// Each is exported under libibverbs' current version of it, and not as the default. So dlsym finds
+// none of them in a process without libibverbs, and callers of an older version pass them by.
+
+#include <infiniband/verbs.h>
+
+#include "base/loaded_objects.h"
+#include "interpose/export.h"
+#include "interpose/mpi/process.h"
+#include "trace/accounted.h"
+#include "trace/recorder.h"
+
+#define PINION_VERBS_HOOK(name, version)                            \
+  asm(".symver pinion_hook_" #name ", " #name "@IBVERBS_" version); \
+  PINION_EXPORT
+
+namespace pinion::interpose {
+namespace {
+
+using trace::Action;
+using trace::Memory;
+using trace::Owner;
+using trace::Reason;
+
+// Often in a library that a plugin has opened with RTLD_LOCAL.
+class VerbsFunction {
+ public:
+  explicit constexpr VerbsFunction(const char* name) : name_(name) {}
+
+  template <class Result, class... Arguments>
+  Result call(Result if_missing, Arguments... arguments) {
+    if (function_.load(std::memory_order_acquire) == nullptr) function_ = next_definition(name_);
+    auto* function = reinterpret_cast<Result (*)(Arguments...)>(function_.load());
+    if (function == nullptr) errno = ENOSYS;
+    return function ? function(arguments...) : if_missing;
+  }
+
+ private:
+  const char* name_;
+  std::atomic<void*> function_{nullptr};
+};
+
+// One call of the host MPI's. libibverbs may make another from within it.
+class HostCall {
+ public:
+  ibv_mr* registered(ibv_mr* region, Range pages, std::optional<Memory> memory = {}) const {
+    if (recorder_ == nullptr) return region;
+    const Memory likely = mpi::process().driver.known() ? Memory::kUnknown : Memory::kHost;
+    recorder_->record({region ? Action::kRegister : Action::kRefusal,
+                       region ? Reason::kUnknown : Reason::kSystem, memory.value_or(likely),
+                       Owner::kHostMpi, start_, region, pages, pages, region ? 0 : errno});
+    return region;
+  }
+
+  void deregistered(const ibv_mr* region, Range pages) const {
+    if (recorder_ == nullptr) return;
+    recorder_->record({Action::kDeregister, Reason::kUnknown, Memory::kUnknown, Owner::kHostMpi,
+                       start_, region, pages, pages});
+  }
+
+  void replaced(const ibv_mr* region, Range pages) const {
+    if (recorder_ == nullptr) return;
+    recorder_->record({Action::kDeregister,
+                       Reason::kReplaced,
+                       Memory::kUnknown,
+                       Owner::kHostMpi,
+                       Clock::now(),
+                       region,
+                       pages,
+                       {}});
+  }
+
+ private:
+  trace::Recorder* const recorder_ = trace::Accounted::now() ? nullptr : trace::recorder();
+  const trace::Accounted accounted_;
+  const Clock::time_point start_ = recorder_ ? Clock::now() : Clock::time_point{};
+};
+
+Range range_of(const ibv_mr* region) { return Range::of(region->addr, region->length); }
+
+template <class... Rest>
+ibv_mr* register_memory(VerbsFunction& next, ibv_pd* domain, void* start, size_t size,
+                        Rest... rest) {
+  const HostCall call;
+  return call.registered(next.call<ibv_mr*>(nullptr, domain, start, size, rest...),
+                         Range::of(start, size));
+}
+
+}  // namespace
+
+PINION_VERBS_HOOK(ibv_reg_mr, "1.1")
+ibv_mr* pinion_hook_ibv_reg_mr(ibv_pd* domain, void* start, size_t size, int access) {
+  static constinit VerbsFunction next("ibv_reg_mr");
+  return register_memory(next, domain, start, size, access);
+}
+
+PINION_VERBS_HOOK(ibv_reg_mr_iova, "1.7")
+ibv_mr* pinion_hook_ibv_reg_mr_iova(ibv_pd* domain, void* start, size_t size, uint64_t iova,
+                                    int access) {
+  static constinit VerbsFunction next("ibv_reg_mr_iova");
+  return register_memory(next, domain, start, size, iova, access);
+}
+
+PINION_VERBS_HOOK(ibv_reg_mr_iova2, "1.8")
+ibv_mr* pinion_hook_ibv_reg_mr_iova2(ibv_pd* domain, void* start, size_t size, uint64_t iova,
+                                     unsigned access) {
+  static constinit VerbsFunction next("ibv_reg_mr_iova2");
+  return register_memory(next, domain, start, size, iova, access);
+}
+
+PINION_VERBS_HOOK(ibv_reg_dmabuf_mr, "1.12")
+ibv_mr* pinion_hook_ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t size, uint64_t iova,
+                                      int file, int access) {
+  static constinit VerbsFunction next("ibv_reg_dmabuf_mr");
+  const HostCall call;
+  return call.registered(next.call<ibv_mr*>(nullptr, domain, offset, size, iova, file, access),
+                         {iova, iova + size}, Memory::kDevice);
+}
+
+// Recorded as a deregistration that takes no time, and a registration.
+PINION_VERBS_HOOK(ibv_rereg_mr, "1.1")
+int pinion_hook_ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* domain, void* start, size_t size,
+                             int access) {
+  static constinit VerbsFunction next("ibv_rereg_mr");
+  const HostCall call;
+  const Range before = range_of(region);
+  const int error =
+      next.call<int>(IBV_REREG_MR_ERR_INPUT, region, flags, domain, start, size, access);
+  const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  if (error == 0) call.replaced(region, before);
+  call.registered(error == 0 ? region : nullptr, moves ? Range::of(start, size) : before);
+  return error;
+}
+
+PINION_VERBS_HOOK(ibv_dereg_mr, "1.1") int pinion_hook_ibv_dereg_mr(ibv_mr* region) {
+  static constinit VerbsFunction next("ibv_dereg_mr");
+  const HostCall call;
+  const Range pages = range_of(region);
+  const int error = next.call<int>(ENOSYS, region);
+  if (error == 0) call.deregistered(region, pages);
+  return error;
+}
+
+}  // namespace pinion::interpose

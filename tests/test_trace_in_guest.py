@@ -1,0 +1,67 @@
+"""What takes a kernel's verbs: the host MPI's registrations, and pages that really move."""
+
+import errno
+import sys
+
+import pytest
+from guest import Guest, verbs
+from hosts import installed, ranks
+from jobs import pinion, program
+from traces import of_rank
+
+UCX_ON_VERBS = {"MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "rc,self", "UCX_NET_DEVICES": "rxe0:1",
+                "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_RNDV_THRESH": 65536}
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory):
+    mpich = next((host for host in installed() if host.name == "mpich"), None)
+    if not mpich:
+        pytest.skip("it needs Debian's MPICH, which runs on UCX")
+    traced = program(mpich, "traced.c", "-O0")
+    module = program(mpich, "own_verbs.c", "-O0", "-shared", "-fPIC", "-libverbs")
+    opened_locally = f"import ctypes; ctypes.CDLL({str(module)!r}).main(1, None)"
+    groups = {
+        "ucx": ranks(2, {**pinion(lanes="host", trace="trace"), **UCX_ON_VERBS}, traced,
+                     "unmapped", "alloc_mem", "posted_earlier"),
+        "plugin": ranks(1, verbs(trace="trace"), sys.executable, "-S", "-c", opened_locally),
+        "full_disk": ranks(2, verbs(trace="/tmp/small"), traced, "many"),
+    }
+    jobs = {name: mpich.launch(group) for name, group in groups.items()}
+    return Guest({"mount": "mkdir /tmp/small; mount -t tmpfs -o size=16k none /tmp/small", **jobs,
+                  "copy": "cp -r /tmp/small full_disk"}, tmp_path_factory.mktemp("guest"))
+
+
+def test_the_programs_lines_are_behind_the_registrations_of_ucx(guest):
+    guest["ucx"].assert_cases_passed()
+    sender, receiver = (of_rank(guest.folder / "ucx/trace", rank) for rank in range(2))
+    assert {event.owner for event in sender.events} == {"host"}
+    assert len(sender.lives()) + len(receiver.lives()) == guest["ucx"].pins
+    assert sender.events[0].call == "MPI_Init_thread"
+    lives = [life for life in sender.lives_from("unmapped") if life[0].allocation.function() == "map"]
+    assert len(lives) == 5 and {start.call for start, _ in lives} == {"MPI_Send"}
+    assert {(end.reason, end.release.function()) for _, end in lives} == {("unmap", "unmap")}
+    assert "MPI_Alloc_mem" in [start.allocator for start, _ in sender.lives_from("alloc_mem")]
+    assert [start.call for start, _ in receiver.lives_from("post")] == 2 * ["MPI_Irecv"]
+
+
+def test_every_entry_point_is_recorded_once_and_the_lanes_buffers_are_not(guest):
+    guest["plugin"].assert_cases_passed()
+    events = of_rank(guest.folder / "plugin/trace", 0).events
+    assert {event.stack.function("own_verbs") for event in events} == {"entry_points"}
+    seen = [(event.action, (64 << 10) - event.length) for event in events]
+    assert seen[:5] == [("register", 0), ("register", 1), ("register", 2), ("refusal", 3),
+                        ("refusal", 4)]
+    assert (events[3].errno, events[4].memory) == (errno.EFAULT, "device")
+    # Soft-RoCE cannot change a registration's range.
+    assert seen[5:] == [("refusal", 5), ("deregister", 0), ("deregister", 1), ("deregister", 2)]
+
+
+def test_a_full_disk_costs_only_events(guest):
+    result = guest["full_disk"]
+    assert (result.status, result.out) == (0, "ok many\n") and result.said()
+    assert all("No space left" in line for line in result.said())
+    trace = of_rank(guest.folder / "full_disk/small", 0)
+    assert trace.ended and trace.events and trace.errno == errno.ENOSPC
+    assert len(trace.events) + trace.lost == 2 * result.counters[0]["registrations"]
+    assert result.pins == result.total("registrations") + 4  # The lanes' own.

@@ -1,0 +1,88 @@
+// Writes the process's trace. Thread-safe; not for use inside a hook.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "base/statistics.h"
+#include "trace/journal.h"
+#include "trace/modules.h"
+
+namespace pinion::trace {
+
+// What the one who registers knows. The recorder adds the end time, the call and the stacks.
+struct Event {
+  Action action;
+  Reason reason;
+  Memory memory;
+  Owner owner;
+  Clock::time_point start;
+  const void* id;
+  Range pages;
+  Range cause;  // The buffer that is wanted, or the memory that may have been released.
+  int error = 0;
+};
+
+class Recorder {
+ public:
+  // Sets `the_recorder`, for good but for a forked child. Events wait in memory until `open`.
+  static void start();
+  explicit Recorder(Journal& journal);
+
+  void open(const std::string& folder, const Identity& identity);
+  void note(std::string_view key, std::string_view value);
+
+  // Keeps errno.
+  void record(const Event& event);
+
+  // The current call hands over `buffer`, which a later call or another thread may register.
+  // Takes no backtrace if the same caller did so last, and it was not registered since.
+  void note_posting(Range buffer);
+
+  // The current call gives the program a block, or is about to take one back.
+  void add_block(Range block);
+  void remove_block(const void* block);
+
+  // At exit.
+  void finish();
+
+ private:
+  struct Live {
+    const void* id;
+    uint64_t stamp;
+    Memory memory;
+  };
+  struct Block {
+    size_t size;
+    StackId stack;
+  };
+
+  void explain_registration(const Event& event, EventRecord& record);
+  void explain_deregistration(const Event& event, EventRecord& record);
+  Live& live_entry(const void* id);
+  Mark mark_here(Range range);
+  void catch_up_with_loader();
+  StackId current_stack();
+  StackId id_of(const Mark& mark) { return mark.written_as ? mark.written_as : id_of(mark.stack); }
+  StackId id_of(Stack stack);
+  NameId id_of(const char* name);
+  uint64_t since_start(Clock::time_point time) const;
+
+  Journal& journal_;
+  const Clock::time_point start_ = Clock::now();
+  const std::chrono::system_clock::time_point wall_start_ = std::chrono::system_clock::now();
+  std::mutex mutex_;
+  TraceFile file_;
+  Modules modules_;
+  std::vector<StackId> stack_ids_;  // By Stack.
+  StackId stacks_written_ = 0;
+  std::unordered_map<const char*, NameId> name_ids_;
+  std::vector<Live> live_;  // By a hash of the id; an entry may be crowded out.
+  std::unordered_map<uintptr_t, Block> blocks_;
+};
+
+// Null unless the process is traced.
+inline constinit std::atomic<Recorder*> the_recorder{nullptr};
+inline Recorder* recorder() { return the_recorder.load(std::memory_order_acquire); }
+
+}  // namespace pinion::trace
