@@ -16,6 +16,9 @@ struct Buffer {
   bool contiguous() const { return !layout; }
   uintptr_t first_address() const { return layout ? base + layout->first_offset() : base; }
 
+  // Some bytes of a contiguous one.
+  Buffer part(size_t position, size_t length) const { return {base + position, length, nullptr}; }
+
   void pack(size_t position, size_t length, std::byte* packed) const {
     if (layout) {
       layout->pack(base, position, length, packed);

@@ -16,7 +16,11 @@ constexpr size_t kLongCopy = 2 * kKiB;
 void copy_long(std::byte* to, const std::byte* from, size_t size);
 
 inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
-  if (size >= kLongCopy) {
+  constexpr size_t kWord = sizeof(uint64_t);
+  if (size >= kWord && size <= 2 * kWord) {  // The commonest message is not worth a call.
+    std::memcpy(to, from, kWord);
+    std::memcpy(to + size - kWord, from + size - kWord, kWord);
+  } else if (size >= kLongCopy) {
     copy_long(to, from, size);
   } else if (size > 0) {  // The pointers of an empty copy may be null.
     std::memcpy(to, from, size);

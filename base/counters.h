@@ -19,6 +19,7 @@ namespace pinion {
   X(bytes_device_kernel)     \
   X(messages_eager)          \
   X(messages_rendezvous)     \
+  X(collectives)             \
   X(bytes_streamed)          \
   X(registrations)           \
   X(registration_failures)   \

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <string>
 
+#include "base/loader_mark.h"
 #include "cuda/gpu.h"
 
 namespace pinion::cuda {
@@ -16,8 +17,18 @@ class Driver {
   // Null while there is no driver. Once there is one, it stays.
   Gpu* gpu() {
     Gpu* gpu = known();
-    return gpu ? gpu : search();
+    return gpu || absent() ? gpu : search();
   }
+
+  // True only if there is no driver, and most of the time that there is none. Two loads.
+  bool absent() const { return searched_.holds(); }
+
+  // Makes `absent` work, between the MPI's start and its end. See LoaderMark::set.
+  void mark_absence(const link_map* programs_last) {
+    searched_.set(programs_last);
+    if (search() != nullptr) searched_.clear();
+  }
+  void clear_mark() { searched_.clear(); }
 
   // The same, as of the last search.
   Gpu* known() const { return gpu_.load(std::memory_order_acquire); }
@@ -32,6 +43,7 @@ class Driver {
 
   std::atomic<Gpu*> gpu_{nullptr};
   std::atomic<uint64_t> objects_seen_{0};
+  LoaderMark searched_;
 };
 
 }  // namespace pinion::cuda

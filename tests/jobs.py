@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,8 @@ class Result:
 
     def assert_cases_passed(self, *names):
         self.assert_clean()
+        for skip in set(re.findall(r"^skipped on .*", self.out, re.M)):
+            warnings.warn(skip)
         passed = re.findall(r"^ok (\w+)$", self.out, re.M)
         assert passed and (not names or passed == list(names))
 

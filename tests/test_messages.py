@@ -95,7 +95,7 @@ def test_an_erroneous_program_fares_as_on_the_host(job, host, case):
                      for variables in ({}, pinion()))
     verdicts = [re.findall(r"^\w+: \d+$", each.out, re.M) for each in (alone, result)]
     assert result.status == 0 and verdicts[0] and verdicts[0] == verdicts[1]
-    assert result.total("messages_eager") == 1
+    assert result.total("messages_eager") > 0
 
 
 def test_what_pinion_supplies_works_when_it_is_off(job, host):

@@ -65,7 +65,10 @@ def test_a_serial_stand_in_for_mpi_still_gets_its_calls(tmp_path):
 
 def test_a_program_with_address_sanitizer_runs(job, host):
     binary = program(host, "messages.c", "-fsanitize=address")
-    result = job(2, {**pinion(), "ASAN_OPTIONS": "detect_leaks=0"}, binary)
+    sanitizer = {"ASAN_OPTIONS": "detect_leaks=0"}
+    if host.prefix and job(2, sanitizer, binary, "probes").status != 0:
+        pytest.skip("this MPI fails under AddressSanitizer by itself")
+    result = job(2, {**pinion(), **sanitizer}, binary)
     result.assert_cases_passed()
     assert result.total("bytes_sent_shm") > 0
 

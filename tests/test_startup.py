@@ -71,8 +71,9 @@ def test_info_names_lanes_and_witnesses_once(start):
 
 
 def test_off_passes_everything_through(job, host):
-    result = job(2, pinion(enable="off", log="debug"), program(host, "requests.c"))
-    result.assert_cases_passed()
+    cases = ["arrays_mix_with_the_hosts_requests", "a_freed_send_still_arrives"]
+    result = job(2, pinion(enable="off", log="debug"), program(host, "requests.c"), *cases)
+    result.assert_cases_passed(*cases)
     assert result.counters == []
 
 

@@ -2,31 +2,12 @@
 
 namespace pinion::transport {
 
-// Drops what lies beyond the receive's buffer.
-inline void Eager::store(Transfer& receive, size_t position, Bytes bytes) {
-  if (position >= receive.buffer.size) return;
-  const size_t size = std::min(bytes.size(), receive.buffer.size - position);
-  if (receive.memory.device) [[unlikely]]
-    return receive.note(devices_.unpack(receive, {position, size}, bytes.data()));
-  receive.buffer.unpack(position, size, bytes.data());
-}
-
-bool Eager::on_first(Peer from, const Header& header, Bytes payload) {
-  const Envelope envelope = envelope_of(header);
-  Transfer* receive = matcher_.take_receive(envelope);
-  if (receive) {
-    receive->match(envelope, from, header.size);
-    if (payload.size() == header.size) {
-      store(*receive, 0, payload);
-      receive->finish();
-      return true;
-    }
-  }
+bool Eager::begin_arrival(Peer from, const Header& header, Bytes payload, Transfer* receive) {
   Arriving& arriving = arriving_[from];
   require_well_formed(arriving.size == 0 && header.size <= kMostEagerBytes, from);
   arriving = {receive, nullptr, 0, header.size};
   if (!receive) {
-    Message::Owner message = Message::make(envelope, from, header.size, header.size);
+    Message::Owner message = Message::make(envelope_of(header), from, header.size, header.size);
     arriving.message = message.get();
     matcher_.hold(std::move(message));
   }

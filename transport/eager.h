@@ -16,7 +16,17 @@ class Eager {
       : matcher_(matcher), devices_(devices), arriving_(peers) {}
 
   // Both return true if they finished a receive.
-  bool on_first(Peer from, const Header& header, Bytes payload);
+  bool on_first(Peer from, const Header& header, Bytes payload) {
+    const Envelope envelope = envelope_of(header);
+    Transfer* receive = matcher_.take_receive(envelope);
+    if (receive) receive->match(envelope, from, header.size);
+    if (!receive || payload.size() != header.size) {
+      return begin_arrival(from, header, payload, receive);
+    }
+    store(*receive, 0, payload);
+    receive->finish();
+    return true;
+  }
   bool on_more(Peer from, Bytes payload);
 
   // Gives a receive a message that came before it, and may still be arriving.
@@ -42,7 +52,17 @@ class Eager {
     size_t size = 0;
   };
 
-  void store(Transfer& receive, size_t position, Bytes bytes);
+  // For a message that has no receive, or more packets.
+  bool begin_arrival(Peer from, const Header& header, Bytes payload, Transfer* receive);
+
+  // Drops what lies beyond the receive's buffer.
+  void store(Transfer& receive, size_t position, Bytes bytes) {
+    if (position >= receive.buffer.size) return;
+    const size_t size = std::min(bytes.size(), receive.buffer.size - position);
+    if (receive.memory.device) [[unlikely]]
+      return receive.note(devices_.unpack(receive, {position, size}, bytes.data()));
+    receive.store(position, bytes.first(size));
+  }
 
   Matcher& matcher_;
   DeviceAccess& devices_;

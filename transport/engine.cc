@@ -31,12 +31,11 @@ void Engine::send(Transfer& send, bool synchronous) {
   }
 }
 
-void Engine::receive(Transfer& receive) {
+void Engine::receive_slowly(Transfer& receive) {
   if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
   if (const Failure* loss = vigil_.loss_of(receive.peer, receive.envelope.context))
     return receive.fail(*loss);
-  receive.finished.store(false, std::memory_order_relaxed);
-  matcher_.post(receive);
+  post(receive);
 }
 
 void Engine::receive(Transfer& receive, Message::Owner message) {
@@ -62,7 +61,9 @@ Message::Owner Engine::take(Message& message) {
 }
 
 void Engine::cancel(Transfer& receive) {
+  if (!receive.posted) return;
   matcher_.withdraw(receive);
+  receive.cancelled = true;
   receive.finish();
 }
 
@@ -82,6 +83,7 @@ inline bool Engine::poll_lanes(Waiting waiting) {
 
 bool Engine::progress(Waiting waiting) {
   polls_.add();
+  completed_in_poll_ = false;
   if (check_due_.load(std::memory_order_relaxed)) [[unlikely]]
     check_peers();
   bool happened = poll_lanes(waiting);
@@ -125,12 +127,19 @@ void Engine::on_lost(Peer peer, const Failure& cause) {
   }
 }
 
+// Once a receive is complete the program may post the next one, and a message that waits for that
+// in its lane is spared a copy. So a poll goes on only while messages find their receives.
 bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
-  if (header.kind == kEager) [[likely]] {
-    if (eager_.on_first(from, header, payload)) return true;
-    throttle_.on_arrival(from, held_bytes());
-    return false;
+  if (header.kind != kEager) return on_other_packet(from, header, payload);
+  if (eager_.on_first(from, header, payload)) {
+    completed_in_poll_ = matcher_.has_receives();
+    return !completed_in_poll_;
   }
+  throttle_.on_arrival(from, held_bytes());
+  return std::exchange(completed_in_poll_, false);
+}
+
+[[gnu::noinline]] bool Engine::on_other_packet(Peer from, const Header& header, Bytes payload) {
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
     case kReady:

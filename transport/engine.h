@@ -40,9 +40,11 @@ class Engine final : private Sink {
   // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
   // finishes only after its receive has started.
   void send(Transfer& send, bool synchronous);
-  void receive(Transfer& receive);
+  void receive(Transfer& receive) {
+    matcher_.has_messages() || vigil_.has_losses() ? receive_slowly(receive) : post(receive);
+  }
 
-  // Finishes a receive that has no message yet.
+  // Finishes a receive if it has no message yet.
   void cancel(Transfer& receive);
 
   // The message that a receive for `wanted` would get now.
@@ -88,6 +90,12 @@ class Engine final : private Sink {
   // `offer` is null unless the sender wants the message relayed.
   void on_ready(Peer from, const Envelope& envelope, const Ready& ready, const Offer* offer);
   void accept(Transfer& receive, const Ready& ready, const Offer* offer);
+  void post(Transfer& receive) {
+    receive.finished.store(false, std::memory_order_relaxed);
+    matcher_.post(receive);
+  }
+  void receive_slowly(Transfer& receive);
+  bool on_other_packet(Peer from, const Header& header, Bytes payload);
   bool poll_lanes(Waiting waiting);
   void check_peers();
   size_t held_bytes() const { return matcher_.held_bytes(); }
@@ -99,6 +107,7 @@ class Engine final : private Sink {
   uint64_t messages_taken_ = 0;
   std::atomic<bool> check_due_{false};
   bool standing_down_ = false;
+  bool completed_in_poll_ = false;
   Pace pace_;
   Vigil vigil_;
   Ledger ledger_{routes_};

@@ -131,9 +131,13 @@ bool Fabric::share_segment(Peer a, Peer b) const {
 
 bool Fabric::connects(std::span<const Peer> members) const {
   if (members.size() == 1) return self_lane_ != nullptr;
-  const auto all = [&](auto has) { return std::all_of(members.begin(), members.end(), has); };
-  return all([&](Peer peer) { return share_segment(members[0], peer); }) ||
-         all([&](Peer peer) { return has_verbs_[peer]; });
+  return share_memory(members) ||
+         std::all_of(members.begin(), members.end(), [&](Peer peer) { return has_verbs_[peer]; });
+}
+
+bool Fabric::share_memory(std::span<const Peer> members) const {
+  return std::all_of(members.begin(), members.end(),
+                     [&](Peer peer) { return share_segment(members[0], peer); });
 }
 
 Routes Fabric::routes() const {

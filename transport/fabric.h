@@ -24,6 +24,9 @@ class Fabric {
   // Whether every pair of `members` has a lane.
   bool connects(std::span<const Peer> members) const;
 
+  // Whether that lane is shared memory.
+  bool share_memory(std::span<const Peer> members) const;
+
   Routes routes() const;
 
   // Null if no lane registers memory. The engine's lock covers it.

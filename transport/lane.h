@@ -48,8 +48,8 @@ struct Exposure {
 class Sink {
  public:
   virtual ~Sink() = default;
-  // `payload` lasts until the call returns. True if the packet completed a transfer: a lane may
-  // then leave the next one where it is, for the receive that will be posted for it.
+  // `payload` lasts until the call returns. True if the lane had better leave the next packet where
+  // it is, for the receive that will be posted for it.
   virtual bool on_packet(Peer from, const Header& header, Bytes payload) = 0;
   // `size` more bytes of a started read have arrived.
   virtual void on_read(uint64_t token, size_t size) = 0;

@@ -6,39 +6,14 @@ Matcher::~Matcher() {
   while (!arrivals_.empty()) Message::Free()(arrivals_.pop_front());
 }
 
-// Consecutive tags fall into consecutive buckets, and so never collide.
-size_t Matcher::bucket_of(const Envelope& envelope) {
-  const size_t first = hash_bits(envelope.context * 65599 + envelope.source, kBucketBits);
-  const auto tag = static_cast<size_t>(envelope.tag);
-  return (first + tag + hash_bits(tag >> kBucketBits, kBucketBits)) % (1 << kBucketBits);
-}
-
-Matcher::Receives& Matcher::list_for(const Envelope& wanted) {
-  return wanted.has_wildcard() ? wildcards_ : exact_[bucket_of(wanted)];
-}
-
-void Matcher::post(Transfer& receive) {
-  receive.post_order = next_order_++;
-  receive.posted = true;
-  ++posted_;
-  list_for(receive.envelope).push_back(receive);
-}
-
-void Matcher::withdraw(Transfer& receive) {
-  receive.posted = false;
-  --posted_;
-  list_for(receive.envelope).remove(receive);
-}
-
-Transfer* Matcher::take_receive(const Envelope& message) {
-  const auto accepts = [&](const Transfer& receive) { return receive.envelope.accepts(message); };
-  Transfer* exact = exact_[bucket_of(message)].find(accepts);
+Transfer* Matcher::take_wildcard(const Envelope& message, const Transfer* exact) {
   const uint64_t limit = exact ? exact->post_order : next_order_;
-  Transfer* wild = wildcards_.find(
-      [&](const Transfer& receive) { return receive.post_order > limit || accepts(receive); });
-  Transfer* earliest = wild && wild->post_order < limit ? wild : exact;
-  if (earliest) withdraw(*earliest);
-  return earliest;
+  Transfer* wild = wildcards_.find([&](const Transfer& receive) {
+    return receive.post_order > limit || receive.envelope.accepts(message);
+  });
+  if (wild == nullptr || wild->post_order > limit) return nullptr;
+  withdraw(*wild, wildcards_);
+  return wild;
 }
 
 void Matcher::hold(Message::Owner message) {

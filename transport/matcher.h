@@ -18,10 +18,27 @@ class Matcher {
   Matcher& operator=(const Matcher&) = delete;
   ~Matcher();
 
-  void post(Transfer& receive);
-  void withdraw(Transfer& receive);
+  void post(Transfer& receive) {
+    receive.post_order = next_order_++;
+    receive.posted = true;
+    ++posted_;
+    list_for(receive.envelope).push_back(receive);
+  }
+
+  void withdraw(Transfer& receive) { withdraw(receive, list_for(receive.envelope)); }
+
   // Removes and returns the receive for a message that is arriving, if there is one.
-  Transfer* take_receive(const Envelope& message);
+  Transfer* take_receive(const Envelope& message) {
+    Receives& bucket = exact_[bucket_of(message)];
+    Transfer* exact =
+        bucket.find([&](const Transfer& receive) { return receive.envelope == message; });
+    if (!wildcards_.empty()) {
+      if (Transfer* wild = take_wildcard(message, exact)) return wild;
+    }
+    if (exact) withdraw(*exact, bucket);
+    return exact;
+  }
+
   bool has_receives() const { return posted_ > 0; }
 
   template <class Visit>
@@ -32,8 +49,9 @@ class Matcher {
   }
 
   void hold(Message::Owner message);
+  bool has_messages() const { return !arrivals_.empty(); }
   Message* find_message(const Envelope& wanted) const {
-    return arrivals_.empty() ? nullptr : search_messages(wanted);
+    return has_messages() ? search_messages(wanted) : nullptr;
   }
   Message::Owner take(Message& message);
   size_t held_bytes() const { return held_bytes_; }
@@ -42,8 +60,26 @@ class Matcher {
   using Receives = List<Transfer, &Transfer::link>;
   static constexpr int kBucketBits = 11;
 
-  static size_t bucket_of(const Envelope& envelope);
-  Receives& list_for(const Envelope& wanted);
+  // Consecutive tags fall into consecutive buckets, and so never collide.
+  static size_t bucket_of(const Envelope& envelope) {
+    const uint64_t tag = static_cast<uint32_t>(envelope.tag);
+    const uint64_t source = static_cast<uint32_t>(envelope.source);
+    const uint64_t rest = envelope.context + (source << 12) + (tag >> kBucketBits << 40);
+    return (hash_bits(rest, kBucketBits) + tag) % (1 << kBucketBits);
+  }
+
+  Receives& list_for(const Envelope& wanted) {
+    return wanted.has_wildcard() ? wildcards_ : exact_[bucket_of(wanted)];
+  }
+
+  void withdraw(Transfer& receive, Receives& list) {
+    receive.posted = false;
+    --posted_;
+    list.remove(receive);
+  }
+
+  // Only one that was posted before `exact`, if there is that.
+  Transfer* take_wildcard(const Envelope& message, const Transfer* exact);
   Message* search_messages(const Envelope& wanted) const;
 
   uint64_t next_order_ = 0;

@@ -17,6 +17,7 @@ struct Envelope {
   int source = 0;
   int tag = 0;
 
+  bool operator==(const Envelope&) const = default;
   bool has_wildcard() const { return source == kAny || tag == kAny; }
   bool accepts(const Envelope& message) const {
     return context == message.context && (source == message.source || source == kAny) &&

@@ -36,7 +36,7 @@ void Rendezvous::accept(Transfer& receive, const Ready& ready) {
 
 void Rendezvous::expose(Transfer& transfer, size_t size, cache::Access access) {
   Lane& lane = *routes_[transfer.peer];
-  if (transfer.borrows_exposure || !transfer.buffer.contiguous() ||
+  if (transfer.borrows_exposure || !transfer.buffer.contiguous() || transfer.combine ||
       size <= lane.traits.eager_limit) {
     return;
   }
@@ -90,7 +90,7 @@ bool Rendezvous::on_ask(Peer from, const Header& header, const Ask& ask) {
 
 bool Rendezvous::on_data(Peer from, const Header& header, Bytes payload) {
   Transfer& receive = named(from, header.subject, {header.detail, payload.size()});
-  receive.buffer.unpack(header.detail, payload.size(), payload.data());
+  receive.store(header.detail, payload);
   return ledger_.settle(receive, payload.size());
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/list.h"
+#include "base/reduction.h"
 #include "transport/packets.h"
 
 namespace pinion::transport {
@@ -38,20 +39,31 @@ struct Transfer {
     finish();
   }
 
+  // Of a receive into host memory.
+  void store(size_t position, Bytes bytes) const {
+    if (combine == nullptr) [[likely]]
+      return buffer.unpack(position, bytes.size(), bytes.data());
+    combine(pointer_to(buffer.base + position), operand + position, bytes.data(), bytes.size());
+  }
+
+  // A small message touches only what comes before `operand`.
   Buffer buffer;
-  cache::MemoryType memory;
-  Envelope envelope;              // Of a receive: what it accepts, and once matched, what it got.
-  Peer peer = 0;                  // Likewise; kAnyPeer for a wildcard.
-  bool attended = false;          // Of a send: its rank drives the engine until it is done.
-  bool posted = false;            // Waiting in the matcher.
+  Envelope envelope;      // Of a receive: what it accepts, and once matched, what it got.
+  Peer peer = 0;          // Likewise; kAnyPeer for a wildcard.
+  bool attended = false;  // Of a send: its rank drives the engine until it is done.
+  bool posted = false;    // Waiting in the matcher.
+  bool cancelled = false;
   bool relayed = false;           // The relay alone settles it, by its pieces.
   bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
   std::unique_ptr<Failure> failure;
-
   uint64_t post_order = 0;
   Link<Transfer> link;
+  // If set, a contiguous buffer gets the message combined with `operand`, as it arrives.
+  Combine* combine = nullptr;
+  cache::MemoryType memory;
+  const std::byte* operand = nullptr;
 
   // While in the ledger.
   uint64_t id = 0;

@@ -29,6 +29,8 @@ class Vigil {
     return nullptr;
   }
 
+  bool has_losses() const { return !lost_.empty(); }
+
   // `told` says that a transfer is about to fail with it.
   const Failure& note_loss(Peer peer, const Failure& cause, bool told) {
     const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};

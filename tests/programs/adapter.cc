@@ -2,7 +2,10 @@
 
 #define OMPI_SKIP_MPICXX 1
 #define MPICH_SKIP_MPICXX 1
+#include <dlfcn.h>
+
 #include "harness.h"
+#include "interpose/mpi/abi/numbers.h"
 #include "interpose/mpi/logic/abi.h"
 
 using namespace pinion::mpi::PINION_ABI;
@@ -44,6 +47,13 @@ int main(int argc, char** argv) {
 #ifdef MPI_BUFFER_AUTOMATIC
   CHECK(reinterpret_cast<void*>(kAutomaticBuffer) == MPI_BUFFER_AUTOMATIC);
 #endif
+#ifdef OPEN_MPI
+#define CHECK_HANDLE(name, kind, symbol, value) CHECK(dlsym(RTLD_DEFAULT, symbol) == MPI_##name);
+#else
+#define CHECK_HANDLE(name, kind, symbol, value) CHECK((value) == MPI_##name);
+#endif
+  PINION_NUMBER_TYPES(CHECK_HANDLE)
+  PINION_OPERATORS(CHECK_HANDLE)
   for (const bool cancelled : {false, true}) {
     constexpr long long kBytes = (5LL << 32) + (1LL << 31) + 3;
     Status ours{};

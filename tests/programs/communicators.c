@@ -44,7 +44,7 @@ static void intracommunicators(void) {
   ++comm;
   MPI_Graph_create(WORLD, 2, (int[]){1, 2}, (int[]){1, 0}, 0, comm++);
   *comm = MPI_COMM_NULL;
-  if (!host_is("MVAPICH"))
+  if (!skipped_on("MVAPICH", "MPI_Dist_graph_create, in which it hangs"))
     MPI_Dist_graph_create(WORLD, 1, &rank, &one, &next, &one, MPI_INFO_NULL, 0, comm);
   ++comm;
   MPI_Dist_graph_create_adjacent(WORLD, 1, &previous, &one, 1, &next, &one, MPI_INFO_NULL, 0, comm);

@@ -73,7 +73,7 @@ static void every_constructor(void) {
 static void distributed_arrays(void) {
   const int kinds[] = {MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_BLOCK, MPI_DISTRIBUTE_NONE};
   for (int i = 0; i < 24; ++i) {
-    if (i % 4 == 3 && host_is("Intel")) continue;  // It lays these out unlike every other MPI.
+    if (i % 4 == 3 && skipped_on("Intel", "arrays that it lays out unlike other MPIs")) continue;
     const int lengths[] = {i % 2 ? 2 : MPI_DISTRIBUTE_DFLT_DARG, MPI_DISTRIBUTE_DFLT_DARG,
                            MPI_DISTRIBUTE_DFLT_DARG};
     MPI_Datatype type;

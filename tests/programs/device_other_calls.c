@@ -204,7 +204,7 @@ static void access_a_file(int way) {
   ACCESS(write, out, kSize)
   MPI_File_seek(file, 0, MPI_SEEK_SET);
   MPI_File_seek_shared(file, 0, MPI_SEEK_SET);
-  ACCESS(read, in, host_is("Intel") ? kSize : 2 * kSize)
+  ACCESS(read, in, skipped_on("Intel", "a read beyond the end of the file") ? kSize : 2 * kSize)
   CHECK(way >= 8 || count_of(&status, MPI_BYTE) == kSize);
   expect_and_free(in, 2L * kSize, way);
   gpu_free(kDevice, out);

@@ -21,9 +21,16 @@ static MPI_Comm watched_duplicate(void) {
   return comm;
 }
 
-#define HEARD(call, error_class)                                                           \
-  CHECK((calls = 0, class_of(call) == (error_class)) && calls == 1 && last_comm == comm && \
-        last_class == (error_class))
+// MPICH 5 and MVAPICH return success once a program's own handler has heard of a bad argument.
+static int heard(int error, MPI_Comm comm, int error_class) {
+  const int once = calls == 1 && last_comm == comm && last_class == error_class;
+  calls = 0;
+  return once &&
+         (class_of(error) == error_class ||
+          (error == MPI_SUCCESS && error_class != MPI_ERR_TRUNCATE && !host_is("Open MPI")));
+}
+
+#define HEARD(call, error_class) CHECK(heard(call, comm, error_class))
 
 static void the_communicators_handler_runs_once(void) {
   MPI_Comm comm = watched_duplicate();
@@ -97,6 +104,7 @@ static void a_message_that_ends_inside_an_element(void) {
   MPI_Comm comm = watched_duplicate();
   MPI_Datatype spaced;
   int room[3] = {0};
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
   MPI_Type_vector(2, 1, 2, MPI_INT, &spaced);
   MPI_Type_commit(&spaced);
   if (rank == 1) MPI_Send("abc", 3, MPI_CHAR, 0, 0, comm);

@@ -53,12 +53,18 @@ static inline void there_and_back(char* buffer, int size) {
   }
 }
 
-// For what one host gets wrong without Pinion too.
 static inline int host_is(const char* name) {
   static char version[1 << 13];
   int length = 0;
   MPI_Get_library_version(version, &length);
   return !!strstr(version, name);
+}
+
+// For what one host gets wrong without Pinion too. The test run shows the line as a warning.
+static inline int skipped_on(const char* name, const char* what) {
+  if (!host_is(name)) return 0;
+  if (rank == 0) printf("skipped on %s: %s\n", name, what);
+  return 1;
 }
 
 static inline int count_of(const MPI_Status* status, MPI_Datatype type) {

@@ -9,6 +9,19 @@ COPTS = WARNINGS + ["-fno-exceptions", "-fvisibility=hidden", "-ftls-model=initi
 def pinion_library(name, copts = [], **kwargs):
     native.cc_library(name = name, copts = COPTS + copts, linkstatic = True, **kwargs)
 
+def one_unit(name, srcs):
+    """Makes NAME.cc, which includes `srcs`. The library lists them as its textual headers.
+
+    The headers are then read once, which takes a quarter of the time, and the calls between the
+    files can be inlined.
+    """
+    lines = ['#include "%s/%s"' % (native.package_name(), source) for source in srcs]
+    native.genrule(
+        name = name,
+        outs = [name + ".cc"],
+        cmd = "cat >$@ <<'END'\n%s\nEND" % "\n".join(lines),
+    )
+
 def pinion_test(name, deps, linkopts = [], **kwargs):
     native.cc_test(
         name = name,

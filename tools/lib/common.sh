@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 PATH=$PATH:/usr/sbin:/sbin
+# shellcheck disable=SC2034
+matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
 
 # Each entry is PACKAGE:EVIDENCE, where the evidence is a command, a file or a Python module. It
 # lets the lists serve on systems that are not Debian.
@@ -23,6 +25,7 @@ PATH=$PATH:/usr/sbin:/sbin
     lammps-examples:/usr/share/lammps/examples python3-mpi4py:mpi4py.py)
   bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h
     time:/usr/bin/time)
+  plot_needs=(gnuplot-nox:gnuplot)
   lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
     flake8:flake8.py mypy:mypy.py)
 }

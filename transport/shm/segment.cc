@@ -28,8 +28,8 @@ RingShape shape_for(size_t ranks) {
 
 NodeIdentity NodeIdentity::own() {
   NodeIdentity identity;
-  const Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  if (!file || read(file.get(), identity.boot_id.data(), identity.boot_id.size()) <= 0) {
+  const std::string boot_id = read_short_file("/proc/sys/kernel/random/boot_id");
+  if (boot_id.copy(identity.boot_id.data(), identity.boot_id.size()) == 0) {
     gethostname(identity.boot_id.data(), identity.boot_id.size());
   }
   struct stat status {};

@@ -19,7 +19,7 @@ constexpr size_t kFragmentSize = 16 * kKiB;
 // Above this a handshake costs little beside the copy, and spares unexpected messages a third one.
 constexpr size_t kEagerLimit = 32 * kKiB;
 // So that one busy ring does not starve the others.
-constexpr int kPacketsAtOnce = 32;
+constexpr int kPacketsAtOnce = 64;
 
 int index_of(const std::vector<Neighbour>& node, Peer peer) {
   const auto is_peer = [&](const Neighbour& neighbour) { return neighbour.peer == peer; };
@@ -97,10 +97,10 @@ bool ShmLane::poll(Sink& sink) {
       const Cell* cell = with->in.peek();
       if (cell == nullptr) break;
       happened = true;
-      const bool completed =
+      const bool enough =
           sink.on_packet(with->neighbour.peer, cell->header, with->in.payload(*cell));
       with->in.consume(*cell);
-      if (completed) break;
+      if (enough) break;
     }
   }
   if (!unreported_.empty()) [[unlikely]]

@@ -70,6 +70,12 @@ constexpr int kDefaultDistribution = -49767;
 constexpr const char* kRollCallFunction = "PMPI_Comm_create_group";
 constexpr int kRollCallTag = 28777;
 
+// For the entries of numbers.h.
+template <class Handle>
+Handle predefined(const HostLibrary&, const char* /*symbol*/, int value) {
+  return Handle{value};
+}
+
 struct Handles {
   Handles() = default;
   explicit Handles(const HostLibrary&) {}

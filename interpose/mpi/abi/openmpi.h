@@ -69,6 +69,12 @@ constexpr int kDefaultDistribution = -1;
 constexpr const char* kRollCallFunction = "ompi_comm_create_group";
 constexpr int kRollCallTag = -3;
 
+// For the entries of numbers.h. Null if this build of the library lacks it.
+template <class Handle>
+Handle predefined(const HostLibrary& library, const char* symbol, int /*value*/) {
+  return static_cast<Handle>(library.variable(symbol));
+}
+
 struct Handles {
   Handles() = default;
   explicit Handles(const HostLibrary& library)

@@ -7,8 +7,6 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-void no_buffers(Invocation&) {}
-
 template <Call... calls>
 void set_all(CallTable& table) {
   (set_shape<calls, no_buffers>(table), ...);
@@ -18,9 +16,9 @@ void set_all(CallTable& table) {
 
 void implement_blocking_calls(CallTable& table) {
   using enum Call;
-  set_all<Barrier, Intercomm_create, Intercomm_merge, Win_allocate, Win_allocate_shared,
-          Win_create_dynamic, Win_free, Win_lock, Win_start, Win_wait, File_open, File_close,
-          File_sync, File_set_size, File_set_view>(table);
+  set_all<Intercomm_create, Intercomm_merge, Win_allocate, Win_allocate_shared, Win_create_dynamic,
+          Win_free, Win_lock, Win_start, Win_wait, File_open, File_close, File_sync, File_set_size,
+          File_set_view>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

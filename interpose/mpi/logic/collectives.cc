@@ -5,6 +5,7 @@
 
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/invocation.h"
+#include "interpose/mpi/logic/own_collectives.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -173,7 +174,7 @@ void exclusive_scan(Invocation& call) {
 
 void reduce_scatter(Invocation& call) {
   const Party party(call, 5);
-  const Invocation::Numbers counts = call.numbers(2, party.size);
+  const Numbers counts = call.numbers(2, party.size);
   if (counts.start == nullptr || party.size == 0) return;
   long long total = 0;
   for (int i = 0; i < party.size; ++i) total += counts[i];
@@ -200,9 +201,9 @@ void neighbour_alltoall(Invocation& call) {
   call.buffer(Flow::kInOut, kOutput, Neighbourhood::blocks(party.sources, kOutput + 1, form));
 }
 
-template <Call blocking, Shape* shape>
+template <Call blocking, Shape* shape, Performer* performer = kByHost>
 void set_forms(CallTable& table) {
-  set_shape<blocking, shape>(table);
+  set_shape<blocking, shape, Ending::kReturn, performer>(table);
   set_shape<collective_form(blocking, Form::kNonblocking), shape, Ending::kRequest>(table);
   constexpr Call kPersistent = collective_form(blocking, Form::kPersistent);
   set_shape<kPersistent, shape, Ending::kPersistent>(table);
@@ -213,18 +214,19 @@ void set_forms(CallTable& table) {
 }  // namespace
 
 void implement_collectives(CallTable& table) {
-  set_forms<Call::Bcast, broadcast>(table);
+  set_shape<Call::Barrier, no_buffers, Ending::kReturn, own::barrier>(table);
+  set_forms<Call::Bcast, broadcast, own::broadcast>(table);
   set_forms<Call::Gather, gather>(table);
   set_forms<Call::Gatherv, gather_v>(table);
   set_forms<Call::Scatter, scatter>(table);
   set_forms<Call::Scatterv, scatter_v>(table);
-  set_forms<Call::Allgather, allgather>(table);
+  set_forms<Call::Allgather, allgather, own::allgather>(table);
   set_forms<Call::Allgatherv, allgather_v>(table);
-  set_forms<Call::Alltoall, alltoall>(table);
-  set_forms<Call::Alltoallv, alltoall_blocks<Blocks::kOneType>>(table);
+  set_forms<Call::Alltoall, alltoall, own::alltoall>(table);
+  set_forms<Call::Alltoallv, alltoall_blocks<Blocks::kOneType>, own::alltoall_v>(table);
   set_forms<Call::Alltoallw, alltoall_blocks<Blocks::kOwnTypes>>(table);
-  set_forms<Call::Reduce, reduce>(table);
-  set_forms<Call::Allreduce, allreduce>(table);
+  set_forms<Call::Reduce, reduce, own::reduce>(table);
+  set_forms<Call::Allreduce, allreduce, own::allreduce>(table);
   set_forms<Call::Scan, allreduce>(table);
   set_forms<Call::Exscan, exclusive_scan>(table);
   set_forms<Call::Reduce_scatter, reduce_scatter>(table);

@@ -3,19 +3,46 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "base/pointer_map.h"
-#include "interpose/mpi/logic/abi.h"
-#include "transport/lane.h"
+#include "interpose/mpi/logic/host.h"
+#include "transport/packets.h"
 
 namespace pinion::mpi::PINION_ABI {
 
+inline bool is_tag(int tag) { return static_cast<unsigned>(tag) <= host.largest_tag; }
+
+// Where a message goes, or what a receive or a probe accepts.
+struct Address {
+  transport::Envelope envelope;
+  transport::Peer peer = 0;
+};
+
 struct Communicator {
+  bool has_rank(int other) const { return static_cast<size_t>(other) < members.size(); }
+
+  // Nothing if the rank is no member or the tag is out of range.
+  std::optional<Address> to(int target, int tag) const {
+    if (!has_rank(target) || !is_tag(tag)) return std::nullopt;
+    return Address{{context, rank, tag}, members[target]};
+  }
+
+  // Likewise, with wildcards.
+  std::optional<Address> from(int source, int tag) const {
+    static_assert(kAnyTag == transport::Envelope::kAny);
+    if (!is_tag(tag) && tag != kAnyTag) return std::nullopt;
+    if (has_rank(source)) return Address{{context, source, tag}, members[source]};
+    if (source != kAnySource) return std::nullopt;
+    return Address{{context, transport::Envelope::kAny, tag}, transport::kAnyPeer};
+  }
+
   uint64_t context;  // The same on all members, and never used again.
   int rank;
   bool carried;
+  bool runs_collectives;  // Pinion does, and not the host.
   std::vector<transport::Peer> members;
   uint64_t duplicates = 0;
   // While the host frees it, the callbacks on that thread may still use it; to any other thread

@@ -66,8 +66,9 @@ int adopt_duplicate(int error, Comm parent, const Comm* made) {
   const std::lock_guard guard(runtime->lock);
   if (Communicator* original = runtime->communicators.find(parent)) {
     const uint64_t context = scramble(scramble(original->context) + ++original->duplicates);
-    runtime->communicators.add(
-        *made, {context | uint64_t{1} << 63, original->rank, original->carried, original->members});
+    runtime->communicators.add(*made,
+                               {context | uint64_t{1} << 63, original->rank, original->carried,
+                                original->runs_collectives, original->members});
   }
   return kSuccess;
 }
@@ -91,8 +92,10 @@ int comm_idup_with_info(Comm parent, Info hints, Comm* made, RequestHandle* requ
 }
 
 // Some hosts report a communicator that is freed with a message that no one can receive any more.
-// They get one such message in place of Pinion's, and so do as they would.
+// They get one such message in place of Pinion's, and so do as they would. None looks while other
+// threads may be in MPI, whose requests could not be examined here either.
 void show_host_unmatched(Comm comm) {
+  if (runtime->threaded) return;
   int own_rank = 0;
   runtime->catch_up();
   {
@@ -106,6 +109,7 @@ void show_host_unmatched(Comm comm) {
     own_rank = known->rank;
   }
   host.run<Call::Send>(nullptr, 0, host.byte, own_rank, 0, comm);
+  host.run<Call::Probe>(own_rank, 0, comm, status_ignore());
 }
 
 template <Call call>

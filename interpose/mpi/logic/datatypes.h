@@ -22,6 +22,12 @@ class KnownType {
     if (!dense_) describe_scattered(data, count, buffer);
   }
 
+  // The same for a type whose elements are one block; for any other, nothing.
+  std::optional<Range> range_of(const void* data, size_t count) const {
+    if (!dense_) return std::nullopt;
+    return Range::of(pointer_to(address_of(data) + offset_), count * size_);
+  }
+
   size_t granule() const { return granule_; }
 
  private:

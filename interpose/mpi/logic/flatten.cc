@@ -8,7 +8,7 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-using Numbers = std::vector<long long>;
+using Integers = std::vector<long long>;
 
 struct TypeEnvelope {
   explicit TypeEnvelope(Datatype type) {
@@ -71,8 +71,8 @@ class Contents {
     return large_.empty() ? addresses_[next_address_++] : large_[next_large_++];
   }
 
-  Numbers several(long long (Contents::*next)(), size_t how_many) {
-    Numbers numbers(how_many);
+  Integers several(long long (Contents::*next)(), size_t how_many) {
+    Integers numbers(how_many);
     for (long long& number : numbers) number = (this->*next)();
     return numbers;
   }
@@ -83,7 +83,7 @@ class Contents {
  private:
   std::vector<int> integers_;
   std::vector<Aint> addresses_;
-  Numbers large_;
+  Integers large_;
   size_t next_integer_ = 0;
   size_t next_address_ = 0;
   size_t next_large_ = 0;
@@ -114,7 +114,7 @@ Layout::Ref vector_layout(Contents& contents, bool stride_in_bytes) {
 // The indexed constructors and MPI_Type_create_struct.
 Layout::Ref list_layout(Contents& contents, bool one_length, bool offsets_in_bytes) {
   const size_t blocks = contents.count();
-  const Numbers lengths = contents.several(&Contents::count, one_length ? 1 : blocks);
+  const Integers lengths = contents.several(&Contents::count, one_length ? 1 : blocks);
   auto layout = std::make_shared<Layout>();
   for (size_t i = 0; i < blocks; ++i) {
     const FlatType& element = contents.elements[contents.elements.size() > 1 ? i : 0];
@@ -151,9 +151,9 @@ Layout::Ref array_layout(std::vector<Dimension> dimensions, bool c_order, const 
 
 Layout::Ref subarray_layout(Contents& contents) {
   const size_t rank = contents.integer();
-  const Numbers sizes = contents.several(&Contents::count, rank);
-  const Numbers lengths = contents.several(&Contents::count, rank);
-  const Numbers starts = contents.several(&Contents::count, rank);
+  const Integers sizes = contents.several(&Contents::count, rank);
+  const Integers lengths = contents.several(&Contents::count, rank);
+  const Integers starts = contents.several(&Contents::count, rank);
   std::vector<Dimension> dimensions(rank);
   for (size_t d = 0; d < rank; ++d) {
     dimensions[d] = {sizes[d], starts[d], lengths[d], sizes[d] + 1};
@@ -165,10 +165,10 @@ Layout::Ref darray_layout(Contents& contents) {
   contents.integer();  // The number of processes follows from the grid.
   long long process = contents.integer();
   const size_t rank = contents.integer();
-  const Numbers sizes = contents.several(&Contents::count, rank);
-  const Numbers distributions = contents.several(&Contents::integer, rank);
-  const Numbers lengths = contents.several(&Contents::integer, rank);
-  const Numbers grid = contents.several(&Contents::integer, rank);
+  const Integers sizes = contents.several(&Contents::count, rank);
+  const Integers distributions = contents.several(&Contents::integer, rank);
+  const Integers lengths = contents.several(&Contents::integer, rank);
+  const Integers grid = contents.several(&Contents::integer, rank);
   std::vector<Dimension> dimensions(rank);
   for (size_t d = rank; d-- > 0; process /= grid[d]) {  // The grid is in C order, always.
     long long length = lengths[d];

@@ -107,6 +107,7 @@ struct Host : Handles {
 
   bool takes_device_memory() const { return HostLibrary::find()->takes_cuda(); }
 
+  unsigned largest_tag = 0;  // Known from MPI_Init on.
   bool finalized = false;
   CallTable calls{};
   int (*roll_call)(Comm, Group, int tag, Comm*) = nullptr;

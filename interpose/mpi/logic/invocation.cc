@@ -34,7 +34,7 @@ int Invocation::run(const Recipe& recipe, std::span<const Word> words) {
     if (auto failure = call.shadows_->fill()) call.error_ = error_for(*failure);
   }
   if (call.error_ != kSuccess) return call.raise(call.error_);
-  const int error = call.call_host();
+  const int error = call.perform(recipe.performer);
   return error == kSuccess ? call.end(recipe.ending) : error;
 }
 
@@ -54,7 +54,7 @@ long long Invocation::count(size_t at) {
   return value;
 }
 
-Invocation::Numbers Invocation::numbers(size_t at, size_t how_many) {
+Numbers Invocation::numbers(size_t at, size_t how_many) {
   const Numbers given{get<const void*>(at), large_};
   if (narrowing_ && given.start != nullptr) {
     std::vector<int>& narrow = narrowed_.emplace_back(how_many + 1);  // Never a null pointer.
@@ -145,10 +145,11 @@ void Invocation::stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryT
   words_[at] += distance.value_or(0);
 }
 
-// A function ignores the words beyond its parameters.
-int Invocation::call_host() {
-  const int error =
-      std::apply([this](auto... words) { return host.enter(target_call_, words...); }, words_);
+int Invocation::perform(Performer* performer) {
+  if (performer != kByHost) {
+    if (const auto error = performer(target_call_, large_ && !narrowing_, words_)) return *error;
+  }
+  const int error = call_host(target_call_, words_);
   if (wide_position_) *wide_position_ = position_;
   return error;
 }

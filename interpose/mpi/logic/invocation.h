@@ -1,4 +1,4 @@
-// One call that takes buffers and that the host MPI performs, as machine words.
+// One call that takes buffers and that the host MPI or a Performer performs.
 //
 // Two things can stand between such a call and the host: a buffer in device memory, which gets a
 // shadow, and a large-count form that the host lacks, whose counts are narrowed. Both need to know
@@ -12,6 +12,7 @@
 
 #include "interpose/mpi/logic/runtime.h"
 #include "interpose/mpi/logic/shadows.h"
+#include "interpose/mpi/logic/words.h"
 
 namespace pinion::mpi::PINION_ABI {
 
@@ -31,6 +32,7 @@ struct Recipe {
   Call call;
   Shape* shape;
   Ending ending;
+  Performer* performer;
 };
 
 // By call, for those that have a shape.
@@ -38,16 +40,6 @@ inline constinit std::array<Recipe, kCalls.size()> recipes{};
 
 class Invocation {
  public:
-  // An array of counts or displacements, of either width.
-  struct Numbers {
-    long long operator[](size_t i) const {
-      return wide ? static_cast<const long long*>(start)[i] : static_cast<const int*>(start)[i];
-    }
-
-    const void* start;
-    bool wide;
-  };
-
   // A buffer with a block for each peer. After the counts come the displacements and the datatype;
   // equal blocks have one count and the datatype.
   struct Blocks {
@@ -65,14 +57,9 @@ class Invocation {
   using Listing = std::vector<std::pair<Flow, Buffer>>;
   static Listing list(const Recipe& recipe, std::span<const Word> words);
 
-  // An int or a handle is in the low bits of its word.
   template <class T>
   T get(size_t at) const {
-    if constexpr (std::is_pointer_v<T>) {
-      return reinterpret_cast<T>(words_[at]);
-    } else {
-      return static_cast<T>(words_[at]);
-    }
+    return word_as<T>(words_[at]);
   }
   bool is_in_place(size_t at) const { return words_[at] == kInPlace; }
 
@@ -105,11 +92,11 @@ class Invocation {
   Invocation(const Recipe& recipe, std::span<const Word> words);
   bool describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) const;
   void stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryType& type);
-  int call_host();
+  int perform(Performer* performer);
   int end(Ending ending);
   int raise(int error) const;
 
-  std::array<Word, kMostArguments> words_{};
+  Words words_{};
   const size_t last_;
   const bool large_;
   const bool narrowing_;
@@ -129,8 +116,10 @@ class Invocation {
   File file_ = nullptr;
 };
 
+inline void no_buffers(Invocation&) {}
+
 inline bool has_freed_receives() { return runtime && runtime->requests.has_freed_receives(); }
-inline bool may_need_staging() { return runtime != nullptr && process().driver.gpu() != nullptr; }
+inline bool may_need_staging() { return runtime != nullptr && runtime->driver.gpu() != nullptr; }
 
 // Runs a call of the host's that completes the operations of a window or a file, on `target` or on
 // all targets.
@@ -143,25 +132,30 @@ int end_epoch(Object object, std::optional<int> target, Synchronize synchronize)
   return failure ? host.raise(object, error_for(*failure)) : error;
 }
 
-template <Call call, Shape* shape, Ending ending,
+template <Call call, Shape* shape, Ending ending, Performer* performer,
           class = std::make_index_sequence<kCalls[index_of(call)].arguments>>
 struct Entry;
 
-template <Call call, Shape* shape, Ending ending, size_t... each>
-struct Entry<call, shape, ending, std::index_sequence<each...>> {
+template <Call call, Shape* shape, Ending ending, Performer* performer, size_t... each>
+struct Entry<call, shape, ending, performer, std::index_sequence<each...>> {
   static int run(WordAt<each>... words) {
-    if (host.has(call) && !may_need_staging() && !has_freed_receives())
-      return host.run<call>(words...);
-    return Invocation::run({call, shape, ending}, std::array{words...});
+    if (!host.has(call) || may_need_staging() || has_freed_receives()) {
+      return Invocation::run({call, shape, ending, performer}, std::array{words...});
+    }
+    if constexpr (performer != kByHost) {
+      constexpr bool kLarge = is_large_form(call);
+      if (const auto error = performer(call, kLarge, {words...})) return *error;
+    }
+    return host.run<call>(words...);
   }
 };
 
 // Enters a call into the table, with its large-count form if it has one.
-template <Call call, Shape* shape, Ending ending = Ending::kReturn>
+template <Call call, Shape* shape, Ending ending = Ending::kReturn, Performer* performer = kByHost>
 void set_shape(CallTable& table) {
-  set<call>(table, Entry<call, shape, ending>::run);
-  recipes[index_of(call)] = {call, shape, ending};
-  if constexpr (has_large_form(call)) set_shape<large_form(call), shape, ending>(table);
+  set<call>(table, Entry<call, shape, ending, performer>::run);
+  recipes[index_of(call)] = {call, shape, ending, performer};
+  if constexpr (has_large_form(call)) set_shape<large_form(call), shape, ending, performer>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

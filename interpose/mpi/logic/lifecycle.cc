@@ -88,6 +88,7 @@ int wind_down(Comm, int, void*, void*) {
 
 // The engine lasts through the host's call, whose callbacks may still communicate.
 int finalize() {
+  process().driver.clear_mark();
   const int error = host.run<Call::Finalize>();
   if (error != kSuccess) return error;
   wind_down(host.self, 0, nullptr, nullptr);  // MPICH 4.0 leaves that until its last session ends.
@@ -158,9 +159,12 @@ bool entered = false;  // The host may implement one form of the call through th
 template <Call call, class... Parameters>
 int initialize(Parameters... arguments) {
   const bool outermost = !std::exchange(entered, true);
+  const link_map* programs_last = LoaderMark::last_object();
   const int error = host.run<call>(arguments...);
-  if (outermost && error == kSuccess) start();
-  return error;
+  if (!outermost || error != kSuccess) return error;
+  start();
+  process().driver.mark_absence(programs_last);
+  return kSuccess;
 }
 
 }  // namespace

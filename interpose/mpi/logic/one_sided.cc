@@ -92,7 +92,7 @@ int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* 
   return forward<Call::Win_create>(base, size, unit, hints, comm, window);
 }
 
-int attach(Win window, void* base, Aint size) {
+int attach_to_window(Win window, void* base, Aint size) {
   if (is_beyond_the_host(base, size)) return host.raise(window, window_error());
   return host.run<Call::Win_attach>(window, base, size);
 }
@@ -118,7 +118,7 @@ void implement_one_sided(CallTable& table) {
   set<Win_flush_local>(table, complete_target<Win_flush_local>);
 
   set<Win_create>(table, create_window<int>, create_window<LargeCount>);
-  set<Win_attach>(table, attach);
+  set<Win_attach>(table, attach_to_window);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

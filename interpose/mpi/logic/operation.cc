@@ -62,7 +62,7 @@ void Operation::prepare() {
 bool Operation::begin() {
   outcome_.reset();
   transfer_.failure.reset();
-  cancelled_ = false;
+  transfer_.cancelled = false;
   delivered_ = false;
   transfer_.message_size = 0;
   transfer_.envelope = plan_.envelope;
@@ -149,7 +149,7 @@ bool Operation::test_host() {
   if (flag == 0 && !failed()) return false;
   with_host_ = false;
   has_host_request_ = host_request_ != host.no_request;  // An error may have freed it.
-  cancelled_ = host_status_.is_cancelled();
+  transfer_.cancelled = host_status_.is_cancelled();
   transfer_.match({0, host_status_.source, host_status_.tag}, 0, host_status_.size());
   return true;
 }
@@ -157,8 +157,8 @@ bool Operation::test_host() {
 Outcome Operation::finish(Status* status) {
   if (plan_.route == Route::kNowhere) {
     set_status(status, kProcNull, kAnyTag, 0);
-  } else if (!plan_.receives() || cancelled_) {
-    set_status(status, kAnySource, kAnyTag, 0, cancelled_);
+  } else if (!plan_.receives() || transfer_.cancelled) {
+    set_status(status, kAnySource, kAnyTag, 0, transfer_.cancelled);
   } else {
     const bool hosts_count = plan_.route != Route::kCarried && !is_staged();
     const size_t size = hosts_count ? transfer_.message_size : transfer_.accepted_size();
@@ -180,8 +180,6 @@ void Operation::cancel() {
     host.run<Call::Cancel>(&host_request_);
   } else if (plan_.route == Route::kCarried && plan_.receives()) {
     const std::lock_guard guard(runtime->lock);
-    if (!transfer_.posted) return;
-    cancelled_ = true;  // Before another thread can see it finished.
     runtime->engine.cancel(transfer_);
   }
 }

@@ -78,7 +78,6 @@ class Operation {
   AttachedBuffer::Claim claim_;
   Outcome outcome_;
   bool from_copy_ = false;
-  bool cancelled_ = false;
   bool delivered_ = false;
   bool with_host_ = false;  // The host is working on `host_request_`.
   bool has_host_request_ = false;

@@ -7,41 +7,19 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-using transport::Envelope;
-
-bool is_member(const Communicator& communicator, int rank) {
-  return static_cast<size_t>(rank) < communicator.members.size();
-}
-
-bool is_tag(int tag) { return tag >= 0 && tag <= runtime->largest_tag; }
-
 Route address(Plan& plan, const Communicator& communicator) {
   const Arguments& given = plan.arguments;
-  if (given.rank == kProcNull) {
-    return is_tag(given.tag) || (plan.receives() && given.tag == kAnyTag) ? Route::kNowhere
-                                                                          : Route::kInvalid;
-  }
-  if (plan.receives()) {
-    const auto wanted = wanted_envelope(communicator, given.rank, given.tag);
-    if (!wanted) return Route::kInvalid;
-    plan.envelope = *wanted;
-    plan.peer = given.rank == kAnySource ? transport::kAnyPeer : communicator.members[given.rank];
-  } else {
-    if (!is_member(communicator, given.rank) || !is_tag(given.tag)) return Route::kInvalid;
-    plan.envelope = {communicator.context, communicator.rank, given.tag};
-    plan.peer = communicator.members[given.rank];
-  }
-  return Route::kCarried;
+  const bool nowhere = given.rank == kProcNull;
+  const int rank = nowhere ? communicator.rank : given.rank;  // The tag is checked all the same.
+  const auto found =
+      plan.receives() ? communicator.from(rank, given.tag) : communicator.to(rank, given.tag);
+  if (!found) return Route::kInvalid;
+  plan.envelope = found->envelope;
+  plan.peer = found->peer;
+  return nowhere ? Route::kNowhere : Route::kCarried;
 }
 
 }  // namespace
-
-std::optional<Envelope> wanted_envelope(const Communicator& communicator, int source, int tag) {
-  if (source != kAnySource && !is_member(communicator, source)) return std::nullopt;
-  if (tag != kAnyTag && !is_tag(tag)) return std::nullopt;
-  return Envelope{communicator.context, source == kAnySource ? Envelope::kAny : source,
-                  tag == kAnyTag ? Envelope::kAny : tag};
-}
 
 Plan::Plan(const Arguments& given) : arguments(given) {
   if (given.rank == kProcNull) route = Route::kNowhere;

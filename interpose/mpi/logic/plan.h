@@ -58,10 +58,4 @@ struct Plan {
   void classify_buffer();
 };
 
-struct Communicator;
-
-// The envelope that a receive or a probe asks for. Nothing if `source` or `tag` is out of range.
-std::optional<transport::Envelope> wanted_envelope(const Communicator& communicator, int source,
-                                                   int tag);
-
 }  // namespace pinion::mpi::PINION_ABI

@@ -6,8 +6,6 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-using transport::Envelope;
-
 class Probe {
  public:
   // With a `handle` to fill, it also takes the message.
@@ -16,8 +14,7 @@ class Probe {
     if (runtime == nullptr) return;
     const std::lock_guard guard(runtime->lock);
     const Communicator* communicator = runtime->communicators.find_carried(comm);
-    if (communicator) wanted_ = wanted_envelope(*communicator, source, tag);
-    if (wanted_ && source != kAnySource) peer_ = communicator->members[source];
+    if (communicator) wanted_ = communicator->from(source, tag);
   }
 
   bool is_hosts() const { return !wanted_; }
@@ -38,9 +35,9 @@ class Probe {
   bool look() {
     // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a carried probe has a runtime.
     std::unique_lock guard(runtime->lock);
-    transport::Message* message = runtime->engine.probe(*wanted_);
+    transport::Message* message = runtime->engine.probe(wanted_->envelope);
     if (message == nullptr) {
-      const Failure* loss = runtime->engine.await(peer_, wanted_->context);
+      const Failure* loss = runtime->engine.await(wanted_->peer, wanted_->envelope.context);
       guard.unlock();
       if (loss) outcome_.note(*loss);
       return loss != nullptr;
@@ -53,8 +50,7 @@ class Probe {
     return true;
   }
 
-  std::optional<Envelope> wanted_;
-  transport::Peer peer_ = transport::kAnyPeer;
+  std::optional<Address> wanted_;
   Outcome outcome_;
   MessageHandle* handle_;
   Status* status_;

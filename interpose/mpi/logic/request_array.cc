@@ -23,7 +23,7 @@ RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
     if (runtime) own_[i] = runtime->requests.find(handles_[i]);
     if (own_[i]) {
       has_own_ = true;
-      has_staged_ = has_staged_ || own_[i]->staged;
+      has_staged_ = has_staged_ || own_[i]->kind == Request::Kind::kStaged;
     } else {
       hosts_.resize(handles_.size(), host.no_request);
       hosts_[i] = handles_[i];
@@ -32,11 +32,11 @@ RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
 }
 
 // Returns the request's error.
-int RequestArray::complete(size_t i, Status* status) {
+inline int RequestArray::complete(size_t i, Status* status) {
   const Outcome outcome = effect_ == Effect::kRetire
                               ? runtime->requests.retire(*own_[i], handles_[i], status)
                               : own_[i]->finish(status);
-  if (first_failure_.error == kSuccess) first_failure_ = outcome;
+  if (outcome.error != kSuccess && first_failure_.error == kSuccess) first_failure_ = outcome;
   return outcome.error;
 }
 

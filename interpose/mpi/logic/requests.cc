@@ -4,52 +4,68 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-Outcome Request::finish(Status* status) {
+Outcome Request::finish_other(Status* status) {
+  if (kind == Kind::kSent) {
+    set_status(status, kAnySource, kAnyTag, 0);
+    return {};
+  }
   if (!main) return staged->finish(status);
   const Outcome outcome = main->finish(status);
   return outcome.error == kSuccess && send_half ? send_half->finish(status_ignore()) : outcome;
 }
 
-void Requests::free_spare_handles() {
-  reap();
-  std::vector<Request*> spare;
-  {
-    const std::lock_guard guard(lock_);
-    spare.swap(spare_);
-    for (const Request* request : spare) by_handle_.erase(key_of(request->handle));
-  }
-  for (Request* request : spare) host.run<Call::Request_free>(&request->handle);
+void Request::cancel() {
+  if (kind == Kind::kPlain) plain.cancel();
+  if (main) main->cancel();
+  if (staged) staged->cancel();
 }
 
-inline Request& Requests::take_spare() {
-  Request* request = nullptr;
+void Requests::free_spare_handles() {
+  reap();
+  std::vector<RequestHandle> handles;
   {
     const std::lock_guard guard(lock_);
-    if (!spare_.empty()) {
-      request = spare_.back();
-      spare_.pop_back();
-    }
+    if (sent_) handles.push_back(std::exchange(sent_, nullptr)->handle);
+    while (const Request* request = pop_spare()) handles.push_back(request->handle);
+    for (const RequestHandle handle : handles) by_handle_.erase(key_of(handle));
   }
-  if (request == nullptr) [[unlikely]]
+  for (RequestHandle& handle : handles) host.run<Call::Request_free>(&handle);
+}
+
+inline Request& Requests::take_spare(Request::Kind kind) {
+  std::unique_lock guard(lock_);
+  Request* request = pop_spare();
+  if (request == nullptr) [[unlikely]] {
+    guard.unlock();
     request = add_request();
+    guard.lock();
+  }
+  request->kind = kind;
   return *request;
 }
 
+void Requests::make_sent_request() {
+  sent_ = &take_spare(Request::Kind::kSent);
+  sent_->active = true;
+}
+
 Request& Requests::create(Plan&& plan) {
-  Request& request = take_spare();
+  Request& request = take_spare(Request::Kind::kOperation);
   request.main.emplace(std::move(plan));
   return request;
 }
 
 Request& Requests::create(std::unique_ptr<StagedRequest> staged) {
-  Request& request = take_spare();
+  Request& request = take_spare(Request::Kind::kStaged);
   request.staged = std::move(staged);
   return request;
 }
 
 bool Requests::any_receives_on(uint64_t context) const {
   return std::any_of(all_.begin(), all_.end(), [&](const Request& request) {
-    return request.main && request.main->receives_on(context);
+    return request.kind == Request::Kind::kPlain
+               ? request.plain.context() == context
+               : request.main && request.main->receives_on(context);
   });
 }
 
@@ -70,12 +86,10 @@ void Requests::recycle(Request& request) {
   request.staged.reset();
   request.send_half.reset();
   request.persistent = false;
-  request.active = false;
-  const std::lock_guard guard(lock_);
-  spare_.push_back(&request);
+  push_spare(request);
 }
 
-Outcome Requests::retire(Request& request, RequestHandle& handle, Status* status) {
+Outcome Requests::retire_other(Request& request, RequestHandle& handle, Status* status) {
   const Outcome outcome = request.finish(status);
   request.active = false;
   if (!request.persistent) {
@@ -86,6 +100,7 @@ Outcome Requests::retire(Request& request, RequestHandle& handle, Status* status
 }
 
 void Requests::abandon(Request& request) {
+  if (request.kind == Request::Kind::kSent) return;
   if (!request.active) return recycle(request);
   if (request.done()) {
     request.finish(status_ignore());

@@ -6,34 +6,58 @@
 
 #include <atomic>
 #include <deque>
+#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/pointer_map.h"
 #include "interpose/mpi/logic/operation.h"
+#include "interpose/mpi/logic/plain_receive.h"
 #include "interpose/mpi/logic/staged_request.h"
 #include "transport/engine_lock.h"
 
 namespace pinion::mpi::PINION_ABI {
 
-// Has an operation or is staged, and neither while it is in the pool.
-struct Request {
+struct alignas(kCacheLine) Request {
+  enum class Kind : uint8_t {
+    kSpare,
+    kSent,  // The one request of all the sends that were over at their start. It never changes.
+    kPlain,
+    kOperation,
+    kStaged,
+  };
+
+  // Of the last two kinds.
   void start() {
     active = true;
     main ? main->start() : staged->start();
   }
-  bool done() { return main ? main->done() && (!send_half || send_half->done()) : staged->done(); }
-  Outcome finish(Status* status);
-  void cancel() { main ? main->cancel() : staged->cancel(); }
-  bool receives() const { return main && main->receives(); }
-  bool delivers_late() const { return main ? main->delivers_late() : staged->delivers_late(); }
+
+  bool done() { return kind == Kind::kPlain ? plain.done() : kind == Kind::kSent || is_over(); }
+  Outcome finish(Status* status) {
+    return kind == Kind::kPlain ? plain.finish(status) : finish_other(status);
+  }
+  void cancel();
+  bool receives() const { return kind == Kind::kPlain || (main && main->receives()); }
+  bool delivers_late() const {
+    return main ? main->delivers_late() : staged && staged->delivers_late();
+  }
 
   RequestHandle handle{};
+  Kind kind = Kind::kSpare;
   bool persistent = false;
   bool active = false;
+  Request* next_spare = nullptr;
+  PlainReceive plain;
   std::optional<Operation> main;
   std::unique_ptr<StagedRequest> staged;
   std::optional<Operation> send_half;  // Of MPI_Isendrecv.
+
+ private:
+  bool is_over() {
+    return main ? main->done() && (!send_half || send_half->done()) : staged->done();
+  }
+  Outcome finish_other(Status* status);
 };
 
 class Requests {
@@ -44,6 +68,19 @@ class Requests {
   Requests& operator=(const Requests&) = delete;
 
   void free_spare_handles();
+
+  void make_sent_request();
+  // Null once the spare handles have been freed.
+  const Request* sent() const { return sent_; }
+
+  // Null if that needs a new handle, which `create` makes. Needs the engine's lock.
+  Request* create_plain() {
+    Request* request = pop_spare();
+    if (request == nullptr) return nullptr;
+    request->kind = Request::Kind::kPlain;
+    request->active = true;
+    return request;
+  }
 
   // Not started yet.
   Request& create(Plan&& plan);
@@ -58,11 +95,21 @@ class Requests {
   // Null for a request of the host's. Needs the engine's lock.
   Request* find(RequestHandle handle) const {
     Request* request = by_handle_.find(key_of(handle));
-    return request && (request->main || request->staged) ? request : nullptr;
+    return request && request->kind != Request::Kind::kSpare ? request : nullptr;
   }
 
   // Ends a request that is done, as a wait does: unless it is persistent, `handle` becomes null.
-  Outcome retire(Request& request, RequestHandle& handle, Status* status);
+  Outcome retire(Request& request, RequestHandle& handle, Status* status) {
+    if (request.kind > Request::Kind::kPlain) return retire_other(request, handle, status);
+    handle = host.no_request;
+    if (request.kind == Request::Kind::kSent) {
+      set_status(status, kAnySource, kAnyTag, 0);
+      return {};
+    }
+    const Outcome outcome = request.plain.finish(status);
+    push_spare(request);
+    return outcome;
+  }
 
   // Lets a request run to its end although the program will not ask about it again.
   void abandon(Request& request);
@@ -85,7 +132,18 @@ class Requests {
   bool any_receives_on(uint64_t context) const;
 
  private:
-  Request& take_spare();
+  // Needs the engine's lock.
+  Request* pop_spare() { return spare_ ? std::exchange(spare_, spare_->next_spare) : nullptr; }
+
+  void push_spare(Request& request) {
+    request.active = false;
+    const std::lock_guard guard(lock_);
+    request.kind = Request::Kind::kSpare;
+    request.next_spare = std::exchange(spare_, &request);
+  }
+
+  Request& take_spare(Request::Kind kind);
+  Outcome retire_other(Request& request, RequestHandle& handle, Status* status);
   Request* add_request();
   void recycle(Request& request);
 
@@ -93,7 +151,8 @@ class Requests {
   const Comm& private_comm_;
   std::deque<Request> all_;
   PointerMap<Request> by_handle_;
-  std::vector<Request*> spare_;
+  Request* spare_ = nullptr;
+  Request* sent_ = nullptr;
   std::vector<Request*> abandoned_;
   size_t reap_at_ = 0;
   std::atomic<size_t> late_deliveries_{0};

@@ -15,11 +15,10 @@ int find_largest_tag() {
   return found != 0 ? *value : kLeastAllowed;
 }
 
-bool has_concurrent_callers() {
+bool is_thread_multiple() {
   int level = 0;
   host.Query_thread(&level);
-  // MPI_Alloc_mem is safe from any thread at every level, and in this mode it takes the lock.
-  return level == kThreadMultiple || process().options.alloc_mem == AllocMem::kRegister;
+  return level == kThreadMultiple;
 }
 
 Options without_lanes() {
@@ -33,8 +32,11 @@ Options without_lanes() {
 Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
     : private_comm(job_comm),
       rank(exchange.rank),
-      largest_tag(kind == Model::kWorld ? find_largest_tag() : 0),
-      lock(kind != Model::kWorld || has_concurrent_callers()),
+      threaded(kind != Model::kWorld || is_thread_multiple()),
+      checking(process().options.check),
+      driver(process().driver),
+      // MPI_Alloc_mem is safe from any thread at every level, and in this mode it takes the lock.
+      lock(threaded || process().options.alloc_mem == AllocMem::kRegister),
       model(kind),
       watcher(kind == Model::kWorld ? std::optional<cache::HostWatcher>(
                                           std::in_place, process().pool, process().options.dereg)
@@ -42,7 +44,7 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
       fabric(exchange, kind == Model::kWorld ? process().options : without_lanes(),
              watcher ? &*watcher : nullptr),
       crowded(fabric.crowded()),
-      devices(process().driver, process().pool),
+      devices(driver, process().pool),
       engine(fabric.routes(), devices,
              [this](uint64_t context, transport::Peer peer) {
                return communicators.may_have(context, peer);
@@ -52,6 +54,9 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
       matched_messages(lock, private_comm, rank),
       notes(fabric.notes()) {
   if (model == Model::kSessions) return;
+  host.largest_tag = find_largest_tag();
+  requests.make_sent_request();
+  reductions.emplace(datatypes);
   std::vector<transport::Peer> everyone(exchange.ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
   notes.emplace_back("MPI_COMM_WORLD", fabric.connects(everyone)
@@ -75,7 +80,7 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
 
 // A process has one watcher at most, so the sessions do without.
 cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
-  cuda::Gpu* gpu = process().driver.gpu();
+  cuda::Gpu* gpu = driver.gpu();
   if (gpu == nullptr) return {};
   if (model == Model::kSessions) return gpu->query(address);
   const std::lock_guard guard(lock);
@@ -86,11 +91,22 @@ cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
 void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
                                std::vector<transport::Peer> members) {
   const bool carried = fabric.connects(members);
+  const bool runs_collectives = members.size() > 1 && fabric.share_memory(members);
   const std::lock_guard guard(lock);
-  communicators.add(comm, {context, own_rank, carried, std::move(members)});
+  communicators.add(comm, {context, own_rank, carried, runs_collectives, std::move(members)});
+}
+
+// A duplicate would run the program's callbacks.
+Comm Runtime::private_self() {
+  std::call_once(made_private_self_, [this] {
+    host.run<Call::Comm_split>(host.self, 0, 0, &private_self_);
+    host.Comm_set_errhandler(private_self_, host.errors_return);
+  });
+  return private_self_;
 }
 
 void Runtime::release_host_objects() {
+  if (private_self_ != host.no_comm) host.run<Call::Comm_free>(&private_self_);
   requests.free_spare_handles();
   matched_messages.free_spare_handles();
   datatypes.free_key();

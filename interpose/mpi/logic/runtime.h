@@ -11,6 +11,7 @@
 #include "interpose/mpi/logic/datatypes.h"
 #include "interpose/mpi/logic/epochs.h"
 #include "interpose/mpi/logic/matched_messages.h"
+#include "interpose/mpi/logic/reductions.h"
 #include "interpose/mpi/logic/requests.h"
 #include "interpose/mpi/process.h"
 #include "transport/engine.h"
@@ -35,9 +36,15 @@ struct Runtime {
   }
 
   cache::MemoryType classify(uintptr_t address) {
-    if (!memory_types.surely_host(address)) return classify_slowly(address);
-    if (process().driver.known()) counters.memtype_hits.add_shared();
-    return {};
+    return is_surely_host(address) ? cache::MemoryType{} : classify_slowly(address);
+  }
+
+  // Asks no driver.
+  bool is_surely_host(uintptr_t address) const {
+    if (driver.absent()) return true;
+    if (!memory_types.surely_host(address)) return false;
+    if (driver.known()) counters.memtype_hits.add_shared();
+    return true;
   }
 
   void add_communicator(Comm comm, uint64_t context, int own_rank,
@@ -64,12 +71,17 @@ struct Runtime {
   // Frees what Pinion holds of the host's, while that is still allowed. Calls keep working.
   void release_host_objects();
 
+  // A communicator of this rank alone, on which errors return. Made at the first call.
+  Comm private_self();
+
   // Lets the host MPI advance.
   void give_host_a_turn() const;
 
   Comm private_comm;
   const int rank;
-  const int largest_tag;
+  const bool threaded;  // Several threads may be in MPI at once.
+  const bool checking;  // PINION_CHECK, which sees only what takes the general path.
+  cuda::Driver& driver;
   transport::EngineLock lock;
   const Model model;
   std::optional<cache::HostWatcher> watcher;  // For a lane that registers, or a CUDA driver.
@@ -80,6 +92,7 @@ struct Runtime {
   cache::MemoryTypes memory_types;
   Communicators communicators;
   Datatypes datatypes;
+  std::optional<Reductions> reductions;  // Wherever a communicator is known.
   Requests requests;
   MatchedMessages matched_messages;
   AttachedBuffers attached_buffers;
@@ -90,6 +103,9 @@ struct Runtime {
 
  private:
   cache::MemoryType classify_slowly(uintptr_t address);
+
+  std::once_flag made_private_self_;
+  Comm private_self_ = host.no_comm;
 };
 
 // Null while MPI is not in use, and when Pinion is off: every call is then forwarded.

@@ -1,20 +1,11 @@
 // Sends and receives: blocking, nonblocking and persistent, in every mode.
 
 #include "interpose/mpi/logic/implement.h"
+#include "interpose/mpi/logic/plain.h"
 #include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
-
-// A small message from host memory needs no operation to track it.
-bool sent_at_once(const Plan& plan) {
-  if (plan.route != Route::kCarried || plan.memory.device ||
-      plan.arguments.mode == Mode::kSynchronous) {
-    return false;
-  }
-  const std::lock_guard guard(runtime->lock);
-  return runtime->engine.try_send(plan.peer, plan.envelope, plan.buffer);
-}
 
 int perform(Plan&& plan, Status* status) {
   Operation operation(std::move(plan));
@@ -23,25 +14,44 @@ int perform(Plan&& plan, Status* status) {
   return complete(operation, status);
 }
 
+// The general paths are functions of their own, so that the plain ones need few registers.
+
 template <Call call, Mode mode, class Count>
-int send(const void* data, Count count, Datatype type, int rank, int tag, Comm comm) {
+[[gnu::noinline]] int send_any(const void* data, Count count, Datatype type, int rank, int tag,
+                               Comm comm) {
   Plan plan({mode, data, count, type, rank, tag, comm});
-  if (sent_at_once(plan)) return kSuccess;
   if (!plan.is_hosts()) return perform(std::move(plan), status_ignore());
   plan.count_forwarded();
   return forward<call>(data, count, type, rank, tag, comm);
 }
 
+template <Call call, Mode mode, class Count>
+int send(const void* data, Count count, Datatype type, int rank, int tag, Comm comm) {
+  if (send_plain({mode, data, count, type, rank, tag, comm})) return kSuccess;
+  return send_any<call, mode>(data, count, type, rank, tag, comm);
+}
+
 template <class Count>
-int receive(void* data, Count count, Datatype type, int rank, int tag, Comm comm, Status* status) {
+[[gnu::noinline]] int receive_any(void* data, Count count, Datatype type, int rank, int tag,
+                                  Comm comm, Status* status) {
   Plan plan({Mode::kReceive, data, count, type, rank, tag, comm});
   if (!plan.is_hosts()) return perform(std::move(plan), status);
   return forward_receive<Call::Recv>(data, count, type, rank, tag, comm, status);
 }
 
+template <class Count>
+int receive(void* data, Count count, Datatype type, int rank, int tag, Comm comm, Status* status) {
+  PlainReceive plain;
+  if (!receive_plain({Mode::kReceive, data, count, type, rank, tag, comm}, plain)) {
+    return receive_any(data, count, type, rank, tag, comm, status);
+  }
+  wait_until([&] { return plain.done(); });
+  return plain.finish(status).raise();
+}
+
 template <Call call, Mode mode, class Count>
-int nonblocking(const void* data, Count count, Datatype type, int rank, int tag, Comm comm,
-                RequestHandle* handle) {
+[[gnu::noinline]] int start_any(const void* data, Count count, Datatype type, int rank, int tag,
+                                Comm comm, RequestHandle* handle) {
   Plan plan({mode, data, count, type, rank, tag, comm});
   if (plan.is_hosts() || handle == nullptr) {
     plan.count_forwarded();
@@ -50,6 +60,15 @@ int nonblocking(const void* data, Count count, Datatype type, int rank, int tag,
   Request& request = runtime->requests.create(std::move(plan));
   request.start();
   return runtime->requests.hand_over(request, *handle);
+}
+
+template <Call call, Mode mode, class Count>
+int nonblocking(const void* data, Count count, Datatype type, int rank, int tag, Comm comm,
+                RequestHandle* handle) {
+  const Request* plain = handle ? start_plain({mode, data, count, type, rank, tag, comm}) : nullptr;
+  if (plain == nullptr) return start_any<call, mode>(data, count, type, rank, tag, comm, handle);
+  *handle = plain->handle;
+  return kSuccess;
 }
 
 template <Call call, Mode mode, class Count>

@@ -1,0 +1,33 @@
+// MPI's predefined reductions on arrays of numbers, in the widest vectors that the processor has.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace pinion {
+
+enum class Operator : uint8_t {
+  kMax,
+  kMin,
+  kSum,
+  kProduct,
+  kLogicalAnd,
+  kBitwiseAnd,
+  kLogicalOr,
+  kBitwiseOr,
+  kLogicalXor,
+  kBitwiseXor,
+};
+constexpr size_t kOperators = 10;
+
+// Which operators a type has.
+enum class NumberKind : uint8_t { kSigned, kUnsigned, kFortranInteger, kBits, kReal, kComplex };
+
+// Combines the whole elements among `size` bytes. `to` may be one of the inputs, but must not
+// overlap them otherwise. Nothing needs to be aligned.
+using Combine = void(std::byte* to, const std::byte* left, const std::byte* right, size_t size);
+
+// Null if MPI does not define that reduction, or it has no vector form. `width` is in bytes.
+Combine* find_reduction(Operator operation, NumberKind kind, size_t width);
+
+}  // namespace pinion

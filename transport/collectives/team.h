@@ -1,0 +1,98 @@
+// The ranks of one collective, and the messages between them. Buffers are in host memory.
+//
+// A rank whose step has failed still takes all the others, so that no one waits for ever. What it
+// would pass on it sends with a size that cannot be right, so that no one takes it for a result.
+//
+// Its calls take the engine's lock.
+#pragma once
+
+#include <span>
+
+#include "transport/engine.h"
+#include "transport/engine_lock.h"
+
+namespace pinion::transport::collectives {
+
+// What a receive combines its message with, if anything. The operand is on the left.
+struct Operand {
+  Combine* combine = nullptr;
+  const std::byte* data = nullptr;
+};
+
+class Team {
+ public:
+  // Drives the engine until the transfer is done.
+  using Wait = void(const Transfer&);
+
+  struct Means {
+    Engine& engine;
+    EngineLock& lock;
+    cache::Pool& pool;
+    Wait* wait;
+  };
+
+  // `context` is the communicator's; the team's messages do not match any of the program's.
+  Team(const Means& means, uint64_t context, std::span<const Peer> members, int own_rank)
+      : rank(own_rank),
+        size(members.size()),
+        means_(means),
+        context_(context ^ uint64_t{1} << 62),
+        members_(members) {}
+
+  // These pass a failure on.
+  void send(int to, const Buffer& out);
+  // Returns the bytes that came. Fewer than `in` has room for are no error, as on the hosts.
+  size_t receive(int from, const Buffer& in, Operand operand = {});
+  void exchange(int to, const Buffer& out, int from, const Buffer& in, Operand operand = {});
+
+  // These do not. Each transfer that is started must be finished, and may then be used again.
+  void start_send(Transfer& send, int to, const Buffer& out);
+  void start_receive(Transfer& receive, int from, const Buffer& in, Operand operand = {});
+  void finish(Transfer& transfer);
+
+  // From a rank to itself.
+  void copy(const Buffer& out, const Buffer& in);
+
+  // The rank that lies `distance` further round the team, which is at most its size either way.
+  int beside(int distance) const {
+    const int other = rank + distance;
+    return other < 0 ? other + size : other >= size ? other - size : other;
+  }
+
+  cache::Pool& pool() const { return means_.pool; }
+  bool failed() const { return truncated || failure; }
+
+  const int rank;
+  const int size;
+  bool truncated = false;
+  std::optional<Failure> failure;
+
+ private:
+  bool try_send(int to, const Buffer& out);
+  Buffer passed_on(const Buffer& out) const;
+  size_t finish_passed_on(Transfer& receive);
+
+  const Means means_;
+  const uint64_t context_;
+  const std::span<const Peer> members_;
+};
+
+// Room for a collective's intermediate results.
+class Scratch {
+ public:
+  Scratch(Team& team, size_t size);
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    if (data_ != small_.data()) pool_.deallocate(data_);
+  }
+
+  std::byte* data() const { return data_; }
+
+ private:
+  cache::Pool& pool_;
+  std::byte* data_;
+  alignas(kCacheLine) std::array<std::byte, kKiB> small_;
+};
+
+}  // namespace pinion::transport::collectives
