@@ -3,20 +3,34 @@
 import argparse
 
 import bench_memory
-import bench_ping_pong
+import bench_rows
+import bench_sizes
+import bench_stock
+from contest import processor
 
-PARTS = {"ping-pong": bench_ping_pong.report, "memory": bench_memory.report}
+PARTS = {
+    "rows": bench_rows.report,
+    "sizes": bench_sizes.report_sizes,
+    "collectives": bench_sizes.report_collectives,
+    "threads": bench_sizes.report_threads,
+    "crowded": bench_sizes.report_crowded,
+    "stock": bench_stock.report_benchmarks,
+    "applications": bench_stock.report_applications,
+    "memory": bench_memory.report,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--runs", type=int, default=15, help="of each contestant")
-    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--only", choices=[*PARTS, "ping-pong"], help="one part; ping-pong is rows")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")
+    only = "rows" if arguments.only == "ping-pong" else arguments.only
+    print(f"{processor()}; medians of {arguments.runs} interleaved runs.")
     for name, report in PARTS.items():
-        if arguments.only in (None, name):
+        if only in (None, name):
             report(arguments.runs)
 
 

@@ -1,0 +1,263 @@
+// Times MPI operations. Each argument is a row, KIND:BYTES. For every batch rank 0 prints
+// "ROW MICROSECONDS HOP HOP": the time of one operation, and with two ranks, of a cache line's hop
+// just before and after. It fails if a payload arrives changed. THREAD_MULTIPLE=1 asks for that
+// level.
+
+#define _GNU_SOURCE
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bare.h"
+
+#define WORLD MPI_COMM_WORLD
+
+enum { kBatches = 7, kWindow = 64, kPosted = 4096, kStride = 8 };
+static const double kBatchSeconds = 0.002;
+
+static int rank, ranks, other;
+static int size;       // Bytes, of the row.
+static uint64_t* out;  // Word `i` holds `stamp + i`.
+static uint64_t* in;
+static uint64_t stamp;  // The same on all ranks.
+static MPI_Request requests[kPosted];
+
+static void require(int condition) {
+  if (condition) return;
+  fprintf(stderr, "a payload of %d bytes arrived changed\n", size);
+  MPI_Abort(WORLD, 1);
+}
+
+static void write_words(uint64_t* words, size_t bytes) {
+  const uint64_t first = stamp;
+  for (size_t i = 0; i < (bytes + 7) / 8; ++i) words[i] = first + i;
+}
+
+static void read_words(const uint64_t* words, size_t bytes, uint64_t first) {
+  uint64_t wrong = 0;
+  for (size_t i = 0; i < bytes / 8; ++i) wrong |= words[i] ^ (first + i);
+  const uint64_t last = first + bytes / 8;
+  require(wrong == 0 && memcmp(words + bytes / 8, &last, bytes % 8) == 0);
+}
+
+// Each kind does one round, and returns how many operations that was. With `check` it then reads
+// what it has received.
+
+static int there_and_back(int touch) {
+  stamp += touch;
+  for (int sender = 0; sender < 2; ++sender) {
+    if (sender == rank % 2) {
+      if (touch) write_words(out, size);
+      MPI_Send(out, size, MPI_BYTE, other, 0, WORLD);
+    } else {
+      MPI_Recv(in, size, MPI_BYTE, other, 0, WORLD, MPI_STATUS_IGNORE);
+      if (touch) read_words(in, size, stamp);
+    }
+  }
+  return 2;
+}
+
+static int pingpong(int check) {
+  there_and_back(0);
+  if (check) read_words(in, size, stamp);
+  return 2;
+}
+
+static int touched(int check) { return there_and_back(1); }
+
+// The receives are posted in the order of their tags, or against it.
+static int stream(int count, int reversed, int check) {
+  for (int i = 0; i < count && rank % 2 == 1; ++i) {
+    MPI_Irecv((char*)in + (size_t)i * size, size, MPI_BYTE, other, reversed ? i : 0, WORLD,
+              &requests[i]);
+  }
+  if (reversed) MPI_Barrier(WORLD);
+  for (int i = 0; i < count && rank % 2 == 0; ++i) {
+    const int place = reversed ? count - 1 - i : i;
+    MPI_Isend((char*)out + (size_t)place * size, size, MPI_BYTE, other, reversed ? place : 0, WORLD,
+              &requests[i]);
+  }
+  MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+  if (rank % 2 == 0) MPI_Recv(NULL, 0, MPI_BYTE, other, 0, WORLD, MPI_STATUS_IGNORE);
+  if (rank % 2 == 1) MPI_Send(NULL, 0, MPI_BYTE, other, 0, WORLD);
+  if (rank % 2 == 1 && check) read_words(in, (size_t)count * size, stamp);
+  return count;
+}
+
+static int window(int check) { return stream(kWindow, 0, check); }
+static int reverse(int check) { return stream(kPosted, 1, check); }
+
+static int allocate(int check) {
+  void* block = NULL;
+  MPI_Alloc_mem(size, MPI_INFO_NULL, &block);
+  if (check) memset(block, 1, size);
+  MPI_Free_mem(block);
+  return 1;
+}
+
+static void swap(const void* from, void* to, int count, MPI_Datatype type) {
+  MPI_Sendrecv(from, count, type, other, 0, to, count, type, other, 0, WORLD, MPI_STATUS_IGNORE);
+}
+
+static int sendrecv(int check) {
+  swap(out, in, size, MPI_BYTE);
+  if (check) read_words(in, size, stamp);
+  return 1;
+}
+
+static int churn(int check) {
+  uint64_t* blocks[2];
+  for (int i = 0; i < 2; ++i) MPI_Alloc_mem(size, MPI_INFO_NULL, &blocks[i]);
+  write_words(blocks[0], size);
+  swap(blocks[0], blocks[1], size, MPI_BYTE);
+  if (check) read_words(blocks[1], size, stamp);
+  for (int i = 0; i < 2; ++i) MPI_Free_mem(blocks[i]);
+  return 1;
+}
+
+static int strided(int check) {
+  static MPI_Datatype type;
+  static int made_for;
+  if (made_for != size) {
+    MPI_Type_vector(size / 8, 1, kStride, MPI_DOUBLE, &type);
+    MPI_Type_commit(&type);
+    made_for = size;
+  }
+  swap(out, in, 1, type);
+  for (size_t i = 0; check && i < (size_t)size; i += kStride) require(in[i] == stamp + i);
+  return 1;
+}
+
+static int sum(int everywhere, int check) {
+  double* given = (double*)out;
+  double* sums = (double*)in;
+  const int count = size / 8;
+  for (int i = 0; check && i < count; ++i) given[i] = i + rank;
+  if (everywhere) MPI_Allreduce(given, sums, count, MPI_DOUBLE, MPI_SUM, WORLD);
+  if (!everywhere) MPI_Reduce(given, sums, count, MPI_DOUBLE, MPI_SUM, 0, WORLD);
+  for (int i = 0; check && (everywhere || rank == 0) && i < count; ++i) {
+    require(sums[i] == ranks * (i + (ranks - 1) / 2.0));
+  }
+  return 1;
+}
+
+static int allreduce(int check) { return sum(1, check); }
+static int reduce(int check) { return sum(0, check); }
+
+static int barrier(int check) {
+  MPI_Barrier(WORLD);
+  return 1;
+}
+
+static int bcast(int check) {
+  MPI_Bcast(rank == 0 ? out : in, size, MPI_BYTE, 0, WORLD);
+  if (check && rank != 0) read_words(in, size, stamp);
+  return 1;
+}
+
+static int allgather(int check) {
+  MPI_Allgather(out, size, MPI_BYTE, in, size, MPI_BYTE, WORLD);
+  for (size_t i = 0; check && i < ranks; ++i) read_words(in + i * size / 8, size, stamp);
+  return 1;
+}
+
+static int alltoall(int check) {
+  MPI_Alltoall(out, size, MPI_BYTE, in, size, MPI_BYTE, WORLD);
+  for (size_t i = 0; check && i < ranks; ++i) {
+    read_words(in + i * size / 8, size, stamp + (size_t)rank * size / 8);
+  }
+  return 1;
+}
+
+static int copy(int check) {
+  memcpy(in, out, size);
+  if (check) read_words(in, size, stamp);
+  return 1;
+}
+
+static int across(int check) {
+  static struct Neighbour neighbour;
+  if (check) neighbour = meet(rank, (struct Neighbour){getpid(), 0, out});
+  const int allowed = rank == 1 || read_across(neighbour, in, size);
+  if (check && rank == 0 && allowed) read_words(in, size, stamp);
+  return allowed;
+}
+
+struct Kind {
+  const char* name;
+  int (*round)(int check);
+  int times;  // The buffers hold this many messages; 0 is one for each rank.
+};
+
+static const struct Kind kKinds[] = {
+    {"pingpong", pingpong, 1},     {"touched", touched, 1},       {"window", window, kWindow},
+    {"reverse", reverse, kPosted}, {"allocate", allocate, 1},     {"sendrecv", sendrecv, 1},
+    {"churn", churn, 1},           {"strided", strided, kStride}, {"allreduce", allreduce, 1},
+    {"reduce", reduce, 1},         {"barrier", barrier, 1},       {"bcast", bcast, 1},
+    {"allgather", allgather, 0},   {"alltoall", alltoall, 0},     {"memcpy", copy, 1},
+    {"across", across, 1},
+};
+
+// Microseconds an operation, until the last rank is done.
+static double time_batch(const struct Kind* kind, int rounds) {
+  long operations = 0;
+  MPI_Barrier(WORLD);
+  const double start = MPI_Wtime();
+  for (int i = 0; i < rounds; ++i) operations += kind->round(0);
+  MPI_Barrier(WORLD);
+  return (MPI_Wtime() - start) * 1e6 / (double)operations;
+}
+
+static void checked_round(const struct Kind* kind, size_t bytes) {
+  ++stamp;
+  write_words(out, bytes);
+  kind->round(1);
+  MPI_Barrier(WORLD);
+}
+
+static void time_row(const char* row, const struct Kind* kind, struct Line* lines) {
+  const size_t bytes = (size_t)size * (kind->times ? kind->times : ranks);
+  out = malloc(bytes + 8);
+  in = calloc(bytes + 8, 1);
+  checked_round(kind, bytes);
+  int rounds = 1;
+  for (int enough = 0; !enough; rounds *= 2) {
+    const double start = MPI_Wtime();
+    time_batch(kind, rounds);
+    enough = MPI_Wtime() - start > kBatchSeconds / 2;
+    MPI_Bcast(&enough, 1, MPI_INT, 0, WORLD);
+  }
+  double before = lines ? time_hop(lines, rank) : 0;
+  for (int batch = 0; batch < kBatches; ++batch) {
+    const double time = time_batch(kind, rounds);
+    const double after = lines ? time_hop(lines, rank) : 0;
+    if (rank == 0) printf("%s %.5f %.0f %.0f\n", row, time, before, after);
+    before = after;
+  }
+  checked_round(kind, bytes);
+  free(out);
+  free(in);
+}
+
+int main(int argc, char** argv) {
+  int level = getenv("THREAD_MULTIPLE") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+  MPI_Init_thread(&argc, &argv, level, &level);
+  MPI_Comm_rank(WORLD, &rank);
+  MPI_Comm_size(WORLD, &ranks);
+  other = rank ^ 1;
+  struct Line* lines = ranks == 2 ? share_lines(rank) : NULL;
+  for (int i = 1; i < argc; ++i) {
+    const struct Kind* kind = NULL;
+    char name[16] = "";
+    const int fields = sscanf(argv[i], "%15[a-z]:%d", name, &size);
+    for (size_t k = 0; k < sizeof kKinds / sizeof *kKinds; ++k) {
+      if (fields == 2 && strcmp(name, kKinds[k].name) == 0) kind = &kKinds[k];
+    }
+    if (kind == NULL) {
+      fprintf(stderr, "%s is not a row\n", argv[i]);
+      return MPI_Abort(WORLD, 2);
+    }
+    time_row(argv[i], kind, lines);
+  }
+  return MPI_Finalize();
+}

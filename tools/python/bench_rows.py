@@ -1,0 +1,68 @@
+"""Sixteen operations between two ranks: Pinion beside the best of all other stacks at each."""
+
+import math
+import statistics
+
+from contest import Placement, Results, Stack, figure, measure, print_table
+from hosts import installed
+
+ROWS = {
+    "pingpong:8": "Ping-pong, 8 B",
+    "pingpong:1024": "1 KiB",
+    "pingpong:16384": "16 KiB",
+    "pingpong:262144": "256 KiB",
+    "pingpong:4194304": "4 MiB",
+    "touched:16384": "Touched, 16 KiB",
+    "touched:262144": "256 KiB",
+    "touched:4194304": "4 MiB",
+    "window:8": "8 B in windows of 64",
+    "allocate:1048576": "Allocate and free 1 MiB",
+    "churn:1048576": "Allocate, exchange, free",
+    "strided:65536": "8,192 doubles at stride 8",
+    "reverse:8": "4,096 receives, reversed",
+    "allreduce:8": "Allreduce, one double",
+    "allreduce:1048576": "Allreduce, 1 MiB",
+    "alltoall:262144": "Alltoall, 256 KiB a peer",
+}
+COPIED = 262144
+LIMITS = {f"memcpy:{COPIED}": "memcpy", f"across:{COPIED}": "process_vm_readv"}
+OVER_UCX = (("OMPI_MCA_pml", "ucx"), ("OMPI_MCA_pml_ucx_tls", "any"),
+            ("OMPI_MCA_pml_ucx_devices", "any"), ("UCX_TLS", "sm,self"))
+
+
+def peers() -> list[Stack]:
+    hosts = installed()
+    return [Stack(host.name, host) for host in hosts] + [
+        Stack("openmpi+ucx", host, OVER_UCX) for host in hosts if host.name == "openmpi"]
+
+
+def print_placement(results: Results, placement: Placement, own: Stack,
+                    others: list[Stack]) -> None:
+    lines = [["microseconds", *(stack.name for stack in others), "Pinion", "best/Pinion"]]
+    ratios = []
+    for row, label in ROWS.items():
+        times = [results.time(stack, row, placement) for stack in others]
+        own_time = results.time(own, row, placement)
+        best = math.nan if any(map(math.isnan, times)) else min(times)
+        ratios.append(best / own_time)
+        lines.append([label, *map(figure, times), figure(own_time), figure(ratios[-1])])
+    hop = results.hop(placement)
+    print_table(f"Two ranks, {placement.name}; {own.name}", lines)
+    if any(map(math.isnan, ratios)):
+        print("Some stacks seldom ran so; more --runs would fill the gaps.")
+    else:
+        print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
+    latency = results.time(own, "pingpong:8", placement) * 1000
+    print(f"A bare ping-pong on two cache lines takes {hop:.0f} ns one way;"
+          f" Pinion takes {figure(latency / hop)} times that.")
+    speeds = [f"{name} {figure(COPIED / 1000 / results.time(own, row, placement))} GB/s"
+              for row, name in LIMITS.items()]
+    print(f"One core copies 256 KiB by {', '.join(speeds)}.")
+
+
+def report(runs: int) -> None:
+    others = peers()
+    own = others[0].with_pinion()
+    results = measure([own, *others], [*ROWS, *LIMITS], runs)
+    for placement in results.placements():
+        print_placement(results, placement, own, others)
