@@ -14,7 +14,7 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-bool test(RequestHandle& request) {
+bool is_complete(RequestHandle& request) {
   int done = 0;
   if (host.run<Call::Test>(&request, &done, status_ignore()) != kSuccess) {
     fatal("the host MPI failed one of Pinion's own collectives");
@@ -35,7 +35,7 @@ class HostExchange final : public transport::Exchange {
         kSuccess) {
       fatal("the host MPI refused one of Pinion's own collectives");
     }
-    for (; !test(request); sched_yield()) meanwhile();
+    for (; !is_complete(request); sched_yield()) meanwhile();
   }
 
   Comm comm_;
@@ -74,7 +74,7 @@ int wind_down(Comm, int, void*, void*) {
   const auto barrier = [] {
     RequestHandle request{};
     host.Ibarrier(runtime->private_comm, &request);
-    wait_until([&] { return test(request); });
+    wait_until([&] { return is_complete(request); });
   };
   barrier();  // Every message that anyone waits for has now arrived.
   {
@@ -128,7 +128,7 @@ Identity identify(transport::Exchange& exchange) {
           parent != host.no_comm};
 }
 
-void start() {
+void start_runtime() {
   int rank = 0;
   int ranks = 0;
   host.Comm_rank(host.world, &rank);
@@ -162,7 +162,7 @@ int initialize(Parameters... arguments) {
   const link_map* programs_last = LoaderMark::last_object();
   const int error = host.run<call>(arguments...);
   if (!outermost || error != kSuccess) return error;
-  start();
+  start_runtime();
   process().driver.mark_absence(programs_last);
   return kSuccess;
 }

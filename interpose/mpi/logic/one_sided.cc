@@ -39,7 +39,7 @@ void compare_and_swap(Invocation& call) {
 }
 
 template <Call plain, Call with_request, Shape* shape>
-void set_forms(CallTable& table) {
+void set_accesses(CallTable& table) {
   set_shape<plain, shape, Ending::kEpoch>(table);
   set_shape<with_request, shape, Ending::kRequestOrEpoch>(table);
 }
@@ -101,10 +101,10 @@ int attach_to_window(Win window, void* base, Aint size) {
 
 void implement_one_sided(CallTable& table) {
   using enum Call;
-  set_forms<Put, Rput, one_buffer<Flow::kIn, 7>>(table);
-  set_forms<Get, Rget, one_buffer<Flow::kInOut, 7>>(table);
-  set_forms<Accumulate, Raccumulate, one_buffer<Flow::kIn, 8>>(table);
-  set_forms<Get_accumulate, Rget_accumulate, get_accumulate>(table);
+  set_accesses<Put, Rput, one_buffer<Flow::kIn, 7>>(table);
+  set_accesses<Get, Rget, one_buffer<Flow::kInOut, 7>>(table);
+  set_accesses<Accumulate, Raccumulate, one_buffer<Flow::kIn, 8>>(table);
+  set_accesses<Get_accumulate, Rget_accumulate, get_accumulate>(table);
   set_shape<Fetch_and_op, fetch_and_op, Ending::kEpoch>(table);
   set_shape<Compare_and_swap, compare_and_swap, Ending::kEpoch>(table);
 

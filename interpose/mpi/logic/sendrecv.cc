@@ -16,7 +16,7 @@ struct Halves {
 };
 
 // The send comes first: it must take its copy before the receive can write to a shared buffer.
-void start(Operation& send, Operation& receive, bool one_buffer) {
+void start_halves(Operation& send, Operation& receive, bool one_buffer) {
   if (one_buffer) send.send_from_copy();
   send.start();
   receive.start();
@@ -34,7 +34,7 @@ int exchange(Halves&& halves, Result* result, Given... given) {
     Operation send(std::move(halves.send));
     Operation receive(std::move(halves.receive));
     send.attend();
-    start(send, receive, halves.one_buffer);
+    start_halves(send, receive, halves.one_buffer);
     wait_until([&] { return receive.done() && send.done(); });
     const int error = receive.finish(result).raise();
     return error != kSuccess ? error : send.finish(status_ignore()).raise();
@@ -49,7 +49,8 @@ int exchange(Halves&& halves, Result* result, Given... given) {
     if (result == nullptr) return host.raise(comm, kErrArg);
     Request& request = runtime->requests.create(std::move(halves.receive));
     request.active = true;
-    start(request.send_half.emplace(std::move(halves.send)), *request.main, halves.one_buffer);
+    start_halves(request.send_half.emplace(std::move(halves.send)), *request.main,
+                 halves.one_buffer);
     *result = request.handle;
     return kSuccess;
   }
@@ -73,7 +74,7 @@ int replace(void* data, Count count, Datatype type, int to, int send_tag, int fr
 }
 
 template <Call two_buffers, Call one_buffer, class Result>
-void set_forms(CallTable& table) {
+void set_exchanges(CallTable& table) {
   set<two_buffers>(table, sendrecv<two_buffers, int, Result>,
                    sendrecv<two_buffers, LargeCount, Result>);
   set<one_buffer>(table, replace<one_buffer, int, Result>, replace<one_buffer, LargeCount, Result>);
@@ -82,8 +83,8 @@ void set_forms(CallTable& table) {
 }  // namespace
 
 void implement_sendrecv(CallTable& table) {
-  set_forms<Call::Sendrecv, Call::Sendrecv_replace, Status>(table);
-  set_forms<Call::Isendrecv, Call::Isendrecv_replace, RequestHandle>(table);
+  set_exchanges<Call::Sendrecv, Call::Sendrecv_replace, Status>(table);
+  set_exchanges<Call::Isendrecv, Call::Isendrecv_replace, RequestHandle>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -66,7 +66,7 @@ void provide_runtime() {
   runtime = own_runtime;
 }
 
-int init(Info hints, Errhandler handler, Session* session) {
+int init_session(Info hints, Errhandler handler, Session* session) {
   if (!host.has(Call::Session_init)) return kErrUnsupported;
   const std::lock_guard guard(mutex);
   const int error = host.run<Call::Session_init>(hints, handler, session);
@@ -76,7 +76,7 @@ int init(Info hints, Errhandler handler, Session* session) {
 }
 
 // The host's call may wait for other ranks, and so for other threads of this one.
-int finalize(Session* session) {
+int finalize_session(Session* session) {
   if (!host.has(Call::Session_finalize)) return kErrUnsupported;
   const int error = host.run<Call::Session_finalize>(session);
   const std::lock_guard guard(mutex);
@@ -96,8 +96,8 @@ void leave_runtime_to_sessions() {
 }
 
 void implement_sessions(CallTable& table) {
-  set<Call::Session_init>(table, init);
-  set<Call::Session_finalize>(table, finalize);
+  set<Call::Session_init>(table, init_session);
+  set<Call::Session_finalize>(table, finalize_session);
 }
 
 }  // namespace pinion::mpi::PINION_ABI
