@@ -103,6 +103,12 @@ Advice explain_repeats(const Job& job, const Site& site, Reason reason, uint64_t
                      kRaiseLimit);
     case Reason::kEager: return because("no_cache", "nothing is cached.", kDeregisterLazily);
     case Reason::kOneTransfer:
+      if (site.cost.is_static) {
+        return because(
+            "uncached_memory",
+            "it is static data, and a page that comes from the program's file is not cached.",
+            "Take the buffer from malloc, ALLOCATE or MPI_Alloc_mem, once.");
+      }
       return because("uncached_memory", "its memory cannot be watched, so it is not cached.",
                      says(job.statistics.sentence("witnesses"), "userfaultfd off")
                          ? kAllowUserfaultfd

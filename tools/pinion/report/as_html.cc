@@ -34,18 +34,15 @@ void write_routes(const Statistics& statistics, std::string& out) {
 void write_sites(const std::vector<Site>& sites, size_t top, std::string& out) {
   if (sites.empty()) return;
   append(out, element("h2", "Which lines caused it"), "<table id=\"sites\"><tr>");
-  for (const char* title : {"time", "share", "count", "bytes"})
+  for (const char* title : {"time", "share", "count", "bytes"}) {
     out += element("th", title, "number");
+  }
   out += "</tr>\n";
   const uint64_t total = total_ns(sites);
   for (size_t at = 0; at < std::min(top, sites.size()); ++at) {
-    const Cost& cost = sites[at].cost;
     out += "<tr>";
-    for (const std::string& cell :
-         {time_text(cost.ns()), share_text(cost.ns(), total), count_text(cost.registered.count),
-          size_text(cost.registered.bytes)}) {
+    for (const std::string& cell : figures_of(sites[at], total))
       out += element("td", cell, "number");
-    }
     append(out, "<td>", element("b", place_of(sites[at].stack)));
     for (const std::string& line : describe_site(sites[at])) out += element("div", line, "dim");
     out += "</td></tr>\n";

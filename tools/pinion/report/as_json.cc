@@ -61,11 +61,11 @@ json_t* to_json(const Amount& amount) {
 }
 
 json_t* to_json(const Cost& cost) {
-  return json_pack("{so so so so so so so so}", "ns", to_json(cost.ns()), "registered",
+  return json_pack("{so so so so so so so so so}", "ns", to_json(cost.ns()), "registered",
                    to_json(cost.registered), "deregistered", to_json(cost.deregistered), "refused",
                    to_json(cost.refused), "live", to_json(cost.live), "reasons",
-                   to_json(cost.reasons), "repeats", to_json(cost.repeats), "ranks",
-                   array_of(cost.ranks));
+                   to_json(cost.reasons), "endings", to_json(cost.endings), "repeats",
+                   to_json(cost.repeats), "ranks", array_of(cost.ranks));
 }
 
 json_t* site_json(const Site& site) {

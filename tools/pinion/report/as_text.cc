@@ -7,6 +7,9 @@
 namespace pinion::report {
 namespace {
 
+// So many leave the advice on the first screen, if only the first has its callers.
+constexpr size_t kFewLines = 3;
+
 // `text`, wrapped so that it hangs beside `lead`.
 std::string hanging(const std::string& lead, const std::string& text) {
   if (text.empty()) return lead + "\n";
@@ -22,21 +25,23 @@ void print_routes(const Statistics& statistics, std::string& out) {
   }
 }
 
-void print_sites(const std::vector<Site>& sites, size_t top, std::string& out) {
+void print_sites(const std::vector<Site>& sites, std::optional<size_t> top, std::string& out) {
   if (sites.empty()) return;
   out += "\nWhich lines caused it\n";
-  out += formatted("%11s %5s %8s %9s\n", "time", "share", "count", "bytes");
+  out += formatted("%10s %5s %8s %9s\n", "time", "share", "count", "bytes");
   const uint64_t total = total_ns(sites);
-  for (size_t at = 0; at < std::min(top, sites.size()); ++at) {
-    const Cost& cost = sites[at].cost;
-    out +=
-        formatted("%11s %5s %8s %9s  %s\n", time_text(cost.ns()).c_str(),
-                  share_text(cost.ns(), total).c_str(), count_text(cost.registered.count).c_str(),
-                  size_text(cost.registered.bytes).c_str(), place_of(sites[at].stack).c_str());
-    for (const std::string& line : describe_site(sites[at])) append(out, "        ", line, "\n");
+  const size_t shown = std::min(top.value_or(kFewLines), sites.size());
+  for (size_t at = 0; at < shown; ++at) {
+    const Site& site = sites[at];
+    const bool in_full = top || at == 0;
+    const auto [time, share, count, bytes] = figures_of(site, total);
+    out += formatted("%10s %5s %8s %9s  %s\n", time.c_str(), share.c_str(), count.c_str(),
+                     bytes.c_str(), (in_full ? place_of(site.stack) : site.describe()).c_str());
+    if (!in_full) continue;
+    for (const std::string& line : describe_site(site)) append(out, "      ", line, "\n");
   }
-  if (sites.size() > top) {
-    append(out, "  and ", count_text(sites.size() - top), " more; --top shows them\n");
+  if (sites.size() > (top ? shown : 1)) {
+    append(out, "  --top ", std::to_string(sites.size()), " shows every line, with its callers\n");
   }
 }
 
@@ -56,13 +61,13 @@ void print_section(const char* title, const std::vector<std::string>& lines, std
 
 }  // namespace
 
-std::string as_text(const Findings& findings, size_t top) {
+std::string as_text(const Findings& findings, std::optional<size_t> top) {
   std::string out = headline(findings.job) + "\n";
   print_routes(findings.job.statistics, out);
   print_section("What registration cost", describe_cost(findings), out);
   print_sites(findings.sites, top, out);
   print_advice(findings.advice, out);
-  print_section("Live at exit", describe_live(findings, top), out);
+  print_section("Live at exit", describe_live(findings, top.value_or(kFewLines)), out);
   return out;
 }
 

@@ -1,7 +1,7 @@
 // All that a report says, and the writers that say it.
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,8 +30,8 @@ struct Findings {
 
 std::vector<Path> find_paths(const Tally& tally, Symbolizer& symbolizer);
 
-// `top` bounds the length of each list.
-std::string as_text(const Findings& findings, size_t top);
+// `top` bounds the length of each list. Without it, the text is kept to about a screen.
+std::string as_text(const Findings& findings, std::optional<size_t> top);
 std::string as_json(const Findings& findings);
 std::string as_folded(const Findings& findings);
 std::string as_html(const Findings& findings, size_t top);

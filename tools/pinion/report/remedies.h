@@ -19,9 +19,8 @@ constexpr const char* kKeepPages =
 constexpr const char* kDeregisterLazily =
     "Unset PINION_DEREG: by default a region stays registered until its pages go.";
 constexpr const char* kRaiseLimit =
-    "Raise PINION_CACHE_MAX_BYTES or PINION_CACHE_MAX_REGIONS, whichever is reached, and ulimit "
-    "-l, "
-    "which bounds the default of the first. Or send from fewer distinct buffers.";
+    "Raise PINION_CACHE_MAX_BYTES or PINION_CACHE_MAX_REGIONS, whichever is reached, and "
+    "ulimit -l, which bounds the default of the first. Or send from fewer distinct buffers.";
 constexpr const char* kAllowPinning =
     "Raise ulimit -l and PINION_CACHE_MAX_BYTES above what is in flight at once; pinion doctor "
     "shows what this machine allows.";

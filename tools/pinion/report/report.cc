@@ -12,8 +12,6 @@
 namespace pinion::report {
 namespace {
 
-// So many lines leave the advice on the first screen; a page has more room.
-constexpr size_t kTopInText = 3;
 constexpr size_t kTopInPage = 10;
 
 enum class Output { kText, kJson, kFolded, kHtml };
@@ -85,7 +83,7 @@ std::string render(const Findings& findings, const Request& request) {
     case Output::kJson: return as_json(findings);
     case Output::kFolded: return as_folded(findings);
     case Output::kHtml: return as_html(findings, request.top.value_or(kTopInPage));
-    default: return as_text(findings, request.top.value_or(kTopInText));
+    default: return as_text(findings, request.top);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "tools/pinion/report/summary.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tools/pinion/report/words.h"
 
@@ -33,21 +34,52 @@ std::string why_forwarded(const Statistics& statistics) {
 }
 
 std::string describe_total(const char* who, const Cost& cost) {
-  std::string text = concat(
-      who, ": ", counted(cost.registered.count, "registration"), " of ",
-      size_text(cost.registered.bytes), " took ", time_text(cost.registered.ns), ", and ",
-      counted(cost.deregistered.count, "deregistration"), " ", time_text(cost.deregistered.ns));
+  std::string text = concat(who, ": ", counted(cost.registered.count, "registration"));
+  if (cost.registered.count > 0) {
+    append(text, " (", size_text(cost.registered.bytes), ") in ", time_text(cost.registered.ns));
+  }
+  if (cost.deregistered.count > 0) {
+    append(text, ", ", counted(cost.deregistered.count, "deregistration"), " in ",
+           time_text(cost.deregistered.ns));
+  }
   if (cost.refused.count > 0) append(text, "; ", count_text(cost.refused.count), " refused");
   return text;
 }
 
+const char* words_for(Reason reason) {
+  switch (reason) {
+    case Reason::kFirstUse: return "on first use";
+    case Reason::kOneTransfer: return "for one transfer";
+    case Reason::kMoreRights: return "for more rights";
+    case Reason::kAllocMem: return "on allocation";
+    case Reason::kEviction: return "evicted";
+    case Reason::kUnmap: return "unmapped";
+    case Reason::kDiscard: return "discarded";
+    case Reason::kFree:
+    case Reason::kDeviceFree: return "freed";
+    case Reason::kFreeMem: return "ended by MPI_Free_mem";
+    case Reason::kFinalize: return "kept to the end";
+    case Reason::kReplaced: return "replaced";
+    case Reason::kEager: return "ended at once";
+    case Reason::kFlush: return "flushed";
+    case Reason::kOverLimit: return "refused as too large";
+    case Reason::kCacheFull: return "refused by a full cache";
+    case Reason::kSystem: return "refused by the system";
+    default: return nullptr;
+  }
+}
+
+// "40 on first use; 38 evicted, 2 freed".
 std::string describe_reasons(const Cost& cost) {
   std::string text;
-  for (const auto& [reason, count] : cost.reasons) {
-    if (reason == Reason::kUnknown) continue;
-    std::string name = name_of(reason);
-    if (!name.starts_with("MPI_")) std::replace(name.begin(), name.end(), '_', ' ');
-    append(text, text.empty() ? "" : ", ", name, " ", count_text(count));
+  const char* separator = "";
+  for (const auto* counts : {&cost.reasons, &cost.endings}) {
+    for (const auto& [reason, count] : *counts) {
+      const bool said = counts == &cost.endings && reason == Reason::kOneTransfer;
+      if (said || words_for(reason) == nullptr) continue;
+      append(text, std::exchange(separator, ", "), count_text(count), " ", words_for(reason));
+    }
+    if (!text.empty()) separator = "; ";
   }
   return text;
 }
@@ -149,7 +181,10 @@ std::vector<std::string> describe_cost(const Findings& findings) {
     return {concat("Pinion: ", counted(counts["registrations"], "registration"), ", ", cache),
             "Times, lines and the host MPI's registrations need a trace: set PINION_TRACE=DIR"};
   }
-  if (findings.sites.empty()) return {"Nothing was registered, by Pinion or by the host MPI"};
+  if (findings.sites.empty()) {
+    return {concat("Nothing was registered, by Pinion or by the host MPI",
+                   counts["bytes_sent_shm"] > 0 ? "; shared memory needs no registration" : "")};
+  }
 
   std::vector<std::string> lines;
   if (const Cost own = total_of(findings.sites, trace::Owner::kPinion); !own.ranks.empty()) {
@@ -166,10 +201,17 @@ std::vector<std::string> describe_cost(const Findings& findings) {
     peak = std::max(peak, rank.pinned.peak());
   }
   const uint64_t ns = total_ns(findings.sites);
-  lines.push_back(concat("That is ", share_text(ns, std::max(ns, lifetimes)), " of the ranks' ",
-                         time_text(lifetimes), "; a rank had at most ", size_text(peak),
-                         " pinned"));
+  lines.push_back(concat("That is ", share_text(ns, std::max(ns, lifetimes)),
+                         " of the ranks' summed ", time_text(lifetimes), "; a rank had at most ",
+                         size_text(peak), " pinned"));
   return lines;
+}
+
+std::array<std::string, 4> figures_of(const Site& site, uint64_t total_ns) {
+  Amount asked = site.cost.registered;
+  asked += site.cost.refused;
+  return {time_text(site.cost.ns()), share_text(site.cost.ns(), total_ns), count_text(asked.count),
+          size_text(asked.bytes)};
 }
 
 std::vector<std::string> describe_site(const Site& site) {

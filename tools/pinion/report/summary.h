@@ -1,6 +1,7 @@
 // The report's sentences, which the text and the page share.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ Cost total_of(const std::vector<Site>& sites, trace::Owner owner);
 uint64_t total_ns(const std::vector<Site>& sites);
 std::vector<std::string> describe_cost(const Findings& findings);
 
+// Time, share, count and bytes. Refused registrations count too.
+std::array<std::string, 4> figures_of(const Site& site, uint64_t total_ns);
 // The lines under a site's place: its call, its callers, its buffer's life.
 std::vector<std::string> describe_site(const Site& site);
 std::string describe_finding(const Advice& advice);

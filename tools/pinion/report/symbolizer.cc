@@ -68,6 +68,8 @@ Stack Symbolizer::resolve(StackId id) {
   Stack stack;
   for (const ReturnAddress address : catalogue_.stacks[id]) {
     for (const Frame& frame : frames_at(address)) stack.push_back(&frame);
+    // Only _start follows, which in a stripped program would pass for a function of its own.
+    if (stack.back()->function.starts_with("__libc_start_main")) break;
   }
   return stack;
 }

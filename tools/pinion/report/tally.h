@@ -34,13 +34,15 @@ struct Cost {
   Amount registered;
   Amount deregistered;
   Amount refused;
-  Amount live;  // Still pinned when MPI or the trace ended.
-  std::map<trace::Reason, uint64_t> reasons;
+  Amount live;                                // Still pinned when MPI or the trace ended.
+  std::map<trace::Reason, uint64_t> reasons;  // Of the registrations and refusals.
+  std::map<trace::Reason, uint64_t> endings;  // Of the deregistrations.
   // Registrations that only make up for an earlier deregistration, by the reason for that.
   std::map<trace::Reason, uint64_t> repeats;
   std::map<StackId, uint64_t> releases;
-  uint64_t largest = 0;  // In bytes, registered or refused.
-  int error = 0;         // Of a refusal.
+  uint64_t largest = 0;    // In bytes, registered or refused.
+  int error = 0;           // Of a refusal.
+  bool is_static = false;  // An uncached buffer lay in the data of the program or a library.
   std::set<uint32_t> ranks;
 
   uint64_t ns() const { return registered.ns + deregistered.ns + refused.ns; }
@@ -50,10 +52,12 @@ struct Cost {
     refused += other.refused;
     live += other.live;
     for (const auto& [reason, count] : other.reasons) reasons[reason] += count;
+    for (const auto& [reason, count] : other.endings) endings[reason] += count;
     for (const auto& [reason, count] : other.repeats) repeats[reason] += count;
     for (const auto& [stack, count] : other.releases) releases[stack] += count;
     largest = std::max(largest, other.largest);
     if (error == 0) error = other.error;
+    is_static |= other.is_static;
     ranks.insert(other.ranks.begin(), other.ranks.end());
     return *this;
   }

@@ -173,6 +173,9 @@ class RankReader {
     Cost& cost = *account.cost;
     cost.registered += {1, event.length, event.duration_ns};
     ++cost.reasons[event.reason];
+    if (event.reason == Reason::kOneTransfer) {
+      cost.is_static |= locate(event.address + event.length / 2).module != kNone;
+    }
     if (!evicted_.empty() && event.address != 0 && eviction_slot(event.address) == event.address) {
       eviction_slot(event.address) = 0;
       ++cost.repeats[Reason::kEviction];
@@ -190,7 +193,7 @@ class RankReader {
     Account& account = paired ? *paired.mapped().account : account_for(event);
     Cost& cost = *account.cost;
     cost.deregistered += {1, event.length, event.duration_ns};
-    ++cost.reasons[event.reason];
+    ++cost.endings[event.reason];
     if (event.release_stack != 0) ++cost.releases[stacks_[event.release_stack]];
     if (!paired) return;
     rank_.pinned.set(event.time_ns, rank_.pinned.level() - paired.mapped().length);
