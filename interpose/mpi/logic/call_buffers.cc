@@ -21,7 +21,8 @@ struct Signature {
 constexpr auto kSignatures = [] {
   using enum Call;
   using enum Ending;
-  std::array<Signature, kCalls.size()> all{};
+  std::array<Signature, kCalls.size()> all;
+  all.fill({});  // With `all{}`, GCC 12 emits zeros for most entries that are not assigned below.
   const auto enter = [&](std::initializer_list<Call> calls, Signature signature) {
     for (const Call call : calls) all[index_of(call)] = all[index_of(large_form(call))] = signature;
   };
