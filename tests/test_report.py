@@ -233,7 +233,7 @@ def hostile(tmp_path_factory):
 
 
 def test_hostile_names_stay_text(hostile):
-    text = report(hostile)
+    text = report(hostile, "--top", 2)
     assert f"  {SHOWN} in " in text.stdout and f"ranks on {SHOWN}" in text.stdout
     assert (text.stdout + text.stderr).replace("\n", "").isprintable()
     assert findings(hostile)["sites"][1]["place"]["function"] == SHOWN

@@ -1,33 +1,14 @@
-"""`pinion report` on the traces of real jobs: on the double of libibverbs, and over Soft-RoCE."""
+"""`pinion report` on the traces of real jobs, on the double of libibverbs."""
 
 import re
 import shutil
 
 import pytest
 from adapters import on_double
-from guest import Guest, verbs
 from hosts import installed, ranks
-from jobs import PROGRAMS, pinion, program, run
+from jobs import PROGRAMS, run
+from panels import STEPS, UNMAPPING, lines_of, marked, panels
 from reports import findings, kinds_of_advice, report
-
-STEPS = 20
-PANEL = 256 << 10
-UNMAPPING = {"MALLOC_MMAP_THRESHOLD_": 65536}
-
-
-def marked(mark, source="panels.c"):
-    """The file and the number of the line whose comment is `mark`."""
-    [line] = [number for number, text in enumerate((PROGRAMS / source).read_text().splitlines(), 1)
-              if re.search(f"(//|!) {mark}$", text)]
-    return str(PROGRAMS / source), line
-
-
-def lines_of(stack):
-    return [(frame["file"], frame["line"]) for frame in stack if frame["own"]]
-
-
-def panels(host):
-    return program(host, "panels.c", "-g")
 
 
 def debians(name):
@@ -154,45 +135,3 @@ def test_separate_debug_files_and_a_library_that_has_changed(plugins, tmp_path):
     assert frames[0] == (None, None, None, False)
     assert frames_in("fortran.so", trace, "--debug-dir", tmp_path / "debug") == whole
     shutil.copy(original, library)
-
-
-@pytest.fixture(scope="module")
-def guest(tmp_path_factory):
-    host = debians("mpich")
-    on_ucx = {"MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "rc,self", "UCX_NET_DEVICES": "rxe0:1",
-              "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_RNDV_THRESH": 65536}
-    cases = {"register": (verbs(trace="trace", alloc_mem="register"), "multiply"),
-             "advised": (verbs(trace="trace"), "multiply"),
-             "host": ({**pinion(trace="trace", lanes="host"), **on_ucx, **UNMAPPING}, "from_malloc")}
-    jobs = Guest({name: host.launch(ranks(2, variables, panels(host), case))
-                  for name, (variables, case) in cases.items()}, tmp_path_factory.mktemp("guest"))
-    for name, (_, case) in cases.items():
-        jobs[name].assert_cases_passed(case)
-    return jobs
-
-
-def test_the_top_entry_is_the_line_above_alloc_mem_and_the_advice_removes_it(guest):
-    trace = guest.folder / "register/trace"
-    found = findings(trace)
-    top = found["sites"][0]
-    assert lines_of(top["stack"])[:2] == [marked("takes"), marked("multiplies")]
-    assert (top["call"], top["registered"]["count"]) == ("MPI_Alloc_mem", 2 * (STEPS + 1))
-    assert [(leak["blocks"], leak["bytes"]) for leak in found["never_freed"]] == [(2, 2 * PANEL)]
-    screen = "\n".join(report(trace).stdout.splitlines()[:30])
-    assert f"get_panel at panels.c:{marked('takes')[1]}" in screen
-    assert "Unset PINION_ALLOC_MEM" in screen
-
-    advised = findings(guest.folder / "advised/trace")
-    assert advised["advice"] == [] and advised["totals"]["pinion"]["registered"]["count"] <= 4
-    assert "MPI_Alloc_mem" not in [site["call"] for site in advised["sites"]]
-    assert guest["register"].pins - guest["advised"].pins >= 2 * (STEPS - 1)
-
-
-def test_the_lines_behind_the_registrations_of_ucx_are_named(guest):
-    found = findings(guest.folder / "host/trace")
-    top = found["sites"][0]
-    assert (top["owner"], top["call"]) == ("host", "MPI_Isend")
-    assert lines_of(top["stack"])[0] == marked("sends") and top["registered"]["count"] >= 2 * STEPS
-    assert any("libuc" in frame["module"] for frame in top["stack"])
-    assert kinds_of_advice(found) == ["malloc_churn"]
-    assert found["paths"][0]["why"] == "all, by PINION_LANES=host"

@@ -7,6 +7,8 @@ import pytest
 from guest import Guest, verbs
 from hosts import installed, ranks
 from jobs import pinion, program
+from panels import PANEL, STEPS, UNMAPPING, lines_of, marked, panels
+from reports import findings, kinds_of_advice, report
 from traces import of_rank
 
 UCX_ON_VERBS = {"MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "rc,self", "UCX_NET_DEVICES": "rxe0:1",
@@ -26,6 +28,10 @@ def guest(tmp_path_factory):
                      "unmapped", "alloc_mem", "posted_earlier"),
         "plugin": ranks(1, verbs(trace="trace"), sys.executable, "-S", "-c", opened_locally),
         "full_disk": ranks(2, verbs(trace="/tmp/small"), traced, "many"),
+        "register": ranks(2, verbs(trace="trace", alloc_mem="register"), panels(mpich), "multiply"),
+        "advised": ranks(2, verbs(trace="trace"), panels(mpich), "multiply"),
+        "host": ranks(2, {**pinion(lanes="host", trace="trace"), **UCX_ON_VERBS, **UNMAPPING},
+                      panels(mpich), "from_malloc"),
     }
     jobs = {name: mpich.launch(group) for name, group in groups.items()}
     return Guest({"mount": "mkdir /tmp/small; mount -t tmpfs -o size=16k none /tmp/small", **jobs,
@@ -65,3 +71,33 @@ def test_a_full_disk_costs_only_events(guest):
     assert trace.ended and trace.events and trace.errno == errno.ENOSPC
     assert len(trace.events) + trace.lost == 2 * result.counters[0]["registrations"]
     assert result.pins == result.total("registrations") + 4  # The lanes' own.
+
+
+def test_the_top_entry_is_the_line_above_alloc_mem_and_the_advice_removes_it(guest):
+    for name in "register", "advised":
+        guest[name].assert_cases_passed("multiply")
+    trace = guest.folder / "register/trace"
+    found = findings(trace)
+    top = found["sites"][0]
+    assert lines_of(top["stack"])[:2] == [marked("takes"), marked("multiplies")]
+    assert (top["call"], top["registered"]["count"]) == ("MPI_Alloc_mem", 2 * (STEPS + 1))
+    assert [(leak["blocks"], leak["bytes"]) for leak in found["never_freed"]] == [(2, 2 * PANEL)]
+    screen = "\n".join(report(trace).stdout.splitlines()[:30])
+    assert f"get_panel at panels.c:{marked('takes')[1]}" in screen
+    assert "Unset PINION_ALLOC_MEM" in screen
+
+    advised = findings(guest.folder / "advised/trace")
+    assert advised["advice"] == [] and advised["totals"]["pinion"]["registered"]["count"] <= 4
+    assert "MPI_Alloc_mem" not in [site["call"] for site in advised["sites"]]
+    assert guest["register"].pins - guest["advised"].pins >= 2 * (STEPS - 1)
+
+
+def test_the_report_names_the_lines_behind_the_registrations_of_ucx(guest):
+    guest["host"].assert_cases_passed("from_malloc")
+    found = findings(guest.folder / "host/trace")
+    top = found["sites"][0]
+    assert (top["owner"], top["call"]) == ("host", "MPI_Isend")
+    assert lines_of(top["stack"])[0] == marked("sends") and top["registered"]["count"] >= 2 * STEPS
+    assert any("libuc" in frame["module"] for frame in top["stack"])
+    assert kinds_of_advice(found) == ["malloc_churn"]
+    assert found["paths"][0]["why"] == "all, by PINION_LANES=host"

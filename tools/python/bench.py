@@ -3,6 +3,7 @@
 import argparse
 
 import bench_memory
+import bench_report
 import bench_rows
 import bench_sizes
 import bench_stock
@@ -17,6 +18,7 @@ PARTS = {
     "stock": bench_stock.report_benchmarks,
     "applications": bench_stock.report_applications,
     "memory": bench_memory.report,
+    "report": bench_report.report,
 }
 
 

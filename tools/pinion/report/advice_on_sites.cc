@@ -158,12 +158,12 @@ std::vector<Advice> advise_on_sites(const Job& job, const std::vector<Site>& sit
   for (size_t index = 0; index < sites.size(); ++index) {
     const Site& site = sites[index];
     for (const auto& [reason, count] : site.cost.repeats) {
-      if (count >= kOften * site.cost.ranks.size() && !site.is_start_up()) {
+      if (count >= kOften * site.cost.ranks.size() && !site.is_the_mpis_own()) {
         merge(explain_repeats(job, site, reason, count), index, all);
       }
     }
     // An MPI probes at its start for what the adapter can do.
-    if (site.cost.refused.count > 0 && !site.is_start_up()) {
+    if (site.cost.refused.count > 0 && !site.is_the_mpis_own()) {
       merge(explain_refusals(job, site), index, all);
     }
   }

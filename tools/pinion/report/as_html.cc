@@ -43,7 +43,7 @@ void write_sites(const std::vector<Site>& sites, size_t top, std::string& out) {
     out += "<tr>";
     for (const std::string& cell : figures_of(sites[at], total))
       out += element("td", cell, "number");
-    append(out, "<td>", element("b", place_of(sites[at].stack)));
+    append(out, "<td>", element("b", sites[at].title()));
     for (const std::string& line : describe_site(sites[at])) out += element("div", line, "dim");
     out += "</td></tr>\n";
   }

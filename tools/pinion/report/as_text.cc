@@ -36,7 +36,7 @@ void print_sites(const std::vector<Site>& sites, std::optional<size_t> top, std:
     const bool in_full = top || at == 0;
     const auto [time, share, count, bytes] = figures_of(site, total);
     out += formatted("%10s %5s %8s %9s  %s\n", time.c_str(), share.c_str(), count.c_str(),
-                     bytes.c_str(), (in_full ? place_of(site.stack) : site.describe()).c_str());
+                     bytes.c_str(), (in_full ? site.title() : site.describe()).c_str());
     if (!in_full) continue;
     for (const std::string& line : describe_site(site)) append(out, "      ", line, "\n");
   }

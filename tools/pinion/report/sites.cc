@@ -24,15 +24,22 @@ StackId commonest(const std::map<StackId, uint64_t>& counts) {
 
 }  // namespace
 
-bool Site::is_start_up() const {
+bool Site::is_the_mpis_own() const {
+  // UCX grows its pools on a thread of its own.
+  if (owner != trace::Owner::kPinion && call.empty()) {
+    return own_frames(stack).empty() && own_frames(allocation).empty();
+  }
   return call == "MPI_Init" || call == "MPI_Init_thread" || call == "MPI_Session_init" ||
          call == "MPI_Finalize";
 }
 
 std::string Site::describe() const {
+  if (is_the_mpis_own()) return concat("The MPI's own buffers", call.empty() ? "" : ", in ", call);
   const std::string what = call.empty() ? "A registration" : call;
   return own_frames(stack).empty() ? what : concat(what, " in ", place_of(stack));
 }
+
+std::string Site::title() const { return is_the_mpis_own() ? describe() : place_of(stack); }
 
 Stack own_frames(const Stack& stack) {
   Stack own;
@@ -83,7 +90,8 @@ std::vector<Site> find_sites(const Tally& tally, Symbolizer& symbolizer) {
   }
   for (Site& site : sites) site.release = symbolizer.resolve(commonest(site.cost.releases));
   std::stable_sort(sites.begin(), sites.end(), [](const Site& a, const Site& b) {
-    return std::pair(a.is_start_up(), b.cost.ns()) < std::pair(b.is_start_up(), a.cost.ns());
+    return std::pair(a.is_the_mpis_own(), b.cost.ns()) <
+           std::pair(b.is_the_mpis_own(), a.cost.ns());
   });
   return sites;
 }

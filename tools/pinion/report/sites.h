@@ -22,9 +22,11 @@ struct Site {
   Cost cost;
 
   // The MPI's own buffers, which no line of the program could spare.
-  bool is_start_up() const;
+  bool is_the_mpis_own() const;
   // "MPI_Send in step at halo.c:42".
   std::string describe() const;
+  // "step at halo.c:42".
+  std::string title() const;
 };
 
 struct Leak {
@@ -37,7 +39,7 @@ Stack own_frames(const Stack& stack);
 // The innermost of those, in words.
 std::string place_of(const Stack& stack);
 
-// The costliest first, but start-up last.
+// The costliest first, but the MPI's own last.
 std::vector<Site> find_sites(const Tally& tally, Symbolizer& symbolizer);
 // The largest first.
 std::vector<Leak> find_leaks(const Tally& tally, Symbolizer& symbolizer);

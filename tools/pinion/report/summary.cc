@@ -194,6 +194,13 @@ std::vector<std::string> describe_cost(const Findings& findings) {
   if (const Cost host = total_of(findings.sites, trace::Owner::kHostMpi); !host.ranks.empty()) {
     lines.push_back(describe_total("The host MPI", host));
   }
+  uint64_t unavoidable = 0;
+  for (const Site& site : findings.sites)
+    unavoidable += site.is_the_mpis_own() ? site.cost.ns() : 0;
+  if (unavoidable > 0) {
+    lines.push_back(
+        concat(time_text(unavoidable), " went to the MPI's own buffers, which are listed last"));
+  }
   uint64_t lifetimes = 0;
   uint64_t peak = 0;
   for (const RankTrace& rank : findings.job.tally.ranks) {
@@ -201,7 +208,7 @@ std::vector<std::string> describe_cost(const Findings& findings) {
     peak = std::max(peak, rank.pinned.peak());
   }
   const uint64_t ns = total_ns(findings.sites);
-  lines.push_back(concat("That is ", share_text(ns, std::max(ns, lifetimes)),
+  lines.push_back(concat("In all ", share_text(ns, std::max(ns, lifetimes)),
                          " of the ranks' summed ", time_text(lifetimes), "; a rank had at most ",
                          size_text(peak), " pinned"));
   return lines;
@@ -223,6 +230,7 @@ std::vector<std::string> describe_site(const Site& site) {
     append(first, ": ", reasons);
   }
   std::vector<std::string> lines = {first};
+  if (site.is_the_mpis_own()) return lines;
   const Stack own = own_frames(site.stack);
   for (size_t at = 1; at < own.size() && at <= kCallersShown; ++at) {
     lines.push_back(

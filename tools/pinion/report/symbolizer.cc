@@ -59,7 +59,7 @@ const std::vector<Frame>& Symbolizer::frames_at(ReturnAddress address) {
   for (Frame& frame : frames) {
     frame.module = harmless(module.path);
     frame.offset = address.offset;
-    frame.own = !module.is_pinion && is_own(frame);
+    frame.own = is_own(frame);
   }
   return frames;
 }
@@ -67,6 +67,7 @@ const std::vector<Frame>& Symbolizer::frames_at(ReturnAddress address) {
 Stack Symbolizer::resolve(StackId id) {
   Stack stack;
   for (const ReturnAddress address : catalogue_.stacks[id]) {
+    if (catalogue_.modules[address.module].is_pinion) continue;
     for (const Frame& frame : frames_at(address)) stack.push_back(&frame);
     // Only _start follows, which in a stripped program would pass for a function of its own.
     if (stack.back()->function.starts_with("__libc_start_main")) break;
