@@ -11,7 +11,7 @@ matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
 # shellcheck disable=SC2034
 {
   build_needs=(g++:g++ "bazel-bootstrap:${BAZEL:-bazel}" libibverbs-dev:infiniband/verbs.h
-    libunwind8:libunwind.so.8
+    libunwind8:libunwind.so.8 libelf-dev:gelf.h
     libdw-dev:elfutils/libdwfl.h libjansson-dev:jansson.h)
   mpi_needs=(python3:python3 libopenmpi-dev:ompi_info libmpich-dev:mpichversion)
   netpipe_needs=(netpipe-openmpi:NPopenmpi netpipe-mpich2:NPmpich2)
@@ -21,6 +21,8 @@ matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
     liburing-dev:liburing.h libjemalloc-dev:jemalloc/jemalloc.h libucx0:libucs.so.0
     libtcmalloc-minimal4:libtcmalloc_minimal.so.4 libmimalloc2.0:libmimalloc.so.2
     clang:clang libclang-rt-14-dev:clang chromium:chromium)
+  command_test_needs=(git:git iproute2:ip man-db:man bash-completion:/usr/share/bash-completion
+    tcl8.6:tclsh8.6 libreadline8:libreadline.so.8 libdbus-1-3:libdbus-1.so.3)
   application_needs=(cp2k:cp2k.psmp cp2k-data:/usr/share/cp2k lammps:lmp hpcc:hpcc
     lammps-examples:/usr/share/lammps/examples python3-mpi4py:mpi4py.py)
   bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h
@@ -78,6 +80,31 @@ require() {
   as_root apt-get -qq update >&2 || say "could not refresh the package lists; trying the old ones"
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
     "${missing[@]}" >&2 || die "could not install: ${missing[*]}"
+}
+
+# download_packages PACKAGE...: puts Debian's files in the current folder.
+download_packages() { apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$@" >/dev/null; }
+
+# Runs a command that needs apt's lists, and once more with new ones if it fails.
+with_fresh_lists() { "$@" || { as_root apt-get -qq update >&2 && "$@"; }; }
+
+# cached_folder NAME MAKE FILE...: prints a folder of the user's cache. For each content of the files,
+# MAKE is called once, in a scratch folder, to fill its subfolder `result`.
+cached_folder() {
+  local cache=${XDG_CACHE_HOME:-$HOME/.cache}/pinion folder
+  folder=$cache/$1-$(cat "${@:3}" | sha256sum | cut -c-12)
+  mkdir -p "$cache"
+  (
+    flock 9
+    [ ! -d "$folder" ] || exit 0
+    work=$(mktemp -d "$cache/work.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
+    cd "$work" || exit
+    mkdir result
+    "$2"
+    mv result "$folder"
+  ) 9>"$cache/lock"
+  echo "$folder"
 }
 
 # run_bazel COMMAND ARGUMENT...: with $BAZEL, or the bazel on the path.
