@@ -54,11 +54,11 @@ def on_both(line):
     return f"{line}; remote-shell guest2 {shlex.quote(line)}"
 
 
-def open_to_users(*paths):
+def open_to_users(*paths, on=on_both):
     """A line that lets anyone reach these paths. It changes only the guests' view."""
     folders = {str(folder) for path in paths for folder in Path(path).parents
                if not folder.stat().st_mode & stat.S_IXOTH}
-    return on_both(shlex.join(["chmod", "o+x", *sorted(folders)])) if folders else ""
+    return on(shlex.join(["chmod", "o+x", *sorted(folders)])) if folders else ""
 
 
 class Guest(dict):

@@ -14,7 +14,8 @@ HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc
          "cudaFreeHost", "cudaDeviceReset", "cuMemFree_v2", "cuMemFreeAsync", "cuMemFreeAsync_ptsz",
          "cuMemFreeHost", "cuDevicePrimaryCtxReset_v2", "cuCtxDestroy_v2",
          "MPIX_Query_cuda_support", "MPIX_GPU_query_support", "ibv_reg_mr", "ibv_reg_mr_iova",
-         "ibv_reg_mr_iova2", "ibv_reg_dmabuf_mr", "ibv_rereg_mr", "ibv_dereg_mr"}
+         "ibv_reg_mr_iova2", "ibv_reg_dmabuf_mr", "ibv_rereg_mr", "ibv_dereg_mr",
+         "pinion_prove_witnesses"}
 
 BUSY_PYTHON = """
 import mmap, os, subprocess, threading

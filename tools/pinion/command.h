@@ -14,10 +14,13 @@ constexpr int kUsageStatus = 2;
 
 struct Subcommand {
   const char* name;
-  const char* synopsis;  // What follows the name. Completion offers each --flag in it.
-  const char* help;      // One paragraph, whose first sentence can stand alone.
+  // What follows the name. Completion offers each --flag in it, and [OPTIONS] stands for the flags
+  // of the PINION_ variables.
+  const char* synopsis;
+  const char* help;  // One paragraph, whose first sentence can stand alone.
   // Takes the words after the name, and returns the exit status. It never sees a leading --help.
   int (*run)(Arguments arguments);
+  const char* examples = "";  // One a line.
 };
 
 // Says that `argument` is not understood, and returns kUsageStatus.

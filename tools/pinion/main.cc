@@ -4,25 +4,47 @@
 #include <cstdio>
 #include <string_view>
 
-#include "base/options.h"
 #include "base/version.h"
 #include "tools/pinion/command.h"
+#include "tools/pinion/doctor/doctor.h"
+#include "tools/pinion/help.h"
 #include "tools/pinion/report/report.h"
+#include "tools/pinion/run/run.h"
 #include "tools/pinion/text.h"
 
 namespace pinion {
 namespace {
 
-int list_options(Arguments arguments) {
+// For a subcommand that takes no arguments, and only prints.
+int print(Arguments arguments, const std::string& text) {
   if (!arguments.empty()) return reject_argument(arguments[0]);
-  for (const OptionSpec& option : option_table()) {
-    printf("%s\n    values: %s\n    default: %s\n%s\n", option.name, option.values,
-           option.default_value, wrapped(option.help, 4).c_str());
-  }
+  fputs(text.c_str(), stdout);
   return 0;
 }
 
+Subcommands subcommands();
+
 constexpr std::array kSubcommands = {
+    Subcommand{
+        "run", "[OPTIONS] [--dry-run] -- COMMAND...",
+        "Runs a job with the preload and all PINION_ variables in every rank. The command is "
+        "Open MPI's, Hydra's or Intel's mpirun or mpiexec, Slurm's srun, or a single program; its "
+        "arguments, signals and exit status stay its own. A warning names each program on which "
+        "the preload cannot work. --dry-run prints the command for a shell, and runs nothing.",
+        run::run,
+        "pinion run -- mpirun -n 4 ./program\n"
+        "pinion run --log info --stats results -- srun -N 2 ./program input.txt\n"
+        "pinion run --trace traces -- mpiexec -n 1 ./master : -n 7 ./worker"},
+    Subcommand{
+        "doctor", "[--json] [--timeout SECONDS] [PROGRAM...]",
+        "Tries what this machine offers, and says what Pinion would use and how to mend the rest. "
+        "It covers the PINION_ variables, the witnesses, the lanes, each RDMA port, locked memory, "
+        "cross-memory calls, CUDA, GPUDirect, and the ABI of the installed MPIs or of each "
+        "PROGRAM's. A probe may take 30 seconds, or as many as --timeout says. The exit status is "
+        "1 if a check has failed; a machine without an adapter or a GPU is healthy.",
+        doctor::run,
+        "pinion doctor ./program\n"
+        "srun -N 1 pinion doctor --json"},
     Subcommand{"report",
                "DIR [--json | --folded | --html FILE] [--top N] [--job ID] [--debug-dir DIR]",
                "Says which way a job's bytes took, what registration cost, which lines caused it, "
@@ -31,18 +53,16 @@ constexpr std::array kSubcommands = {
                "charts. --top sets how many lines are listed. --job picks one of several jobs in "
                "the folder, or all. --debug-dir names a folder with debug files, or with programs "
                "that have moved.",
-               report::run},
-    Subcommand{"options", "", "Lists the PINION_ variables.", list_options},
+               report::run, "pinion report traces"},
+    Subcommand{"options", "", "Lists the PINION_ variables.",
+               [](Arguments rest) { return print(rest, list_of_options()); }},
+    Subcommand{"manual", "", "Prints the manual page, for man -l.",
+               [](Arguments rest) { return print(rest, manual_page(subcommands())); }},
+    Subcommand{"completion", "", "Prints the script by which bash completes this command.",
+               [](Arguments rest) { return print(rest, bash_completion(subcommands())); }},
 };
 
-void print_usage(FILE* stream) {
-  const char* lead = "usage:";
-  for (const Subcommand& subcommand : kSubcommands) {
-    fprintf(stream, "%6s pinion %s %s\n", lead, subcommand.name, subcommand.synopsis);
-    lead = "";
-  }
-  fputs("       pinion --version\n", stream);
-}
+Subcommands subcommands() { return kSubcommands; }
 
 bool asks_for_help(Arguments arguments) {
   const std::string_view first = arguments.empty() ? "" : arguments[0];
@@ -50,26 +70,18 @@ bool asks_for_help(Arguments arguments) {
 }
 
 int dispatch(Arguments arguments) {
-  if (arguments.empty() || asks_for_help(arguments)) {
-    print_usage(arguments.empty() ? stderr : stdout);
-    return arguments.empty() ? kUsageStatus : 0;
+  if (asks_for_help(arguments)) return print({}, usage(kSubcommands));
+  if (!arguments.empty()) {
+    const std::string_view name = arguments[0];
+    const Arguments rest = arguments.subspan(1);
+    if (name == "--version") return print(rest, formatted("pinion %s\n", kVersion));
+    for (const Subcommand& subcommand : kSubcommands) {
+      if (name != subcommand.name) continue;
+      return asks_for_help(rest) ? print({}, help_for(subcommand)) : subcommand.run(rest);
+    }
+    reject_argument(name);
   }
-  const std::string_view name = arguments[0];
-  const Arguments rest = arguments.subspan(1);
-  if (name == "--version") {
-    if (!rest.empty()) return reject_argument(rest[0]);
-    printf("pinion %s\n", kVersion);
-    return 0;
-  }
-  for (const Subcommand& subcommand : kSubcommands) {
-    if (name != subcommand.name) continue;
-    if (!asks_for_help(rest)) return subcommand.run(rest);
-    printf("usage: pinion %s %s\n\n%s", subcommand.name, subcommand.synopsis,
-           wrapped(subcommand.help, 0).c_str());
-    return 0;
-  }
-  reject_argument(name);
-  print_usage(stderr);
+  fputs(usage(kSubcommands).c_str(), stderr);
   return kUsageStatus;
 }
 

@@ -1,0 +1,15 @@
+// For `pinion doctor`, since the hooks can be proved only from inside the preloaded library.
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "cache/host_watcher.h"
+#include "interpose/export.h"
+
+// Writes what the statistics would say of the witnesses. Not for a process that uses MPI.
+PINION_EXPORT void pinion_prove_witnesses(char* sentence, size_t size) {
+  pinion::cache::Pool pool;
+  const pinion::cache::HostWatcher watcher(pool, pinion::parse_options(environ).options.dereg);
+  snprintf(sentence, size, "%s", watcher.describe().c_str());
+}
