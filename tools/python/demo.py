@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hosts import GUEST, LIBRARY, Host, installed, ranks, read_counters
+from hosts import GUEST, LIBRARY, ROOT, Host, installed, ranks, read_counters
 
 SIZES = (8, 1024, 16384, 262144, 1048576)
 RUNS = 5
@@ -81,7 +81,8 @@ def main() -> None:
     for host in hosts:
         with tempfile.TemporaryDirectory() as folder:
             show(host, Path(folder))
-    print(f"\nOn your own job: mpirun -n 2 env LD_PRELOAD={LIBRARY} ./your_program")
+    command = shlex.quote(str(ROOT / "bazel-bin/tools/pinion/pinion"))
+    print(f"\nOn your own job: {command} run -- mpirun -n 2 ./your_program")
 
 
 if __name__ == "__main__":
