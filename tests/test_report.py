@@ -55,6 +55,23 @@ def test_evictions_are_thrashing_only_if_the_buffers_come_back(tmp_path, buffers
     assert kinds_of_advice(findings(tmp_path)) == advice
 
 
+def test_churn_is_seen_behind_a_wrapper_whose_callers_each_come_once(tmp_path):
+    start = [layout.header(1, 0, 1), layout.name(1, b"MPI_Alloc_mem"),
+             layout.module(b"/gone/solver", b"id", BIAS, MIB)]
+    calls = [layout.stack(caller, [BIAS + 100, BIAS + caller]) + churn(1, caller)
+             for caller in range(1, 9)]
+    write_trace(tmp_path, b"".join([*start, *calls, layout.end(100_000)]))
+    [advice] = findings(tmp_path)["advice"]
+    assert "registered 8 blocks" in advice["finding"]
+
+
+def test_a_thread_of_the_host_mpis_comes_after_the_programs_lines(tmp_path):
+    costly = layout.event(layout.REGISTER, 0, 0, 10**9, 8 * MIB, MIB, owner=1)
+    write_trace(tmp_path, made_up_trace() + costly)
+    assert [site["call"] for site in findings(tmp_path)["sites"]] == ["MPI_Alloc_mem", None]
+    assert "1.0 s went to the MPI's own buffers" in report(tmp_path).stdout
+
+
 def test_what_format_1_may_gain_is_passed_over(tmp_path):
     longer = layout.record(5, layout.event(layout.REGISTER, 200, 0, 1, MIB, MIB)[4:] + bytes(16))
     write_trace(tmp_path, made_up_trace(before=layout.record(999, b"new")) + longer + bytes(4096))

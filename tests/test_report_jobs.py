@@ -38,6 +38,7 @@ def test_churn_from_malloc_is_found_and_the_advice_ends_it(traced):
     assert (advice["kind"], site["call"]) == ("malloc_churn", "MPI_Isend")
     assert [lines_of(site[stack])[0] for stack in ("stack", "allocation_stack", "release_stack")] \
         == [marked("sends"), marked("allocates"), marked("frees")]
+    assert f"from malloc at panels.c:{marked('allocates')[1]} anew" in advice["finding"]
     advised = dict(re.findall(r"(MALLOC_\w+)=(\S+)", advice["remedy"]))
     assert traced("from_malloc", {**UNMAPPING, **advised})["advice"] == []
 
@@ -123,6 +124,7 @@ def test_separate_debug_files_and_a_library_that_has_changed(plugins, tmp_path):
     for command in (["objcopy", "--only-keep-debug", library, by_id], ["strip", library]):
         run(command, tmp_path).assert_clean()
     assert frames_in("fortran.so", trace)[1][1] == ("grid::sweep", None, None, False)
+    assert "For lines in fortran.so, build it with -g" in report(trace).stdout
     assert frames_in("fortran.so", trace, "--debug-dir", tmp_path / "debug") == whole
 
     linked = shutil.copy(by_id, plugins / "linked.debug")

@@ -100,4 +100,4 @@ def test_the_report_names_the_lines_behind_the_registrations_of_ucx(guest):
     assert lines_of(top["stack"])[0] == marked("sends") and top["registered"]["count"] >= 2 * STEPS
     assert any("libuc" in frame["module"] for frame in top["stack"])
     assert kinds_of_advice(found) == ["malloc_churn"]
-    assert found["paths"][0]["why"] == "all, by PINION_LANES=host"
+    assert found["paths"][0]["why"].startswith("all, by PINION_LANES=host")

@@ -24,10 +24,22 @@ std::string limits_of(const Job& job) {
                 ".");
 }
 
+// "MPI_Send at halo.c:42". A C++ name would bury the sentence, and the list of lines has it.
+std::string call_at(const std::string& call, const Stack& stack) {
+  const Frame& frame = *own_frames(stack).front();
+  if (frame.file.empty()) return concat(call, " in ", frame.describe());
+  return concat(call, " at ", frame.source_line());
+}
+
+std::string subject_of(const Site& site) {
+  return site.call.empty() || own_frames(site.stack).empty() ? site.describe()
+                                                             : call_at(site.call, site.stack);
+}
+
 std::string buffer_of(const Site& site) {
   if (own_frames(site.allocation).empty()) return "its buffer";
-  return concat("the buffer from ", site.allocator.empty() ? "" : site.allocator + " in ",
-                place_of(site.allocation));
+  return "the buffer from " +
+         call_at(site.allocator.empty() ? "an allocation" : site.allocator, site.allocation);
 }
 
 // The host MPI gives no reasons, so the calls and the allocator have to tell.
@@ -61,7 +73,7 @@ Advice explain_host(const Site& site, const std::string& again) {
 }
 
 Advice explain_repeats(const Job& job, const Site& site, Reason reason, uint64_t count) {
-  const std::string again = concat(site.describe(), " registered ",
+  const std::string again = concat(subject_of(site), " registered ",
                                    site.call == "MPI_Alloc_mem" ? "a block" : buffer_of(site),
                                    " anew ", counted(count, "time"));
   if (site.owner != trace::Owner::kPinion) return explain_host(site, again);
@@ -70,9 +82,6 @@ Advice explain_repeats(const Job& job, const Site& site, Reason reason, uint64_t
   };
   switch (reason) {
     case Reason::kFreeMem:
-      if (site.cost.reasons.contains(Reason::kAllocMem)) {
-        return because("alloc_mem_churn", "each MPI_Free_mem deregisters.", kUsePool);
-      }
       if (!note_of(job, "PINION_DEREG").empty()) {
         return because("alloc_mem_churn", "each MPI_Free_mem deregisters.", kDeregisterLazily);
       }
@@ -123,6 +132,14 @@ Advice explain_repeats(const Job& job, const Site& site, Reason reason, uint64_t
   }
 }
 
+Advice explain_allocations(const Site& site) {
+  return {"alloc_mem_churn",
+          concat(subject_of(site), " registered ", counted(site.cost.registered.count, "block"),
+                 ": each MPI_Alloc_mem registers, and each MPI_Free_mem deregisters."),
+          kUsePool,
+          {}};
+}
+
 Advice explain_refusals(const Job& job, const Site& site) {
   const Cost& cost = site.cost;
   std::string cause = concat("the system refused", cost.error != 0 ? ": " : "",
@@ -135,8 +152,8 @@ Advice explain_refusals(const Job& job, const Site& site) {
   const char* remedy = own ? kAllowPinning : "Raise ulimit -l; pinion doctor shows the limit.";
   if (cost.error == EFAULT) remedy = "Communicate from ordinary writable memory.";
   return {"copy_fallback",
-          concat(site.describe(), " could not pin ", counted(cost.refused.count, "buffer"), ", so ",
-                 size_text(cost.refused.bytes), " took a slower way: ", cause,
+          concat(subject_of(site), " could not pin ", counted(cost.refused.count, "buffer"),
+                 ", so ", size_text(cost.refused.bytes), " took a slower way: ", cause,
                  own ? limits_of(job) : ""),
           remedy,
           {}};
@@ -157,15 +174,17 @@ std::vector<Advice> advise_on_sites(const Job& job, const std::vector<Site>& sit
   std::vector<Advice> all;
   for (size_t index = 0; index < sites.size(); ++index) {
     const Site& site = sites[index];
-    for (const auto& [reason, count] : site.cost.repeats) {
-      if (count >= kOften * site.cost.ranks.size() && !site.is_the_mpis_own()) {
-        merge(explain_repeats(job, site, reason, count), index, all);
+    if (site.is_the_mpis_own()) continue;
+    const uint64_t often = kOften * site.cost.ranks.size();
+    if (site.cost.reasons.contains(Reason::kAllocMem)) {
+      // The pool spares these even if no stack comes twice, as behind a wrapper with many callers.
+      if (site.cost.registered.count >= often) merge(explain_allocations(site), index, all);
+    } else {
+      for (const auto& [reason, count] : site.cost.repeats) {
+        if (count >= often) merge(explain_repeats(job, site, reason, count), index, all);
       }
     }
-    // An MPI probes at its start for what the adapter can do.
-    if (site.cost.refused.count > 0 && !site.is_the_mpis_own()) {
-      merge(explain_refusals(job, site), index, all);
-    }
+    if (site.cost.refused.count > 0) merge(explain_refusals(job, site), index, all);
   }
   return all;
 }

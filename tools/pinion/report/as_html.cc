@@ -25,7 +25,7 @@ void write_routes(const Statistics& statistics, std::string& out) {
   if (statistics.ranks.empty()) return;
   append(out, element("h2", "Where the bytes went"), "<table>\n");
   for (const Route& route : routes_of(statistics)) {
-    append(out, "<tr>", element("td", route.name, "number"),
+    append(out, "<tr>", element("td", route.name, "name"),
            element("td", size_text(route.bytes), "number"), element("td", route.why), "</tr>\n");
   }
   out += "</table>\n";
@@ -48,6 +48,7 @@ void write_sites(const std::vector<Site>& sites, size_t top, std::string& out) {
     out += "</td></tr>\n";
   }
   out += "</table>\n";
+  out += element("p", describe_missing_lines({sites.data(), std::min(top, sites.size())}), "dim");
   if (sites.size() > top) {
     out += element("p", concat("and ", count_text(sites.size() - top), " more; --top shows them"),
                    "dim");

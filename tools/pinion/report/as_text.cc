@@ -43,6 +43,7 @@ void print_sites(const std::vector<Site>& sites, std::optional<size_t> top, std:
   if (sites.size() > (top ? shown : 1)) {
     append(out, "  --top ", std::to_string(sites.size()), " shows every line, with its callers\n");
   }
+  out += wrapped(describe_missing_lines({sites.data(), shown}), 2);
 }
 
 void print_advice(const std::vector<Advice>& all, std::string& out) {

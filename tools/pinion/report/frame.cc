@@ -53,8 +53,12 @@ std::string Frame::name() const {
   return concat(base_name(module), module.empty() ? "" : "+", hex_text(offset));
 }
 
+std::string Frame::source_line() const {
+  return concat(base_name(file), ":", std::to_string(line));
+}
+
 std::string Frame::describe() const {
-  if (!file.empty()) return concat(name(), " at ", base_name(file), ":", std::to_string(line));
+  if (!file.empty()) return concat(name(), " at ", source_line());
   if (function.empty()) return name();
   return concat(function, " in ", base_name(module), "+", hex_text(offset));
 }

@@ -21,6 +21,8 @@ struct Frame {
   std::string name() const;
   // "step at halo.c:42", or as much of that as is known.
   std::string describe() const;
+  // "halo.c:42", for a frame with a file.
+  std::string source_line() const;
 };
 
 using Stack = std::vector<const Frame*>;  // Innermost first.

@@ -23,6 +23,7 @@ h2 { font-size: 1.05rem; margin: 1.5rem 0 .4rem; border-bottom: 1px solid var(--
 p { margin: .2rem 0; }
 table { border-collapse: collapse; }
 td, th { padding: .2rem 1rem .2rem 0; text-align: left; vertical-align: top; }
+.name { white-space: nowrap; }
 .number { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
 th, .dim, figcaption { color: var(--dim); font-weight: normal; font-size: .9rem; }
 .advice { background: var(--tint); border-left: 4px solid #e8963a; padding: .4rem .8rem;

@@ -144,7 +144,8 @@ std::vector<Route> routes_of(const Statistics& statistics) {
   std::vector<Route> routes = {
       {"shared memory", statistics["bytes_sent_shm"], why_of(statistics, "shm")},
       {"verbs", statistics["bytes_sent_verbs"], why_of(statistics, "verbs")},
-      {"the host MPI", statistics["bytes_forwarded"], why_forwarded(statistics)}};
+      {"the host MPI", statistics["bytes_forwarded"],
+       why_forwarded(statistics) + "; collectives that the host runs are not counted"}};
   std::stable_sort(routes.begin(), routes.end(),
                    [](const Route& a, const Route& b) { return a.bytes > b.bytes; });
   for (const Route& route : std::initializer_list<Route>{
@@ -182,8 +183,9 @@ std::vector<std::string> describe_cost(const Findings& findings) {
             "Times, lines and the host MPI's registrations need a trace: set PINION_TRACE=DIR"};
   }
   if (findings.sites.empty()) {
-    return {concat("Nothing was registered, by Pinion or by the host MPI",
-                   counts["bytes_sent_shm"] > 0 ? "; shared memory needs no registration" : "")};
+    return {counts["bytes_sent_shm"] > 0
+                ? "Nothing: shared memory needs no registration, and the host MPI made none"
+                : "Nothing was registered, by Pinion or by the host MPI"};
   }
 
   std::vector<std::string> lines;
@@ -208,8 +210,8 @@ std::vector<std::string> describe_cost(const Findings& findings) {
     peak = std::max(peak, rank.pinned.peak());
   }
   const uint64_t ns = total_ns(findings.sites);
-  lines.push_back(concat("In all ", share_text(ns, std::max(ns, lifetimes)),
-                         " of the ranks' summed ", time_text(lifetimes), "; a rank had at most ",
+  lines.push_back(concat("In all, ", share_text(ns, std::max(ns, lifetimes)),
+                         " of the ranks' time (", time_text(lifetimes), "); a rank had at most ",
                          size_text(peak), " pinned"));
   return lines;
 }
@@ -242,6 +244,16 @@ std::vector<std::string> describe_site(const Site& site) {
   }
   if (!own_frames(site.release).empty()) lines.push_back("released in " + place_of(site.release));
   return lines;
+}
+
+std::string describe_missing_lines(std::span<const Site> sites) {
+  for (const Site& site : sites) {
+    const Stack own = own_frames(site.stack);
+    if (own.empty() || !own.front()->file.empty()) continue;
+    return concat("For lines in ", base_name(own.front()->module),
+                  ", build it with -g, or name its debug file's folder with --debug-dir");
+  }
+  return "";
 }
 
 std::string describe_finding(const Advice& advice) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,8 @@ std::vector<std::string> describe_cost(const Findings& findings);
 std::array<std::string, 4> figures_of(const Site& site, uint64_t total_ns);
 // The lines under a site's place: its call, its callers, its buffer's life.
 std::vector<std::string> describe_site(const Site& site);
+// Empty if each of them has its file and line.
+std::string describe_missing_lines(std::span<const Site> sites);
 std::string describe_finding(const Advice& advice);
 std::vector<std::string> describe_live(const Findings& findings, size_t top);
 
