@@ -238,8 +238,9 @@ def hostile(tmp_path_factory):
     [start] = re.findall(r"(\w+) T plugin_munmap", run(["nm", "plain"], build).out)
     subprocess.run(["objcopy", b"--redefine-sym=plugin_munmap=" + HOSTILE, build / "plain",
                     library], check=True)
-    before = b"".join([layout.module(library, b"\x12\x34\x56\x78", BIAS, MIB), layout.name(2, HOSTILE),
-                       layout.note(b"host", HOSTILE), layout.note(b"PINION_" + HOSTILE, HOSTILE)])
+    before = b"".join([layout.module(library, b"\x12\x34\x56\x78", BIAS, MIB),
+                       layout.name(2, HOSTILE), layout.note(b"host", HOSTILE),
+                       layout.note(b"PINION_" + HOSTILE, HOSTILE)])
     costly = layout.event(layout.REGISTER, layout.FIRST_USE, 0, 180_000, MIB, 4 * MIB, call=2)
     for rank, extra in enumerate([b"", costly]):
         trace = made_up_trace(1, rank, 2, 0, before, [BIAS + int(start, 16) + 1])

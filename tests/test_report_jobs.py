@@ -25,7 +25,8 @@ def traced(job, host, tmp_path):
             case).assert_cases_passed(case)
         found = findings(tmp_path / "trace")
         assert found["problems"] == []
-        assert found["totals"]["pinion"]["registered"]["count"] == found["counters"]["registrations"]
+        registered = found["totals"]["pinion"]["registered"]
+        assert registered["count"] == found["counters"]["registrations"]
         return found
     return run_case
 

@@ -76,5 +76,7 @@ def report(runs: int) -> None:
             read = json.loads(output_of(COMMAND, "report", name, "--json"))["traces"]
             if sum(trace["events"] for trace in read) != events:
                 raise SystemExit("pinion report did not read every event")
-            seconds, peak = map(statistics.median, zip(*(measure(Path(name)) for _ in range(runs))))
+            samples = [measure(Path(name)) for _ in range(runs)]
+        seconds = statistics.median(sample[0] for sample in samples)
+        peak = statistics.median(sample[1] for sample in samples)
         print(f"{events:>12,}{seconds:>10.2f}{seconds / events * 1e9:>10.0f}{peak:>10.0f}")

@@ -19,7 +19,7 @@ class Symbolizer {
   Symbolizer(const Catalogue& catalogue, std::vector<std::string> debug_folders);
   ~Symbolizer();
 
-  // The frames live as long as the symbolizer.
+  // Without Pinion's own frames. The others live as long as the symbolizer.
   Stack resolve(StackId stack);
 
   // Why frames that `resolve` has met have no names.
