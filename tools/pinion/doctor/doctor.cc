@@ -38,7 +38,11 @@ class Examination {
  private:
   void add(const Findings& findings) {
     for (const Finding& finding : findings) {
-      if (!as_json_) fputs(text_of(finding).c_str(), stdout);
+      Finding shown = finding;
+      if (!findings_.empty() && !shown.remedy.empty() && shown.remedy == findings_.back().remedy) {
+        shown.remedy = "The same.";
+      }
+      if (!as_json_) fputs(text_of(shown).c_str(), stdout);
       findings_.push_back(finding);
     }
   }

@@ -8,6 +8,7 @@
 #include "tools/pinion/doctor/checks.h"
 #include "tools/pinion/doctor/pair.h"
 #include "tools/pinion/paths.h"
+#include "tools/pinion/report/words.h"
 #include "tools/pinion/text.h"
 #include "transport/verbs/verbs_lane.h"
 
@@ -107,8 +108,6 @@ Answer list_ports() {
 // The kernel knows an adapter even where libibverbs cannot reach it.
 bool kernel_has_adapter() { return !matching_paths("/sys/class/infiniband/*").empty(); }
 
-std::string mebibytes(size_t bytes) { return formatted("%.2f MiB", 1.0 * bytes / kMiB); }
-
 }  // namespace
 
 Finding check_shm(const Settings& settings) {
@@ -133,7 +132,10 @@ Finding check_cross_memory(const Settings& settings) {
 
 Finding check_verbs(const Settings& settings) {
   const Answer note = pass_messages(LaneName::kVerbs, settings);
-  if (note) return {"verbs", Status::kOk, "two processes exchanged messages; " + *note};
+  if (note) {  // "on, by PORT; ..."
+    return {"verbs", Status::kOk,
+            "two processes exchanged messages" + (*note).substr((*note).find(' '))};
+  }
   const std::string& cause = note.failure().reason;
   const bool asked_for = !settings.options.verbs.device.empty() ||
                          (settings.options.lanes.verbs && !settings.options.lanes.automatic);
@@ -167,20 +169,20 @@ Finding check_locked_memory(bool has_adapter) {
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
   std::string detail = "ulimit -l is ";
-  detail += locked.rlim_cur == RLIM_INFINITY ? "unlimited" : mebibytes(locked.rlim_cur);
+  detail += locked.rlim_cur == RLIM_INFINITY ? "unlimited" : report::size_text(locked.rlim_cur);
   if (!has_adapter) return {"locked-memory", Status::kOk, detail + "; only verbs needs any"};
 
   const size_t lane_bytes = verbs::VerbsLane::pinned_bytes();
   const Mapping memory = Mapping::anonymous(lane_bytes);
   if (mlock(memory.data(), memory.size()) != 0) {
-    detail += ", and the lane's " + mebibytes(lane_bytes) + " cannot be locked";
+    detail += ", and the lane's " + report::size_text(lane_bytes) + " cannot be locked";
     return {"locked-memory", Status::kLimited, detail, kRaiseLimit};
   }
   const size_t cache_bytes = cache::Limits::for_this_node(1, lane_bytes).bytes;
   if (locked.rlim_cur == RLIM_INFINITY || cache_bytes >= kAmpleCache) {
     return {"locked-memory", Status::kOk, detail};
   }
-  detail += ", which leaves the cache " + mebibytes(cache_bytes);
+  detail += ", which leaves the cache " + report::size_text(cache_bytes);
   return {"locked-memory", Status::kLimited, detail, kRaiseLimit};
 }
 
