@@ -112,7 +112,9 @@ def slurm(inside):
         (folder / "key").write_bytes(os.urandom(128))
         (folder / "key").chmod(0o600)
         log, logged = stack.enter_context(open(folder / "log", "w")), (folder / "log").read_text
-        there = [*inside, "env", f"SLURM_CONF={folder}/slurm.conf",
+        # The tests may themselves be a job of a site's Slurm.
+        foreign = [f"--unset={name}" for name in os.environ if name.startswith(("SLURM_", "SRUN_"))]
+        there = [*inside, "env", *foreign, f"SLURM_CONF={folder}/slurm.conf",
                  f"PATH={usr}/bin:{usr}/sbin:{DAEMON_PATH}",
                  f"LD_LIBRARY_PATH={plugins}:{plugins.parent}"]
 

@@ -100,6 +100,7 @@ def test_streams_status_and_signals_are_the_commands():
 @pytest.mark.parametrize("words, variables, status, complaint", [
     ([], {}, 2, "no command"),
     (["--lane", "shm", "--", "ls"], {}, 2, "did you mean --lanes?"),
+    (["-n", "2", "ls"], {}, 2, "launcher's own options go after its name"),
     (["--lanes", "tcp", "--", "ls"], {}, 2, '--lanes "tcp" is not valid; valid values: auto'),
     (["--stats", "--", "ls"], {}, 2, "--stats needs a value"),
     (["ls"], {"PINION_DEREG": "never"}, 2, 'PINION_DEREG="never" is not valid'),
@@ -174,6 +175,34 @@ def test_a_users_own_list_of_variables(pinion_run, host, network, spaced, tmp_pa
     assert f"{spaced.parents[1]}/lib:/mine" in rank["LD_LIBRARY_PATH"]
 
 
+@pytest.mark.only_on("openmpi")
+def test_a_list_of_variables_in_open_mpis_files(pinion_run, host, network, tmp_path):
+    (tmp_path / ".openmpi").mkdir()
+    (tmp_path / ".openmpi/mca-params.conf").write_text("mca_base_env_list = MINE=a:b\n")
+    [rank] = shown(pinion_run(*cluster.on_other_node(host, tmp_path), "-n", 1, *SHOW,
+                              inside=network, HOME=tmp_path))
+    assert (rank["MINE"], rank["ON_OTHER_NODE"]) == ("a:b", "yes")
+
+
+@pytest.mark.only_on("openmpi", "mpich")
+def test_a_signal_reaches_the_ranks_as_without_pinion(host):
+    rank = "trap 'echo caught; exit 7' USR1; echo ready; for i in $(seq 600); do sleep 0.1; done"
+
+    def status_of(*command):
+        with cluster.started([*command, *host.launch(["-n", "1", "sh", "-c", rank])],
+                             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+            assert process.stdout.readline() == b"ready\n"
+            process.send_signal(signal.SIGUSR1)
+            assert b"caught" in process.stdout.read()
+            return process.wait()
+
+    assert status_of(PINION, "run") == status_of()
+
+
+def test_the_status_is_the_launchers(pinion_run, host):
+    assert pinion_run(*host.launch(["-n", 1, "sh", "-c", "exit 7"])).status == 7
+
+
 @pytest.mark.parametrize("options, variables, expected", [
     (["-p", "test"], {}, {"MINE": "1"}),
     (["--export=NONE"], {}, {"MINE": None}),
@@ -187,6 +216,10 @@ def test_what_srun_exports(pinion_run, slurm, options, variables, expected):
                               inside=slurm, MINE="1", **variables))
     expected = {"PINION_LANES": "shm,verbs", "arguments": ARGUMENTS, **expected}
     assert {name: rank.get(name) for name in expected} == expected
+
+
+def test_the_status_is_sruns(pinion_run, slurm):
+    assert pinion_run("srun", "sh", "-c", "exit 7", inside=slurm).status == 7
 
 
 def test_a_job_under_srun_is_carried(pinion_run, slurm):
@@ -203,6 +236,11 @@ def test_a_dry_run_prints_a_line_for_the_shell(pinion_run, tmp_path):
     line = pinion_run("--dry-run", "--stats=a b", *SHOW, *ARGUMENTS).out
     [rank] = shown(run(["sh", "-c", line], tmp_path))
     assert (rank["arguments"], rank["PINION_STATS"]) == (ARGUMENTS, f"{tmp_path}/a b")
+
+
+def test_output_that_cannot_be_written(tmp_path):
+    result = run(["sh", "-c", f"{PINION} manual >/dev/full"], tmp_path)
+    assert result.status == 1 and "No space left" in result.said()[0]
 
 
 def completions(line, folder):

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <string_view>
 
+#include "base/log.h"
+#include "base/result.h"
 #include "base/version.h"
 #include "tools/pinion/command.h"
 #include "tools/pinion/doctor/doctor.h"
@@ -18,8 +20,9 @@ namespace {
 // For a subcommand that takes no arguments, and only prints.
 int print(Arguments arguments, const std::string& text) {
   if (!arguments.empty()) return reject_argument(arguments[0]);
-  fputs(text.c_str(), stdout);
-  return 0;
+  if (fputs(text.c_str(), stdout) >= 0 && fflush(stdout) == 0) return 0;
+  log(LogLevel::kError, "%s", Failure::from_errno("cannot write the output").reason.c_str());
+  return 1;
 }
 
 Subcommands subcommands();

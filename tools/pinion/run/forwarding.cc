@@ -29,6 +29,27 @@ std::string* mca_parameter(std::vector<Group>& groups, const std::string& name) 
   return nullptr;
 }
 
+// Those parameters of Open MPI 4 that a site or a user may have set in a file.
+std::map<std::string, std::string> configured_parameters(const std::string& launcher) {
+  constexpr size_t kSeconds = 10;
+  const std::string real = real_path(find_executable(launcher).value_or("")).value_or("");
+  if (file_name(real) != "orterun") return {};
+  const Answer listing = output_of(
+      {folder_of(real) + "/ompi_info", "--param", "mca", "base", "--level", "9", "--parsable"},
+      kSeconds);
+  std::map<std::string, std::string> parameters;
+  for (const std::string& line : split(listing ? *listing : "", "\n")) {
+    constexpr std::string_view kMark = ":value:";  // mca:mca:base:param:NAME:value:VALUE
+    const size_t mark = line.find(kMark);
+    if (mark == std::string::npos) continue;
+    std::string value = line.substr(mark + kMark.size());
+    if (value.find(':') != std::string::npos) value = value.substr(1, value.size() - 2);  // Quoted.
+    const size_t start = line.rfind(':', mark - 1) + 1;
+    parameters[line.substr(start, mark - start)] = value;
+  }
+  return parameters;
+}
+
 }  // namespace
 
 Environment::Environment(const Preload& preload) : preload_(preload) {
@@ -83,10 +104,12 @@ void Environment::pass_env(std::vector<Option>& options) {
 }
 
 // Open MPI 4 refuses -x beside this parameter.
-bool Environment::pass_open_mpi_list(std::vector<Group>& groups) const {
+bool Environment::pass_open_mpi_list(const std::string& launcher,
+                                     std::vector<Group>& groups) const {
+  Values configured = configured_parameters(launcher);
   const auto parameter = [&](const std::string& name) {
-    const std::string* given = mca_parameter(groups, name);
-    return given ? *given : value_of("OMPI_MCA_" + name);
+    if (const std::string* given = mca_parameter(groups, name)) return *given;
+    return values_.contains("OMPI_MCA_" + name) ? value_of("OMPI_MCA_" + name) : configured[name];
   };
   const std::string name = "mca_base_env_list";
   const std::string separator = parameter(name + "_delimiter");
@@ -101,8 +124,8 @@ bool Environment::pass_open_mpi_list(std::vector<Group>& groups) const {
 }
 
 // Other nodes get only what -x names, and in Open MPI 4 that holds for one program.
-void Environment::pass_open_mpi(std::vector<Group>& groups) const {
-  const bool listed = pass_open_mpi_list(groups);
+void Environment::pass_open_mpi(const std::string& launcher, std::vector<Group>& groups) const {
+  const bool listed = pass_open_mpi_list(launcher, groups);
   for (Group& group : groups) {
     Values missing = listed ? Values() : wanted();
     for (Option& option : group.options) {

@@ -21,7 +21,7 @@ class Environment {
   // Follows `env` with these options, and mends them where they would lose the preload.
   void pass_env(std::vector<Option>& options);
 
-  void pass_open_mpi(std::vector<Group>& groups) const;
+  void pass_open_mpi(const std::string& launcher, std::vector<Group>& groups) const;
   void pass_hydra(std::vector<Group>& groups) const;
   void pass_slurm(std::vector<Group>& groups) const;
 
@@ -36,7 +36,7 @@ class Environment {
   void merge(std::string& setting) const;
   // The same for each setting of a list, which then names all that is wanted.
   std::string completed(const std::string& list, const std::string& separator) const;
-  bool pass_open_mpi_list(std::vector<Group>& groups) const;
+  bool pass_open_mpi_list(const std::string& launcher, std::vector<Group>& groups) const;
 
   const Preload& preload_;
   Values values_;

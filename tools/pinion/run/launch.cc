@@ -24,7 +24,7 @@ Words rewritten(const Words& command, Environment environment, Launch& launch) {
       wraps ? std::vector{Group::parse(kind, rest)} : parse_groups(kind, rest);
   switch (kind) {
     case Kind::kEnv: environment.pass_env(groups[0].options); break;
-    case Kind::kOpenMpi: environment.pass_open_mpi(groups); break;
+    case Kind::kOpenMpi: environment.pass_open_mpi(command[0], groups); break;
     case Kind::kHydra: environment.pass_hydra(groups); break;
     case Kind::kSlurm: environment.pass_slurm(groups); break;
     default: break;

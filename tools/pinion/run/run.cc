@@ -38,8 +38,12 @@ std::optional<Failure> apply_flag(const std::string& flag, Arguments& rest) {
   };
   const OptionSpec option = std::ranges::min(option_table(), {}, distance);
   if (flag_of(option) != name) {
-    return Failure{"unknown option " + printable(name) + "; did you mean " + flag_of(option) +
-                   "? The launcher's own options go after its name"};
+    constexpr size_t kSlip = 2;
+    const std::string hint =
+        distance(option) <= kSlip
+            ? "did you mean " + flag_of(option) + "?"
+            : "see pinion run --help. The launcher's own options go after its name";
+    return Failure{"unknown option " + printable(name) + "; " + hint};
   }
   const bool has_next = !rest.empty() && !std::string_view(rest[0]).starts_with("--");
   std::string value = "on";
