@@ -118,21 +118,29 @@ def slurm(inside):
                  f"PATH={usr}/bin:{usr}/sbin:{DAEMON_PATH}",
                  f"LD_LIBRARY_PATH={plugins}:{plugins.parent}"]
 
-        def start(command, is_ready):
-            daemon = stack.enter_context(started([*there, *command], env={"PATH": DAEMON_PATH},
-                                                 stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+        def wait_until(condition):
             deadline = time.monotonic() + 60
-            while not is_ready():
-                assert daemon.poll() is None and time.monotonic() < deadline, logged()
+            while not condition():
+                assert all(daemon.poll() is None for daemon in daemons), logged()
+                assert time.monotonic() < deadline, logged()
                 time.sleep(0.05)
+
+        def start(*command):
+            daemons.append(stack.enter_context(started(
+                [*there, *command], env={"PATH": DAEMON_PATH}, stdin=subprocess.DEVNULL,
+                stdout=log, stderr=log)))
 
         def is_idle():
             return subprocess.run([*there, "sinfo", "--noheader", "--format=%t"],
                                   capture_output=True).stdout == b"idle\n"
 
-        start(["munged", "--foreground", "--force", f"--socket={folder}/socket",
-               *(f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed"))],
-              (folder / "socket").exists)
-        start(["slurmctld-wlm", "-D", "-c"], lambda: "Running as primary" in logged())
-        start(["slurmd-wlm", "-D", "-N", "node", "-d", usr / "sbin/slurmstepd-wlm"], is_idle)
+        daemons = []
+        start("munged", "--foreground", "--force", f"--socket={folder}/socket",
+              *(f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")))
+        wait_until((folder / "socket").exists)
+        start("slurmctld-wlm", "-D", "-c")
+        wait_until(lambda: "Running as primary" in logged())
+        start("slurmd-wlm", "-D", "-N", "node", "-d", usr / "sbin/slurmstepd-wlm")
+        wait_until(is_idle)
         yield there
+        wait_until(is_idle)  # Or the last job's slurmstepd would stay, calling for its controller.

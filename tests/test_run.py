@@ -218,6 +218,11 @@ def test_what_srun_exports(pinion_run, slurm, options, variables, expected):
     assert {name: rank.get(name) for name in expected} == expected
 
 
+def test_srun_behind_salloc(pinion_run, slurm):
+    shown(pinion_run("salloc", "-J", "test", "-n2", "srun", "--export=NONE", *SHOW,
+                     inside=slurm), 2)
+
+
 def test_the_status_is_sruns(pinion_run, slurm):
     assert pinion_run("srun", "sh", "-c", "exit 7", inside=slurm).status == 7
 
