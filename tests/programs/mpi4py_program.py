@@ -36,7 +36,8 @@ for handle in *requests, strided:
 
 shares = array("i", [-1]) * (ranks * (ranks + 1) // 2)
 counts = list(range(1, ranks + 1))
-comm.Iallgatherv(array("i", [rank]) * (rank + 1), [shares, counts]).Wait()
+share = array("i", [rank]) * (rank + 1)
+comm.Iallgatherv(share, [shares, counts]).Wait()
 assert list(shares) == [peer for peer in range(ranks) for _ in range(peer + 1)]
 
 window = MPI.Win.Allocate(4, comm=comm)
