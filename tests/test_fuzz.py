@@ -29,3 +29,11 @@ def test_no_trace_takes_its_reader_out_of_bounds(tmp_path):
     (tmp_path / "corpus/seed").write_bytes(
         made_up_trace(before=every_other_kind, addresses=[BIAS + 1, 1], rounds=2))
     fuzz("trace.cc", tmp_path, "-max_len=1024", "-malloc_limit_mb=4", "corpus")
+
+
+def test_no_environment_upsets_the_option_parser(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    seeds = ["PINION_LANES=shm,verbs\npinion_dereg=free", "1.5 GiB", "mlx5_0:1", "0x8001", "20s"]
+    for number, seed in enumerate(seeds):
+        (tmp_path / f"corpus/{number}").write_text(seed)
+    fuzz("options.cc", tmp_path, "-max_len=300", "corpus")
