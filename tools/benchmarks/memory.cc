@@ -1,12 +1,12 @@
-// The registration cache beside UCX's, the cost of the malloc hooks, and the pool. It runs under
-// the preload; tools/bench turns its rows into ratios. Nothing is really pinned: only hits are
-// timed.
+// The registration cache beside UCX's, the cost of the malloc hooks and of tracing, and the pool.
+// It runs under the preload; tools/bench turns its rows into ratios. Nothing is really pinned.
 
 #include <benchmark/benchmark.h>
 #include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <mutex>
 #include <random>
 
@@ -20,6 +20,8 @@ extern "C" {
 #include "cache/host_watcher.h"
 #include "hooks/kernel_witness.h"
 #include "interpose/mpi/abi/mpich.h"
+#include "trace/current_call.h"
+#include "trace/recorder.h"
 #include "transport/engine_lock.h"
 
 namespace pinion {
@@ -85,6 +87,77 @@ void pinion_cache(benchmark::State& state) {
   if (counters.cache_hits.value() == hits) state.SkipWithError("nothing was cached");
 }
 
+// While it exists, this program's copy of the cache is traced, as from within MPI_Send. The file is
+// in the temporary folder, and has lost its name already.
+class Tracing {
+ public:
+  Tracing() {
+    static trace::Recorder* const recorder = start();
+    trace::the_recorder = recorder;
+    trace::current_call.name = "MPI_Send";
+  }
+  Tracing(const Tracing&) = delete;
+  Tracing& operator=(const Tracing&) = delete;
+  ~Tracing() { trace::the_recorder = nullptr; }
+
+ private:
+  static trace::Recorder* start() {
+    std::string folder = std::filesystem::temp_directory_path() / "pinion-bench-XXXXXX";
+    trace::Recorder::start();
+    if (!mkdtemp(folder.data()) || !trace::recorder()) fatal("cannot start a trace");
+    trace::recorder()->open(folder, {});
+    std::filesystem::remove_all(folder);
+    return trace::recorder();
+  }
+};
+
+void traced_cache(benchmark::State& state) {
+  const Tracing tracing;
+  pinion_cache(state);
+}
+
+// What a traced call does with a buffer that it has been given before.
+void traced_posting(benchmark::State& state) {
+  const Tracing tracing;
+  cache::Pool pool;
+  Buffers(pool, 1).time(state, [](std::byte* buffer) {
+    trace::recorder()->note_posting(Range::of(buffer, kBufferSize));
+  });
+}
+
+struct Trusting final : cache::Watcher {
+  bool watch(Range) override { return true; }
+  bool settle() override { return true; }
+  void report_to(cache::RegistrationCache&) override {}
+};
+
+// Below `depth` more frames, which with the harness's make a stack of about 20.
+template <int depth = 12>
+[[gnu::noinline]] void registration(benchmark::State& state) {
+  if constexpr (depth > 0) {
+    registration<depth - 1>(state);
+    benchmark::ClobberMemory();  // Or that would be a jump.
+  } else {
+    constexpr size_t kBatch = 64;
+    NoPins registrar;
+    Trusting watcher;
+    cache::RegistrationCache cache(registrar, watcher, {SIZE_MAX, SIZE_MAX});
+    while (state.KeepRunningBatch(kBatch)) {
+      for (size_t i = 1; i <= kBatch; ++i) {
+        cache.release(*cache.acquire({i * kMiB, i * kMiB + kBufferSize}, cache::kRemoteRead));
+      }
+      state.PauseTiming();
+      cache.invalidate(Range::everything());
+      state.ResumeTiming();
+    }
+  }
+}
+
+void traced_registration(benchmark::State& state) {
+  const Tracing tracing;
+  registration(state);
+}
+
 void kernel_guard(benchmark::State& state) {
   auto witness = hooks::KernelWitness::start();
   if (!witness) return state.SkipWithError(witness.failure().reason.c_str());
@@ -144,6 +217,10 @@ void alloc_mem(benchmark::State& state) {
 
 BENCHMARK(pinion_cache)->Arg(1)->Arg(10000);
 BENCHMARK(ucx_cache)->Arg(1)->Arg(10000);
+BENCHMARK(traced_cache)->Arg(1);
+BENCHMARK(traced_posting);
+BENCHMARK(registration<>)->Name("registration");
+BENCHMARK(traced_registration);
 BENCHMARK(kernel_guard);
 BENCHMARK(hooked_malloc)->Threads(1)->Threads(2);
 BENCHMARK(glibc_malloc)->Threads(1)->Threads(2);

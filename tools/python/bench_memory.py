@@ -15,6 +15,12 @@ COMPARISONS = [
     ("the same of 1 MiB", "alloc_mem/1048576", "glibc_malloc/threads:1", "glibc, 64 B"),
 ]
 
+# A label, and the rows with and without a trace.
+TRACING = [
+    ("a registration, less the pinning", "traced_registration", "registration"),
+    ("cache get and put, 1 region", "traced_cache/1", "pinion_cache/1"),
+]
+
 
 def report(runs: int) -> None:
     runs *= 10  # Many short ones, since a shared core changes its speed from moment to moment.
@@ -32,3 +38,8 @@ def report(runs: int) -> None:
               f"{times[own] / times[other]:>8.2f}   {name}")
     guard = f"{times['kernel_guard']:>8.1f}" if "kernel_guard" in times else "no userfaultfd"
     print(f"{'kernel guard, before each get':<36}{guard}")
+
+    print(f"\n{'PINION_TRACE':<36}{'on':>8}{'off':>8}{'added':>8}")
+    for label, on, off in TRACING:
+        print(f"{label:<36}{times[on]:>8.1f}{times[off]:>8.1f}{times[on] - times[off]:>8.1f}")
+    print(f"{'noting a known buffer, in each call':<36}{times['traced_posting']:>8.1f}")
