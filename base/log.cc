@@ -23,12 +23,16 @@ void write_line(const char* format, va_list arguments) {
   const int wanted = vsnprintf(&line[length], line.size() - length, format, arguments);
   length = std::min(length + std::max(wanted, 0), line.size() - 1);
   line[length++] = '\n';
-  while (write(STDERR_FILENO, line.data(), length) < 0 && errno == EINTR) {
-  }
+  log_lines({line.data(), length});
   errno = saved_errno;
 }
 
 }  // namespace
+
+void log_lines(std::string_view lines) {
+  while (write(STDERR_FILENO, lines.data(), lines.size()) < 0 && errno == EINTR) {
+  }
+}
 
 void set_log_level(LogLevel level) { most_verbose = level; }
 

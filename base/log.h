@@ -1,4 +1,4 @@
-// Pinion's only way to stderr: one whole line a call, prefixed "pinion: ". Never from a hook.
+// Pinion's only way to stderr: whole lines, prefixed "pinion: ". Only `log_lines` is for a hook.
 #pragma once
 
 #include <string>
@@ -11,6 +11,9 @@ enum class LogLevel { kError, kInfo, kDebug };
 void set_log_level(LogLevel level);
 
 [[gnu::format(printf, 2, 3)]] void log(LogLevel level, const char* format, ...);
+
+// Whole lines that have their prefix, in one write. Allocates nothing.
+void log_lines(std::string_view lines);
 
 // Logs an error and ends the process with status 1; the launcher then ends the job.
 [[noreturn, gnu::format(printf, 1, 2)]] void fatal(const char* format, ...);

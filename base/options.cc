@@ -118,7 +118,8 @@ constexpr std::array kTable = {
                "also its statistics. pinion report reads them.",
                [](Text t, Options& o) { return set_folder(o.trace, t); }},
     OptionSpec{"PINION_CHECK", kSwitch, "off",
-               "Reserved for checks of the program's buffers. This version has none, and says so.",
+               "Checks the program's use of buffers and requests, each payload, and Pinion's "
+               "cache. Findings go to stderr, with backtraces.",
                [](Text t, Options& o) { return assign(o.check, parse_switch(t)); }},
     OptionSpec{"PINION_LOG", "error, info, debug", "error",
                "info says once which lanes and witnesses are in use, and why; debug says it for "
@@ -194,9 +195,6 @@ ParsedOptions parse_options(const char* const* environment) {
     if (equals != Text::npos && normalized(entry.substr(0, kPrefix.size())) == kPrefix) {
       parse_variable(entry.substr(0, equals), entry.substr(equals + 1), parsed);
     }
-  }
-  if (parsed.options.check) {
-    parsed.warnings.emplace_back("PINION_CHECK: this version has no checks");
   }
   return parsed;
 }

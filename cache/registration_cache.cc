@@ -68,7 +68,7 @@ Region* RegistrationCache::acquire(Range buffer, Access access) {
   if (serves(region, buffer, access)) [[likely]]
     return use(*region);
   region = acquire_slowly(buffer, access);
-  if (region && region->cached) remember(buffer, *region);
+  if (region && region->cached && !auditor_) remember(buffer, *region);
   return region;
 }
 
@@ -94,6 +94,10 @@ Region* RegistrationCache::find_covering(Range buffer) const {
 
 [[gnu::noinline]] Region* RegistrationCache::acquire_slowly(Range buffer, Access access) {
   Region* covering = find_covering(buffer);
+  while (auditor_ && serves(covering, buffer, access) && !auditor_->approves(*covering, buffer)) {
+    retire(*covering, Reason::kUnmap);
+    covering = find_covering(buffer);
+  }
   if (serves(covering, buffer, access)) return use(*covering);
 
   const Range exact = buffer.rounded_out(page_size());
@@ -114,6 +118,7 @@ Region* RegistrationCache::find_covering(Range buffer) const {
   }
   region->cached = true;
   by_start_[pages.begin] = region;
+  if (auditor_) auditor_->on_pinned(*region);
   return region;
 }
 
@@ -210,6 +215,7 @@ void RegistrationCache::unpin(Region& region) {
     recorder->record({Action::kDeregister, region.ending, region.memory, trace::Owner::kPinion,
                       start, &region, region.pages, region.released});
   }
+  if (auditor_) auditor_->on_unpinned(region);
   counters.deregistrations.add();
   pinned_bytes_ -= region.pages.size();
   --pinned_regions_;

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -79,6 +80,16 @@ struct Region {
   Range released;  // The memory whose release ended it, if that did.
 };
 
+// Has a second opinion on hits.
+class Auditor {
+ public:
+  virtual ~Auditor() = default;
+  virtual void on_pinned(const Region& region) = 0;
+  virtual void on_unpinned(const Region& region) = 0;
+  // If not, `buffer` is registered anew.
+  virtual bool approves(const Region& region, Range buffer) = 0;
+};
+
 class RegistrationCache {
  public:
   RegistrationCache(Registrar& registrar, Watcher& watcher, Limits limits);
@@ -99,6 +110,9 @@ class RegistrationCache {
   // Gives back the region that has been idle longest. False if none is idle.
   bool evict_one();
 
+  // Before the first `acquire`. The cache then keeps no hints, so their path needs no test for it.
+  void submit_to(std::unique_ptr<Auditor> auditor) { auditor_ = std::move(auditor); }
+
   const Limits& limits() const { return limits_; }
   void trace_limits() const;
   size_t pinned_bytes() const { return pinned_bytes_; }
@@ -116,6 +130,7 @@ class RegistrationCache {
   Registrar& registrar_;
   Watcher& watcher_;
   const Limits limits_;
+  std::unique_ptr<Auditor> auditor_;
   std::map<uintptr_t, Region*> by_start_;
   List<Region, &Region::idle> idle_;  // Cached and unused, the least recently used first.
   // What last served a buffer at each address. Regions are recycled, never freed, so a stale hint

@@ -25,6 +25,11 @@ class LargeBlocks {
     return occupancy_[bucket_of(block)].load(std::memory_order_relaxed) != 0;
   }
 
+  // Makes `may_hold` true for good, so that every `free` takes its slow path.
+  void suspect_every_block() {
+    for (auto& count : occupancy_) ++count;
+  }
+
   // Returns the block's size, or 0 if it was not known.
   size_t remove(const void* block);
 

@@ -18,6 +18,7 @@ namespace {
 // The kernel's struct procmap_query (Linux 6.11), which older headers lack.
 struct MapQuery {
   static constexpr uint64_t kCoveringOrNext = 0x10;
+  static constexpr uint64_t kWritable = 0x02;
   static constexpr uint64_t kAnyAccess = 0x07;
   static constexpr uint64_t kShared = 0x08;
 
@@ -47,7 +48,8 @@ std::optional<std::vector<Vma>> query(const Descriptor& maps, Range range) {
     const bool has_file = vma.inode != 0 || vma.device_major != 0 || vma.device_minor != 0;
     found.push_back({{vma.start, vma.end},
                      !has_file && (vma.flags & MapQuery::kShared) == 0,
-                     (vma.flags & MapQuery::kAnyAccess) != 0});
+                     (vma.flags & MapQuery::kAnyAccess) != 0,
+                     (vma.flags & MapQuery::kWritable) != 0});
     range.begin = vma.end;
   }
   return found;
@@ -64,7 +66,7 @@ std::optional<Vma> parse_line(const std::string& line) {
     return std::nullopt;
   }
   return Vma{range, permissions[3] == 'p' && inode == 0 && major == 0 && minor == 0,
-             !std::string_view(permissions.data()).starts_with("---")};
+             !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w'};
 }
 
 std::vector<Vma> read_listing(const Descriptor& maps, Range range) {

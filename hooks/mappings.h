@@ -11,6 +11,7 @@ struct Vma {
   Range range;
   bool private_anonymous;
   bool accessible;
+  bool writable;
 };
 
 // The mappings that overlap `range`, whole and in address order. Empty without /proc.

@@ -1,5 +1,9 @@
-"""Stock applications give their known answers, with Pinion carrying and stderr as without it."""
+"""Stock applications give their known answers, with Pinion carrying and stderr as without it.
 
+Those that are quick run under PINION_CHECK too. CHECK_APPLICATIONS=1 asks that of all.
+"""
+
+import os
 import re
 import subprocess
 
@@ -8,13 +12,14 @@ from applications import CP2K, LAMMPS, cp2k_is_right, hpcc_is_right, lammps_is_r
 from jobs import PROGRAMS, pinion
 
 
-def run_both_ways(job, is_right, least_bytes, *command):
+def run_both_ways(job, is_right, least_bytes, *command, quick=False):
     results = []
-    for variables in {}, pinion():
+    checked = [pinion(check="on")] if quick or os.environ.get("CHECK_APPLICATIONS") else []
+    for variables in {}, *checked, pinion():
         results.append(job(2, {**variables, "OMP_NUM_THREADS": 1}, *command))
         assert results[-1].status == 0 and is_right(results[-1].out), results[-1].out
-    alone, result = results
-    assert sorted(result.err.splitlines()) == sorted(alone.err.splitlines())
+        assert sorted(results[-1].err.splitlines()) == sorted(results[0].err.splitlines())
+    result = results[-1]
     assert result.total("bytes_sent_shm") >= least_bytes and result.total("bytes_forwarded") == 0
     return result
 
@@ -26,7 +31,7 @@ def test_cp2k(job):
 
 @pytest.mark.only_on("openmpi")
 def test_lammps(job):
-    run_both_ways(job, lammps_is_right, 10 << 20, *LAMMPS)
+    run_both_ways(job, lammps_is_right, 10 << 20, *LAMMPS, quick=True)
 
 
 @pytest.mark.only_on("openmpi")
@@ -62,4 +67,5 @@ def test_mpi4py(job, host):
     if not python or subprocess.run([python, "-c", "import mpi4py"]).returncode != 0:
         pytest.skip("no mpi4py is built for this MPI")
     script = PROGRAMS / "mpi4py_program.py"
-    run_both_ways(job, lambda out: out.startswith("total 1251558008 on"), 1 << 20, python, script)
+    run_both_ways(job, lambda out: out.startswith("total 1251558008 on"), 1 << 20, python, script,
+                  quick=True)

@@ -42,6 +42,9 @@ def jobs_for(host):
         "ways": ranks(2, {**verbs(), **plugin()}, ways, *GLIBC_WAYS),
         "ways_by_symbols": ranks(2, {**verbs(), **plugin()}, *refusal, ways, *GLIBC_WAYS),
         "ways_broken": ranks(2, {**verbs(), **NO_INVALIDATION}, ways, "munmap_by_syscall"),
+        "ways_checked": ranks(2, verbs(check="on"), ways, "munmap_by_syscall"),
+        "ways_mended": ranks(2, {**verbs(check="on"), **NO_INVALIDATION}, ways,
+                             "munmap_by_syscall"),
         "limited": ranks(2, verbs(), *limited, memory, "many_distinct_buffers"),
         "opened_locally": ranks(2, verbs(), sys.executable, "-c", opened_locally),
     }
@@ -74,6 +77,11 @@ def test_every_way_is_safe(guest, way):
 
 def test_a_way_corrupts_data_without_invalidation(guest):
     assert "failed: holds(" in guest["ways_broken"].err
+
+
+def test_the_checks_see_frames_change_that_no_hook_saw(guest):
+    guest["ways_checked"].assert_cases_passed()
+    assert guest["ways_mended"].status == 0 and "has moved" in guest["ways_mended"].said()[0]
 
 
 @pytest.mark.parametrize("name", COUNTED)

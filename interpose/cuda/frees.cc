@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/loaded_objects.h"
+#include "check/releases.h"
 #include "hooks/releases.h"
 #include "interpose/export.h"
 #include "transport/device_access.h"
@@ -62,12 +63,19 @@ int pass_on(Definition& definition, const void* caller, Words... words) {
   return function ? function(words...) : kNotSupported;
 }
 
-void before_free(uintptr_t address) {
+void tell_checks(uintptr_t address, const char* function) {
+  if (check::is_running() && address != 0)
+    check::before_block_goes({address, address + 1}, function);
+}
+
+void before_free(uintptr_t address, const char* function) {
+  tell_checks(address, function);
   cache::device_frees_are_seen.store(true, std::memory_order_relaxed);
   transport::DeviceAccess::forget({address, address + 1});
 }
 
-void before_free_host(uintptr_t address) {
+void before_free_host(uintptr_t address, const char* function) {
+  tell_checks(address, function);
   hooks::announce({address, address + 1}, hooks::Release::Kind::kDiscard);
 }
 
@@ -84,16 +92,18 @@ void before_reset() { transport::DeviceAccess::forget(Range::everything()); }
 
 using Word = uintptr_t;
 
-PINION_CUDA_HOOK(cudaFree, (Word address), before_free(address), address)
-PINION_CUDA_HOOK(cuMemFree_v2, (Word address), before_free(address), address)
-PINION_CUDA_HOOK(cudaFreeAsync, (Word address, Word stream), before_free(address), address, stream)
-PINION_CUDA_HOOK(cudaFreeAsync_ptsz, (Word address, Word stream), before_free(address), address,
-                 stream)
-PINION_CUDA_HOOK(cuMemFreeAsync, (Word address, Word stream), before_free(address), address, stream)
-PINION_CUDA_HOOK(cuMemFreeAsync_ptsz, (Word address, Word stream), before_free(address), address,
-                 stream)
-PINION_CUDA_HOOK(cudaFreeHost, (Word address), before_free_host(address), address)
-PINION_CUDA_HOOK(cuMemFreeHost, (Word address), before_free_host(address), address)
+PINION_CUDA_HOOK(cudaFree, (Word address), before_free(address, __func__), address)
+PINION_CUDA_HOOK(cuMemFree_v2, (Word address), before_free(address, __func__), address)
+PINION_CUDA_HOOK(cudaFreeAsync, (Word address, Word stream), before_free(address, __func__),
+                 address, stream)
+PINION_CUDA_HOOK(cudaFreeAsync_ptsz, (Word address, Word stream), before_free(address, __func__),
+                 address, stream)
+PINION_CUDA_HOOK(cuMemFreeAsync, (Word address, Word stream), before_free(address, __func__),
+                 address, stream)
+PINION_CUDA_HOOK(cuMemFreeAsync_ptsz, (Word address, Word stream), before_free(address, __func__),
+                 address, stream)
+PINION_CUDA_HOOK(cudaFreeHost, (Word address), before_free_host(address, __func__), address)
+PINION_CUDA_HOOK(cuMemFreeHost, (Word address), before_free_host(address, __func__), address)
 PINION_CUDA_HOOK(cudaDeviceReset, (), before_reset())
 PINION_CUDA_HOOK(cuDevicePrimaryCtxReset_v2, (Word device), before_reset(), device)
 PINION_CUDA_HOOK(cuCtxDestroy_v2, (Word context), before_reset(), context)

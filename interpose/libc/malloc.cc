@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/loaded_objects.h"
+#include "check/releases.h"
 #include "hooks/large_blocks.h"
 #include "hooks/releases.h"
 #include "interpose/libc/next.h"
@@ -72,9 +74,28 @@ void* noted(void* block, size_t size, const char* function) {
   return block;
 }
 
+// Null if the allocator has none of its own: glibc's would misread its blocks.
+constinit std::atomic<size_t (*)(void*)> usable_size{nullptr};
+
+[[gnu::constructor]] void find_usable_size() {
+  if (std::getenv("PINION_CHECK") == nullptr || !find_allocator()) return;
+  auto* function = Next<size_t(void*)>("malloc_usable_size").get();
+  if (object_of(reinterpret_cast<void*>(function)) ==
+      object_of(reinterpret_cast<void*>(next_free.known()))) {
+    usable_size = function;
+  }
+}
+
+void tell_checks(void* block, size_t known_size, const char* function) {
+  auto* measure = usable_size.load();
+  const size_t size = known_size > 0 ? known_size : measure ? measure(block) : 1;
+  check::before_block_goes(Range::of(block, size), function);
+}
+
 // Returns the size under which the block was known, or 0.
-size_t forget(void* block) {
+size_t forget(void* block, const char* function) {
   const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
+  if (check::is_running() && block != nullptr) tell_checks(block, size, function);
   trace::note_release(Range::of(block, size), trace::Reason::kFree);
   if (size > 0 && hooks::announce_frees.load(std::memory_order_relaxed)) {
     hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
@@ -91,7 +112,7 @@ size_t forget(void* block) {
 
 [[gnu::noinline]] void free_slowly(void* block) {
   if (block == nullptr || is_early(block)) return;
-  forget(block);
+  forget(block, "free");
   if (next_free.known() || find_allocator()) next_free.known()(block);
 }
 
@@ -127,7 +148,7 @@ PINION_EXPORT void* calloc(size_t count, size_t size) noexcept {
 PINION_EXPORT void* realloc(void* block, size_t size) noexcept {
   if (is_early(block)) return move_out_of_early_memory(block, size);
   if (!next_realloc.known() && !find_allocator()) return allocate_early(size);
-  const size_t old_size = forget(block);
+  const size_t old_size = forget(block, __func__);
   void* moved = next_realloc.known()(block, size);
   if (moved == nullptr && size > 0) noted(block, old_size, __func__);
   return noted(moved, size, __func__);

@@ -8,6 +8,7 @@
 
 #include <cstdarg>
 
+#include "check/releases.h"
 #include "hooks/fork_advice.h"
 #include "hooks/kernel_witness.h"
 #include "hooks/releases.h"
@@ -54,7 +55,8 @@ constinit Next<void*(int, const void*, int)> next_shmat("shmat");
   next_shmat.get();
 }
 
-void give_notice(Range range, Kind kind) {
+void give_notice(Range range, Kind kind, const char* function) {
+  if (check::is_running()) check::before_pages_go(range, function);
   trace::note_release(range,
                       kind == Kind::kUnmap ? trace::Reason::kUnmap : trace::Reason::kDiscard);
   hooks::announce(range, kind);
@@ -75,7 +77,7 @@ bool keeps_pinned_pages(int advice) {
 }
 
 void* map(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
-  if ((flags & MAP_FIXED) != 0) give_notice(Range::of(start, size), Kind::kUnmap);
+  if ((flags & MAP_FIXED) != 0) give_notice(Range::of(start, size), Kind::kUnmap, "mmap");
   void* mapping = next_mmap.get()(start, size, protection, flags, fd, offset);
   if (hooks::listening.load(std::memory_order_relaxed)) ++hooks::mappings_made;
   return noted(mapping, size, "mmap");
@@ -98,7 +100,7 @@ void* pinion_hook_mmap64(void* start, size_t size, int protection, int flags, in
 }
 
 PINION_HOOK(munmap) int pinion_hook_munmap(void* start, size_t size) {
-  give_notice(Range::of(start, size), Kind::kUnmap);
+  give_notice(Range::of(start, size), Kind::kUnmap, "munmap");
   return next_munmap.get()(start, size);
 }
 
@@ -112,8 +114,8 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
     target = va_arg(rest, void*);
     va_end(rest);
   }
-  give_notice(Range::of(start, old_size), Kind::kUnmap);
-  if ((flags & MREMAP_FIXED) != 0) give_notice(Range::of(target, new_size), Kind::kUnmap);
+  give_notice(Range::of(start, old_size), Kind::kUnmap, "mremap");
+  if ((flags & MREMAP_FIXED) != 0) give_notice(Range::of(target, new_size), Kind::kUnmap, "mremap");
   const auto remap = [&] { return next_mremap.get()(start, old_size, new_size, flags, target); };
   const auto unwatch = [&] {
     return hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
@@ -128,17 +130,18 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {
   if (advice == MADV_DONTFORK && hooks::dropping_fork_advice) return 0;
-  if (!keeps_pinned_pages(advice)) give_notice(Range::of(start, size), Kind::kDiscard);
+  if (!keeps_pinned_pages(advice)) give_notice(Range::of(start, size), Kind::kDiscard, "madvise");
   return next_madvise.get()(start, size, advice);
 }
 
 PINION_HOOK(brk) int pinion_hook_brk(void* end) {
-  if (end != nullptr) give_notice({address_of(end), current_break()}, Kind::kUnmap);
+  if (end != nullptr) give_notice({address_of(end), current_break()}, Kind::kUnmap, "brk");
   return next_brk.get()(end);
 }
 
 PINION_HOOK(sbrk) void* pinion_hook_sbrk(intptr_t increment) {
-  if (increment < 0) give_notice({current_break() + increment, current_break()}, Kind::kUnmap);
+  if (increment < 0)
+    give_notice({current_break() + increment, current_break()}, Kind::kUnmap, "sbrk");
   return next_sbrk.get()(increment);
 }
 
@@ -151,7 +154,7 @@ PINION_HOOK(shmat) void* pinion_hook_shmat(int id, const void* start, int flags)
     errno = saved_errno;
     give_notice(
         sized ? Range::of(start, segment.shm_segsz).rounded_out(SHMLBA) : Range::everything(),
-        Kind::kUnmap);
+        Kind::kUnmap, "shmat");
   }
   return next_shmat.get()(id, start, flags);
 }

@@ -8,6 +8,8 @@
 #include <climits>
 
 #include "base/log.h"
+#include "check/finding.h"
+#include "check/releases.h"
 #include "trace/recorder.h"
 
 namespace pinion::mpi {
@@ -52,7 +54,8 @@ bool start_observing() {
     const char* value = std::getenv(option.name);
     if (recorder && value) recorder->note(option.name, value);
   }
-  return recorder != nullptr;
+  if (options.enable && options.check) check::start();
+  return recorder != nullptr || check::is_running();
 }
 
 uint64_t job_from_launcher() {
@@ -74,6 +77,7 @@ uint64_t job_from_launcher() {
 }
 
 void schedule_statistics(const Identity& identity, Notes notes) {
+  check::set_rank(identity.rank);
   // A spawned job has ranks of its own from 0, so it needs a folder of its own.
   const std::string subfolder = identity.spawned ? "/spawned." + std::to_string(identity.job) : "";
   if (trace::Recorder* recorder = trace::recorder()) {

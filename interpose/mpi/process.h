@@ -21,7 +21,8 @@ inline Process& process() {
   return instance;
 }
 
-// At the first MPI call: starts the trace if it is asked for. True if calls are to be observed.
+// At the first MPI call: starts the trace and the checks if asked. True if calls are to be
+// observed.
 bool start_observing();
 
 // For ranks that cannot agree on a job id among themselves.

@@ -52,11 +52,11 @@ std::optional<BufferUse> half_of(const ObservedCall& call, Signature::Half half,
   }
   const long long count =
       is_large_form(call.call) ? call.get<long long>(at + 1) : call.get<int>(at + 1);
-  if (count < 0 ||
-      runtime->datatypes.describe(call.get<void*>(at), count, call.get<Datatype>(at + 2),
-                                  use.buffer) != Datatypes::Verdict::kGood) {
-    return std::nullopt;
-  }
+  if (count < 0) return std::nullopt;
+  const auto verdict = runtime->datatypes.describe(call.get<void*>(at), count,
+                                                   call.get<Datatype>(at + 2), use.buffer);
+  if (verdict == Datatypes::Verdict::kInvalid) return std::nullopt;
+  use.described = verdict == Datatypes::Verdict::kGood;
   return use;
 }
 

@@ -18,6 +18,7 @@ struct BufferUse {
   Buffer buffer;
   std::optional<MessageArguments> message;  // Not of a collective, nor of a matched receive.
   bool point_to_point = false;
+  bool described = true;  // If Pinion cannot lay out the datatype, `buffer` is empty.
 };
 
 // Nothing for a call that neither takes a buffer nor makes a request.

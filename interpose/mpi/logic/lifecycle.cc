@@ -6,6 +6,8 @@
 
 #include "base/stop_signal.h"
 #include "base/version.h"
+#include "check/releases.h"
+#include "interpose/mpi/logic/digest_post.h"
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/sessions.h"
 #include "interpose/mpi/logic/waiting.h"
@@ -74,9 +76,14 @@ int wind_down(Comm, int, void*, void*) {
   const auto barrier = [] {
     RequestHandle request{};
     host.Ibarrier(runtime->private_comm, &request);
-    wait_until([&] { return is_complete(request); });
+    wait_until([&] {
+      if (digest_post) digest_post->collect();
+      return is_complete(request);
+    });
   };
+  if (digest_post) digest_post->flush();
   barrier();  // Every message that anyone waits for has now arrived.
+  if (digest_post) digest_post->conclude();
   {
     const std::lock_guard guard(runtime->lock);
     runtime->engine.stand_down();
@@ -121,11 +128,21 @@ void announce(const Runtime& started, int ranks) {
   }
 }
 
-Identity identify(transport::Exchange& exchange) {
+// One exchange gives the job its id, and tells which ranks check.
+Identity introduce(transport::Exchange& exchange) {
+  struct Greeting {
+    uint64_t job;
+    uint64_t checks;
+  };
+  const auto greetings = exchange.gather(Greeting{random_number(), check::is_running()});
+  if (check::is_running()) {
+    std::vector<bool> checking;
+    for (const Greeting& each : greetings) checking.push_back(each.checks != 0);
+    digest_post = new DigestPost(std::move(checking));
+  }
   Comm parent = host.no_comm;
   host.Comm_get_parent(&parent);
-  return {exchange.gather(random_number())[0], exchange.rank, exchange.ranks,
-          parent != host.no_comm};
+  return {greetings[0].job, exchange.rank, exchange.ranks, parent != host.no_comm};
 }
 
 void start_runtime() {
@@ -145,7 +162,7 @@ void start_runtime() {
   runtime = new Runtime(exchange, comm, Runtime::Model::kWorld);
   stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   announce(*runtime, ranks);
-  schedule_statistics(identify(exchange), runtime->notes);
+  schedule_statistics(introduce(exchange), runtime->notes);
 
   int key = 0;
   needs_winding_down = true;

@@ -1,6 +1,8 @@
 // The part of tracing and checking a call that takes the ABI.
 
+#include "check/releases.h"
 #include "interpose/mpi/logic/call_buffers.h"
+#include "interpose/mpi/logic/checked_calls.h"
 #include "interpose/mpi/logic/implement.h"
 #include "trace/recorder.h"
 
@@ -31,7 +33,7 @@ int observe_call(ObservedCall& call) {
   if (trace::Recorder* recorder = trace::recorder(); recorder && !call.nested) {
     note_postings(*recorder, call);
   }
-  return call.pass_on();
+  return check::is_running() ? check_call(call) : call.pass_on();
 }
 
 }  // namespace

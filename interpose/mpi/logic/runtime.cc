@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "check/page_audit.h"
+#include "check/releases.h"
 #include "interpose/mpi/process.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -66,8 +68,9 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
   add_communicator(host.self, communicators.fresh_context(rank), 0, {rank});
 
   notes.emplace_back("witnesses", watcher->describe());
-  if (const cache::RegistrationCache* cache = fabric.registration_cache()) {
+  if (cache::RegistrationCache* cache = fabric.registration_cache()) {
     cache->trace_limits();
+    if (check::is_running()) cache->submit_to(std::make_unique<check::PageAudit>());
   } else {
     notes.back().second += ", but no lane registers any";
     watcher.reset();
