@@ -42,7 +42,7 @@ def jobs_for(host):
         "ways": ranks(2, {**verbs(), **plugin()}, ways, *GLIBC_WAYS),
         "ways_by_symbols": ranks(2, {**verbs(), **plugin()}, *refusal, ways, *GLIBC_WAYS),
         "ways_broken": ranks(2, {**verbs(), **NO_INVALIDATION}, ways, "munmap_by_syscall"),
-        "ways_checked": ranks(2, verbs(check="on"), ways, "munmap_by_syscall"),
+        "hits_checked": ranks(2, verbs(check="on"), memory, "reused_buffers"),
         "ways_mended": ranks(2, {**verbs(check="on"), **NO_INVALIDATION}, ways,
                              "munmap_by_syscall"),
         "limited": ranks(2, verbs(), *limited, memory, "many_distinct_buffers"),
@@ -80,7 +80,8 @@ def test_a_way_corrupts_data_without_invalidation(guest):
 
 
 def test_the_checks_see_frames_change_that_no_hook_saw(guest):
-    guest["ways_checked"].assert_cases_passed()
+    guest["hits_checked"].assert_cases_passed()
+    assert guest["hits_checked"].total("cache_hits") > ROUNDS
     assert guest["ways_mended"].status == 0 and "has moved" in guest["ways_mended"].said()[0]
 
 
