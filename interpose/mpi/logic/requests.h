@@ -70,7 +70,7 @@ class Requests {
   void free_spare_handles();
 
   void make_sent_request();
-  // Null once the spare handles have been freed.
+  // Null under PINION_CHECK, and once the spare handles have been freed.
   const Request* sent() const { return sent_; }
 
   // Null if that needs a new handle, which `create` makes. Needs the engine's lock.

@@ -35,7 +35,6 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
     : private_comm(job_comm),
       rank(exchange.rank),
       threaded(kind != Model::kWorld || is_thread_multiple()),
-      checking(process().options.check),
       driver(process().driver),
       // MPI_Alloc_mem is safe from any thread at every level, and in this mode it takes the lock.
       lock(threaded || process().options.alloc_mem == AllocMem::kRegister),
@@ -57,7 +56,7 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
       notes(fabric.notes()) {
   if (model == Model::kSessions) return;
   host.largest_tag = find_largest_tag();
-  requests.make_sent_request();
+  if (!check::is_running()) requests.make_sent_request();  // The checks tell sends by handle.
   reductions.emplace(datatypes);
   std::vector<transport::Peer> everyone(exchange.ranks);
   std::iota(everyone.begin(), everyone.end(), 0);

@@ -80,7 +80,6 @@ struct Runtime {
   Comm private_comm;
   const int rank;
   const bool threaded;  // Several threads may be in MPI at once.
-  const bool checking;  // PINION_CHECK, which sees only what takes the general path.
   cuda::Driver& driver;
   transport::EngineLock lock;
   const Model model;
