@@ -137,10 +137,9 @@ def test_a_launcher_of_unknown_name_is_asked(pinion_run, tmp_path):
     assert unknown.out == "other true\n" and "must pass its environment" in unknown.said()[0]
 
 
-def test_a_job_is_carried(pinion_run, host, spaced):
-    binary = program(host, "requests.c")
-    result = pinion_run("--stats=stats", "--", *host.launch(["-n", 2, "-wdir", "/", binary]),
-                        command=spaced)
+def test_a_job_is_carried(pinion_run, host, spaced, tmp_path_factory):
+    group = ["-n", 2, "-wdir", tmp_path_factory.mktemp("other"), program(host, "requests.c")]
+    result = pinion_run("--stats=stats", "--", *host.launch(group), command=spaced)
     result.assert_cases_passed()
     assert result.total("bytes_sent_shm") > 0
 
@@ -227,11 +226,12 @@ def test_the_status_is_sruns(pinion_run, slurm):
     assert pinion_run("srun", "sh", "-c", "exit 7", inside=slurm).status == 7
 
 
-def test_a_job_under_srun_is_carried(pinion_run, slurm):
+def test_a_job_under_srun_is_carried(pinion_run, slurm, tmp_path_factory):
     host = next((host for host in installed() if host.name == "mpich"), None)
     if not host:
         pytest.skip("it needs Debian's MPICH")
-    result = pinion_run("--stats=stats", "srun", "--mpi=pmi2", "--export=NONE", "--chdir=/", "-n2",
+    result = pinion_run("--stats=stats", "srun", "--mpi=pmi2", "--export=NONE", "-n2",
+                        "--chdir", tmp_path_factory.mktemp("other"),
                         program(host, "requests.c"), inside=slurm)
     result.assert_cases_passed()
     assert len(result.counters) == 2 and result.total("bytes_sent_shm") > 0
