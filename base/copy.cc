@@ -1,5 +1,7 @@
 #include "base/copy.h"
 
+#include <array>
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -25,7 +27,6 @@ template <bool past_caches>
       _mm256_storeu_si256(target + 1, high);
     }
   }
-  if constexpr (past_caches) _mm_sfence();
 }
 
 template <bool past_caches>
@@ -45,18 +46,27 @@ size_t copy_lines(std::byte*, const std::byte*, size_t) {
 
 #endif
 
-template <bool past_caches>
-void copy(std::byte* to, const std::byte* from, size_t size) {
-  const size_t done = copy_lines<past_caches>(to, from, size);
+}  // namespace
+
+void copy_long(std::byte* to, const std::byte* from, size_t size) {
+  const size_t done = copy_lines<false>(to, from, size);
   if (done < size) std::memcpy(to + done, from + done, size - done);
 }
 
-}  // namespace
-
-void copy_long(std::byte* to, const std::byte* from, size_t size) { copy<false>(to, from, size); }
-
 void copy_past_caches(std::byte* to, const std::byte* from, size_t size) {
-  copy<true>(to, from, size);
+  size_t done = copy_lines<true>(to, from, size);
+  if (done < size && size - done < kCacheLine) {
+    std::array<std::byte, kCacheLine> last{};
+    std::memcpy(last.data(), from + done, size - done);
+    done += copy_lines<true>(to + done, last.data(), last.size());
+  }
+  if (done < size) std::memcpy(to + done, from + done, size - done);
+}
+
+void end_copies_past_caches() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
 }
 
 }  // namespace pinion

@@ -27,8 +27,10 @@ inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
   }
 }
 
-// Copies to memory, past the caches where the processor can. `to` starts a cache line. Later stores
-// are ordered after it.
+// Copies to memory, past the caches where the processor can. `to` starts a cache line, and has room
+// for whole ones.
 void copy_past_caches(std::byte* to, const std::byte* from, size_t size);
+// Orders later stores after those copies.
+void end_copies_past_caches();
 
 }  // namespace pinion

@@ -28,7 +28,7 @@ class Engine final : private Sink {
   // `send`.
   bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer) {
     const Lane::Traits& lane = routes_[to]->traits;
-    if (buffer.size > lane.fragment_size || !throttle_.allows_eager(to, buffer.size) ||
+    if (buffer.size > lane.fragment_for(buffer.size) || !throttle_.allows_eager(to, buffer.size) ||
         !outbox_.try_send(to, envelope_header(kEager, envelope, buffer.size), buffer)) {
       return false;
     }
@@ -40,6 +40,8 @@ class Engine final : private Sink {
   // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
   // finishes only after its receive has started.
   void send(Transfer& send, bool synchronous);
+  // The caller will drive the engine until a send that has started is done.
+  void attend(Transfer& send) { rendezvous_.attend(send); }
   void receive(Transfer& receive) {
     matcher_.has_messages() || vigil_.has_losses() ? receive_slowly(receive) : post(receive);
   }

@@ -17,7 +17,7 @@ class EngineLock {
   explicit EngineLock(bool concurrent_callers);
 
   // For the program's threads. Not recursive.
-  void lock() {
+  [[gnu::always_inline]] void lock() {
     if (!biased_) return spin_.lock();
     owner_inside_.store(true, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -25,7 +25,7 @@ class EngineLock {
       wait_for_visitor();
   }
 
-  void unlock() {
+  [[gnu::always_inline]] void unlock() {
     if (!biased_) return spin_.unlock();
     owner_inside_.store(false, std::memory_order_release);
   }

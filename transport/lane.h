@@ -4,6 +4,7 @@
 // has exposed. Every call needs the engine's lock, and none waits for a peer.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -67,10 +68,19 @@ class Lane {
     size_t fragment_size;  // The most payload in a packet.
     size_t eager_limit;    // Larger messages wait for their receive.
     Counter& bytes_sent;
-    bool streams_fastest = false;  // Packets beat a direct transfer while both ranks attend.
+    // Where the receiver copies one packet while the sender copies the next: a message of several
+    // times this goes in more packets than it needs.
+    size_t overlap_size = 0;
     // Where exposing memory takes time: a message of several times this goes in such pieces, of
     // which one is exposed while another travels.
     size_t piece_size = 0;
+
+    // The payload of each packet of a message.
+    size_t fragment_for(size_t size) const {
+      constexpr size_t kPacketsToOverlap = 4;
+      if (overlap_size == 0 || size < 2 * overlap_size) return fragment_size;
+      return std::min(round_up(size / kPacketsToOverlap, overlap_size), fragment_size);
+    }
   };
 
   enum class Read { kDone, kStarted, kRefused };
@@ -108,6 +118,13 @@ class Lane {
   // Reads `size` bytes at `offset` of `source` to the same offset of `target`.
   virtual Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
                     size_t size, uint64_t token) = 0;
+
+  // Packets may beat a direct transfer, but need the sender's help. It promises that with `attend`,
+  // and the receiver asks before it reads.
+  virtual void attend(Peer /*to*/, uint64_t /*send_id*/) {}
+  virtual bool prefers_packets(Peer /*from*/, uint64_t /*send_id*/, size_t /*size*/) {
+    return false;
+  }
 
   // Where cores do the copying, the receiver may offer a share of it to the sender. It gets a
   // ticket, 0 on other lanes, and must call `retract` before its next offer. Of `claim`, on the

@@ -90,7 +90,7 @@ bool Outbox::flush() {
 
 // Sends fragments while the lane takes them. True when the item has gone.
 bool Outbox::advance(Peer to, Item& item, bool& moved) {
-  const size_t fragment_size = routes_[to]->traits.fragment_size;
+  const size_t fragment_size = routes_[to]->traits.fragment_for(item.bytes.size);
   for (int sent = 0; sent < kFragmentsAtOnce; ++sent) {
     const size_t size = std::min(fragment_size, item.end - item.position);
     if (!routes_[to]->send(to, item.header, item.bytes, item.position, size)) return false;
@@ -118,7 +118,7 @@ void Outbox::enqueue(Peer to, Items& items, Item&& item) {
   if (!std::exchange(queues_[to].waiting, true)) waiting_.push_back(to);
 }
 
-// For an item of one fragment.
+// For an item that starts at position 0.
 void Outbox::enqueue_copy(Peer to, Item&& item) {
   item.copy.resize(item.end);
   item.bytes.pack(0, item.end, item.copy.data());

@@ -4,11 +4,15 @@ namespace pinion::transport {
 
 void Rendezvous::announce(Transfer& send, const Header& header) {
   ledger_.open(send, send.buffer.size);
-  if (!send.attended || !routes_[send.peer]->traits.streams_fastest) {
-    expose(send, send.buffer.size, cache::kRemoteRead);
-  }
+  expose(send, send.buffer.size, cache::kRemoteRead);
+  if (send.attended) attend(send);
   const Ready ready{send.id, send.buffer.size, send.exposure.memory};
   outbox_.send(send.peer, header, encode(ready));
+}
+
+void Rendezvous::attend(Transfer& send) {
+  if (send.done() || !send.exposure.memory) return;
+  routes_[send.peer]->attend(send.peer, send.id);
 }
 
 bool Rendezvous::open_receive(Transfer& receive, const Ready& ready) {
@@ -25,9 +29,10 @@ void Rendezvous::accept(Transfer& receive, const Ready& ready) {
   if (!open_receive(receive, ready)) return;
   const size_t size = receive.accepted_size();
   if (ready.source) expose(receive, size, cache::kLocalWrite);
-  if (!receive.exposure.memory) {
+  Lane& lane = *routes_[receive.peer];
+  if (!receive.exposure.memory || lane.prefers_packets(receive.peer, ready.send_id, size)) {
     ask(receive, {0, size});
-  } else if (const uint64_t ticket = routes_[receive.peer]->offer(receive.peer)) {
+  } else if (const uint64_t ticket = lane.offer(receive.peer)) {
     share_copy(receive, ready.source, ticket);
   } else {
     read(receive, ready.source, {0, size});

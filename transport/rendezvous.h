@@ -8,8 +8,8 @@
 //   it does not fit the buffer    kSettled to the sender
 //
 // Each side finishes when all of its bytes are settled. Streaming always works, so it is the way
-// of scattered data, the fallback of everything else, and all that a sender allows when it exposes
-// no memory. Needs the engine's lock.
+// of scattered data, the fallback of everything else, and the choice of a lane that finds it faster
+// while the sender attends. Needs the engine's lock.
 #pragma once
 
 #include "transport/outbox.h"
@@ -23,6 +23,7 @@ class Rendezvous {
 
   // The announcement goes under `header`.
   void announce(Transfer& send, const Header& header);
+  void attend(Transfer& send);
   // For a receive that has been matched.
   void accept(Transfer& receive, const Ready& ready);
 

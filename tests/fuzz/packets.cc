@@ -67,7 +67,7 @@ class HostGpu final : public cuda::Gpu {
 class FuzzedLane final : public Lane {
  public:
   explicit FuzzedLane(FuzzedDataProvider& input)
-      : Lane({Reach::kNode, 16, 24, counters.bytes_sent_shm, false, 32}), input_(input) {}
+      : Lane({Reach::kNode, 16, 24, counters.bytes_sent_shm, 4, 32}), input_(input) {}
 
   bool send(Peer, const Header&, const Buffer& payload, size_t position, size_t size) override {
     payload.pack(position, size, std::vector<std::byte>(size).data());

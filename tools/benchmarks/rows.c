@@ -10,6 +10,9 @@
 
 #include "bare.h"
 
+// GCC takes MPICH's MPI_STATUSES_IGNORE for an array that is too short.
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+
 #define WORLD MPI_COMM_WORLD
 
 enum { kBatches = 7, kWindow = 64, kPosted = 4096, kStride = 8 };
@@ -21,6 +24,7 @@ static uint64_t* out;  // Word `i` holds `stamp + i`.
 static uint64_t* in;
 static uint64_t stamp;  // The same on all ranks.
 static MPI_Request requests[kPosted];
+static MPI_Datatype vector = MPI_DATATYPE_NULL;
 
 static void require(int condition) {
   if (condition) return;
@@ -105,6 +109,17 @@ static int sendrecv(int check) {
   return 1;
 }
 
+// As a stencil code does.
+static int halo(int check) {
+  ++stamp;
+  write_words(out, size);
+  MPI_Irecv(in, size, MPI_BYTE, other, 0, WORLD, &requests[0]);
+  MPI_Isend(out, size, MPI_BYTE, other, 0, WORLD, &requests[1]);
+  MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+  read_words(in, size, stamp);
+  return 1;
+}
+
 static int churn(int check) {
   uint64_t* blocks[2];
   for (int i = 0; i < 2; ++i) MPI_Alloc_mem(size, MPI_INFO_NULL, &blocks[i]);
@@ -116,14 +131,12 @@ static int churn(int check) {
 }
 
 static int strided(int check) {
-  static MPI_Datatype type;
-  static int made_for;
-  if (made_for != size) {
-    MPI_Type_vector(size / 8, 1, kStride, MPI_DOUBLE, &type);
-    MPI_Type_commit(&type);
-    made_for = size;
+  if (check) {
+    if (vector != MPI_DATATYPE_NULL) MPI_Type_free(&vector);
+    MPI_Type_vector(size / 8, 1, kStride, MPI_DOUBLE, &vector);
+    MPI_Type_commit(&vector);
   }
-  swap(out, in, 1, type);
+  swap(out, in, 1, vector);
   for (size_t i = 0; check && i < (size_t)size; i += kStride) require(in[i] == stamp + i);
   return 1;
 }
@@ -190,12 +203,15 @@ struct Kind {
 };
 
 static const struct Kind kKinds[] = {
-    {"pingpong", pingpong, 1},     {"touched", touched, 1},       {"window", window, kWindow},
-    {"reverse", reverse, kPosted}, {"allocate", allocate, 1},     {"sendrecv", sendrecv, 1},
-    {"churn", churn, 1},           {"strided", strided, kStride}, {"allreduce", allreduce, 1},
-    {"reduce", reduce, 1},         {"barrier", barrier, 1},       {"bcast", bcast, 1},
-    {"allgather", allgather, 0},   {"alltoall", alltoall, 0},     {"memcpy", copy, 1},
-    {"across", across, 1},
+    {"pingpong", pingpong, 1},   {"touched", touched, 1},
+    {"window", window, kWindow}, {"reverse", reverse, kPosted},
+    {"allocate", allocate, 1},   {"sendrecv", sendrecv, 1},
+    {"churn", churn, 1},         {"strided", strided, kStride},
+    {"allreduce", allreduce, 1}, {"reduce", reduce, 1},
+    {"barrier", barrier, 1},     {"bcast", bcast, 1},
+    {"allgather", allgather, 0}, {"alltoall", alltoall, 0},
+    {"memcpy", copy, 1},         {"across", across, 1},
+    {"halo", halo, 1},
 };
 
 // Microseconds an operation, until the last rank is done.
@@ -259,5 +275,6 @@ int main(int argc, char** argv) {
     }
     time_row(argv[i], kind, lines);
   }
+  if (vector != MPI_DATATYPE_NULL) MPI_Type_free(&vector);
   return MPI_Finalize();
 }

@@ -63,6 +63,8 @@ def print_placement(results: Results, placement: Placement, own: Stack,
 def report(runs: int) -> None:
     others = peers()
     own = others[0].with_pinion()
-    results = measure([own, *others], [*ROWS, *LIMITS], runs)
+    # Once a process has freed a larger block, glibc keeps the pages of those that this row frees.
+    rows = sorted([*ROWS, *LIMITS], key=lambda row: not row.startswith("churn"))
+    results = measure([own, *others], rows, runs)
     for placement in results.placements():
         print_placement(results, placement, own, others)

@@ -7,15 +7,16 @@ from contest import Results, Stack, both_ways, debians, measure, print_speed_ups
 from hosts import ROOT
 
 CURVES = ROOT / "docs/curves.svg"
-# Powers of two, and the byte after each at which a way of sending may end.
-SIZES = sorted([1 << shift for shift in range(27)] + [33, 2049, 16385, 32769])
+# Powers of two, and the bytes beside those at which a way of sending may end.
+SIZES = sorted([1 << shift for shift in range(27)] + [33, 255, 8191, 16385, 65537])
 COLLECTIVES = {"barrier:0": "Barrier"} | {
     f"{kind}:{size}": f"{kind.capitalize()}, {size_name(size)}"
     for kind in ("bcast", "reduce", "allreduce", "allgather", "alltoall")
     for size in (8, 4096, 65536, 1 << 20)}
 MESSAGES = {"pingpong:8": "Ping-pong, 8 B", "pingpong:16384": "16 KiB", "pingpong:1048576": "1 MiB",
             "window:8": "8 B in windows of 64", "window:65536": "64 KiB in windows of 64",
-            "sendrecv:262144": "Sendrecv, 256 KiB"}
+            "sendrecv:262144": "Sendrecv, 256 KiB",
+            "halo:262144": "Write, exchange, read 256 KiB"}
 
 
 def draw(results: Results, stacks: list[Stack]) -> None:
@@ -53,7 +54,7 @@ def report_sizes(runs: int) -> None:
 
 
 def report_collectives(runs: int) -> None:
-    compare("Collectives of two ranks", debians(), COLLECTIVES, runs)
+    compare("Exchanges and collectives of two ranks", debians(), MESSAGES | COLLECTIVES, runs)
 
 
 def report_threads(runs: int) -> None:

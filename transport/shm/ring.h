@@ -5,10 +5,14 @@
 // ring, at a position that both ends compute alike, so old payload is never taken for a header.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "base/range.h"
+#include "base/system.h"
 #include "transport/lane.h"
 
 namespace pinion::transport::shm {
@@ -21,19 +25,32 @@ struct alignas(kCacheLine) Cell {
 };
 static_assert(sizeof(Cell) == kCacheLine);
 
+// A send that its rank waits for, with what the writer knows of its own speed.
+struct alignas(uint64_t) Attended {
+  uint32_t send_id;
+  float pipeline_cost;
+};
+
 // Two lines each, because processors fetch lines in pairs.
 struct RingControl {
   alignas(2 * kCacheLine) std::atomic<uint32_t> cells_read;
   std::atomic<uint32_t> bytes_read;
   alignas(2 * kCacheLine) std::atomic<uint64_t> ticket;  // The reader's open offer, or 0.
+  alignas(2 * kCacheLine) std::array<std::atomic<Attended>, 64> attended;  // The writer's, by id.
 };
+
+// Processors prefetch up to such a boundary. A long payload starts on one, or its reader would
+// fetch lines of the next payload while they are being written.
+constexpr uint32_t kPrefetchSpan = 4 * kKiB;
 
 // Both are powers of two.
 struct RingShape {
   uint32_t cells;
   uint32_t bytes;
 
-  size_t footprint() const { return sizeof(RingControl) + cells * sizeof(Cell) + bytes; }
+  size_t footprint() const {
+    return round_up(sizeof(RingControl) + cells * sizeof(Cell), kPrefetchSpan) + bytes;
+  }
 };
 
 // What the two ends have in common. Counts wrap around together.
@@ -43,19 +60,37 @@ class RingEnd {
       : shape_(shape),
         control_(reinterpret_cast<RingControl*>(memory)),
         cells_(reinterpret_cast<Cell*>(control_ + 1)),
-        bytes_(reinterpret_cast<std::byte*>(cells_ + shape.cells)) {}
+        bytes_(memory + shape.footprint() - shape.bytes) {}
 
   std::atomic<uint64_t>& ticket() const { return control_->ticket; }
+  std::atomic<Attended>& attended(uint64_t send_id) const {
+    return control_->attended[send_id % control_->attended.size()];
+  }
+
+  // Gets all of the ring's pages at once, which is faster than by faults. Those would also spoil
+  // the measure of its speed.
+  void fill() {
+    if (std::exchange(filled_, true)) return;
+    const uintptr_t begin = round_down(address_of(control_), page_size());
+    madvise(pointer_to(begin), address_of(bytes_) + shape_.bytes - begin, MADV_POPULATE_WRITE);
+  }
 
  protected:
   static bool fits_cell(size_t size) { return size <= sizeof(Cell::payload); }
 
-  Cell& next_cell() const { return cells_[cell_count_ & (shape_.cells - 1)]; }
+  // In a burst, the line of a cell this far on is fetched while the ones before it are used.
+  static constexpr uint32_t kCellsAhead = 8;
+
+  Cell& next_cell(uint32_t ahead = 0) const {
+    return cells_[(cell_count_ + ahead) & (shape_.cells - 1)];
+  }
 
   // Where the next large payload starts. One that would straddle the end starts at the beginning.
   uint32_t start_of(size_t size) const {
-    const uint32_t left = shape_.bytes - (byte_count_ & (shape_.bytes - 1));
-    return size <= left ? byte_count_ : byte_count_ + left;
+    const uint32_t start =
+        size < kPrefetchSpan ? byte_count_ : round_up(byte_count_, kPrefetchSpan);
+    const uint32_t left = shape_.bytes - (start & (shape_.bytes - 1));
+    return size <= left ? start : start + left;
   }
   uint32_t end_of(size_t size) const { return start_of(size) + round_up(size, kCacheLine); }
 
@@ -75,6 +110,7 @@ class RingEnd {
   std::byte* bytes_;
   uint32_t cell_count_ = 0;
   uint32_t byte_count_ = 0;
+  bool filled_ = false;
 };
 
 class RingWriter : public RingEnd {
@@ -97,9 +133,17 @@ class RingWriter : public RingEnd {
     cell.header = header;
     cell.sequence.store(cell_count_ + 1, std::memory_order_release);
     step(size);
+    if (cell_count_ % kCellsAhead == 0) take_cells_ahead();
   }
 
  private:
+  // Takes their lines from the reader's cache together, so that the misses overlap. A prefetch for
+  // writing had no such effect on an AMD processor.
+  void take_cells_ahead() {
+    if (cell_count_ + 2 * kCellsAhead - cells_read_ > shape_.cells) return;
+    for (uint32_t i = 0; i < kCellsAhead; ++i) next_cell(kCellsAhead + i).size = 0;
+  }
+
   bool has_room(size_t size) const {
     return cell_count_ - cells_read_ < shape_.cells &&
            (fits_cell(size) || end_of(size) - bytes_read_ <= shape_.bytes);
@@ -118,6 +162,8 @@ class RingReader : public RingEnd {
     const Cell& cell = next_cell();
     return cell.sequence.load(std::memory_order_acquire) == cell_count_ + 1 ? &cell : nullptr;
   }
+
+  void prefetch() const { __builtin_prefetch(&next_cell(kCellsAhead)); }
 
   Bytes payload(const Cell& cell) const { return {next_payload(cell.size), cell.size}; }
 

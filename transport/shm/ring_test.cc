@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/spin_lock.h"
-#include "transport/shm/store_policy.h"
+#include "transport/shm/copy_policy.h"
 
 namespace pinion::transport::shm {
 namespace {
@@ -26,8 +26,8 @@ TEST(Ring, CarriesPacketsOfEverySizeBetweenThreads) {
       const uint32_t size = random() % ((kShape.bytes / 2 >> random() % 10) + 1);
       std::byte* room = nullptr;
       spin_until([&] { return (room = writer.reserve(size)) != nullptr; });
-      if (size >= kLongCopy) {
-        stores.copy(room, &source[i % 999], size);
+      if (size >= StorePolicy::kLeastSize) {
+        stores.pack(Buffer::of(source.data(), source.size()), i % 999, size, room);
       } else {
         copy_bytes(room, &source[i % 999], size);
       }

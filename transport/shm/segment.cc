@@ -15,7 +15,9 @@ namespace {
 // Rings shrink as a node fills, so that a rank's incoming payloads stay within this.
 constexpr size_t kBytesPerRank = 2 * kMiB;
 constexpr size_t kSmallestRing = 32 * kKiB;
-constexpr size_t kLargestRing = 256 * kKiB;  // More only crowds the reader's cache.
+// A line has then left the reader's own cache before it is written again, which takes a third of
+// the time.
+constexpr size_t kLargestRing = kMiB;
 constexpr size_t kRingBytesPerCell = 512;
 
 RingShape shape_for(size_t ranks) {
@@ -52,7 +54,9 @@ Segment::Segment(int ranks)
       shape_(shape_for(ranks)),
       door_size_(round_up(sizeof(uint32_t) + ranks, alignof(RingControl))) {}
 
-size_t Segment::size() const { return ranks_ * (door_size_ + ranks_ * shape_.footprint()); }
+size_t Segment::rings_offset() const { return round_up(ranks_ * door_size_, kPrefetchSpan); }
+
+size_t Segment::size() const { return rings_offset() + ranks_ * ranks_ * shape_.footprint(); }
 
 Result<Segment> Segment::attach(const SegmentAddress& address, int ranks) {
   const std::string path =
@@ -82,7 +86,7 @@ Door Segment::door(int receiver) const {
 }
 
 std::byte* Segment::ring(int sender, int receiver) const {
-  return memory_.data() + ranks_ * door_size_ + (receiver * ranks_ + sender) * shape_.footprint();
+  return memory_.data() + rings_offset() + (receiver * ranks_ + sender) * shape_.footprint();
 }
 
 }  // namespace pinion::transport::shm

@@ -55,6 +55,7 @@ class Segment {
 
  private:
   explicit Segment(int ranks);
+  size_t rings_offset() const;
   size_t size() const;
 
   size_t ranks_;

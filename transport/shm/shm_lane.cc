@@ -13,11 +13,15 @@
 namespace pinion::transport::shm {
 namespace {
 
-// The receiver copies one fragment out while the sender copies the next one in. Half of the
-// smallest ring; smaller ones gain a little below 64 KiB and lose more above.
+// Half of the smallest ring. Larger ones gain little.
 constexpr size_t kFragmentSize = 16 * kKiB;
+// Smaller packets cost more than their overlap gains.
+constexpr size_t kOverlapSize = 4 * kKiB;
 // Above this a handshake costs little beside the copy, and spares unexpected messages a third one.
-constexpr size_t kEagerLimit = 32 * kKiB;
+constexpr size_t kEagerLimit = kMostEagerBytes;
+// The announcement of a nonblocking send can be here before its sender has reached the wait that
+// follows it.
+constexpr std::chrono::nanoseconds kPatience{1000};
 // So that one busy ring does not starve the others.
 constexpr int kPacketsAtOnce = 64;
 
@@ -40,18 +44,17 @@ bool has_ended(pid_t pid) {
 }  // namespace
 
 ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded)
-    : Lane({Reach::kNode, kFragmentSize, kEagerLimit, counters.bytes_sent_shm, !crowded}),
+    : Lane({Reach::kNode, kFragmentSize, kEagerLimit, counters.bytes_sent_shm, kOverlapSize}),
       segment_(std::move(segment)),
       own_index_(index_of(node, self)),
       door_(segment_.door(own_index_)),
+      crowded_(crowded),
       by_peer_(node.back().peer + 1) {
   pairs_.reserve(node.size());
   for (const Neighbour& neighbour : node) {
     const int index = pairs_.size();
     pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
-                      RingReader(segment_.ring(index, own_index_), segment_.shape()),
-                      neighbour,
-                      {}});
+                      RingReader(segment_.ring(index, own_index_), segment_.shape()), neighbour});
     by_peer_[neighbour.peer] = &pairs_.back();
   }
 }
@@ -61,8 +64,9 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
   Pair& with = pair(to);
   std::byte* room = with.out.reserve(size);
   if (room == nullptr || with.ended) return false;
-  if (size >= kLongCopy && payload.contiguous()) {
-    with.stores.copy(room, pointer_to(payload.base + position), size);
+  if (size >= StorePolicy::kLeastSize) {
+    with.out.fill();
+    with.stores.pack(payload, position, size, room);
   } else {
     payload.pack(position, size, room);
   }
@@ -97,6 +101,8 @@ bool ShmLane::poll(Sink& sink) {
       const Cell* cell = with->in.peek();
       if (cell == nullptr) break;
       happened = true;
+      if (taken > 0) with->in.prefetch();
+      if (cell->size >= StorePolicy::kLeastSize) with->in.fill();
       const bool enough =
           sink.on_packet(with->neighbour.peer, cell->header, with->in.payload(*cell));
       with->in.consume(*cell);
@@ -132,9 +138,36 @@ Exposure ShmLane::expose(Range memory, cache::Access) {
 Lane::Read ShmLane::read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
                          size_t size, uint64_t) {
   const uintptr_t start = target.memory.address + offset;
-  return copy(process_vm_readv, from, {start, start + size}, source.address + offset)
-             ? Read::kDone
-             : Read::kRefused;
+  const Clock::time_point begun = Clock::now();
+  if (!copy(process_vm_readv, from, {start, start + size}, source.address + offset)) {
+    return Read::kRefused;
+  }
+  pair(from).reads.note_read(size, Clock::now() - begun);
+  return Read::kDone;
+}
+
+void ShmLane::attend(Peer to, uint64_t send_id) {
+  if (crowded_) return;
+  const Pair& with = pair(to);
+  with.out.attended(send_id).store({static_cast<uint32_t>(send_id), with.stores.pipeline_cost()},
+                                   std::memory_order_relaxed);
+}
+
+bool ShmLane::prefers_packets(Peer from, uint64_t send_id, size_t size) {
+  Pair& with = pair(from);
+  if (crowded_) return false;
+  const auto is_attended = [&] {
+    const Attended sender = with.in.attended(send_id).load(std::memory_order_relaxed);
+    if (sender.send_id != static_cast<uint32_t>(send_id)) return false;
+    with.reads.note_pipeline(sender.pipeline_cost);
+    return true;
+  };
+  bool attended = is_attended();
+  if (!with.reads.prefers_pipeline(size)) return false;
+  if (attended) return true;
+  const Clock::time_point deadline = Clock::now() + kPatience;
+  while (!attended && Clock::now() < deadline) attended = is_attended();
+  return attended;
 }
 
 bool ShmLane::write(Peer to, Range source, RemoteMemory target) {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "transport/lane.h"
+#include "transport/shm/copy_policy.h"
 #include "transport/shm/segment.h"
-#include "transport/shm/store_policy.h"
 
 namespace pinion::transport::shm {
 
@@ -33,6 +33,9 @@ class ShmLane final : public Lane {
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override;
 
+  void attend(Peer to, uint64_t send_id) override;
+  bool prefers_packets(Peer from, uint64_t send_id, size_t size) override;
+
   uint64_t offer(Peer to) override;
   bool retract(Peer to, uint64_t ticket) override;
   bool claim(Peer from, uint64_t ticket) override;
@@ -43,10 +46,11 @@ class ShmLane final : public Lane {
     RingWriter out;
     RingReader in;
     Neighbour neighbour;
-    StorePolicy stores;
     bool knocked = false;
     bool heard = false;
     bool ended = false;
+    StorePolicy stores{};
+    ReadPolicy reads{};
   };
   using CrossMemoryCall = ssize_t(pid_t, const iovec*, unsigned long, const iovec*, unsigned long,
                                   unsigned long);
@@ -60,6 +64,7 @@ class ShmLane final : public Lane {
   Segment segment_;
   const int own_index_;
   const Door door_;
+  const bool crowded_;
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;
   std::vector<Pair*> polled_;

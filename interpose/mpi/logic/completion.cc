@@ -23,6 +23,7 @@ int wait_all(int count, RequestHandle* handles, Status* statuses) {
   if (is_hosts<Call::Waitall>(array, count)) {
     return host.run<Call::Waitall>(count, handles, statuses);
   }
+  array.attend();
   wait_until([&] { return array.try_each_of_hosts(statuses) && array.try_all(statuses); });
   return array.result(true);
 }

@@ -96,6 +96,12 @@ void Operation::start() {
   with_host_ = !failed();
 }
 
+void Operation::attend_now() {
+  if (plan_.route != Route::kCarried || plan_.receives() || transfer_.done()) return;
+  const std::lock_guard guard(runtime->lock);
+  runtime->engine.attend(transfer_);
+}
+
 void Operation::send_buffered() {
   outcome_.reset();
   transfer_.finish();

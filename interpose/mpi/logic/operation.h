@@ -26,8 +26,9 @@ class Operation {
   // The send then reads the program's buffer only while it starts.
   void send_from_copy() { from_copy_ = true; }
 
-  // Says that the caller will wait until it is done.
+  // Say that the caller will wait until it is done: before its start, and after.
   void attend() { transfer_.attended = true; }
+  void attend_now();
 
   // Makes the host's request of a forwarded operation. `start` does so too, but a persistent
   // request may outlive its communicator and datatype.

@@ -14,7 +14,7 @@ template <class Act>
 [[gnu::always_inline]] inline auto if_plain(const Arguments& given, Act act) {
   using Returned = decltype(act(Address{}, Range{}));
   Runtime* const own = runtime;
-  if (own == nullptr || given.count < 0 || given.data == nullptr) {
+  if (own == nullptr || given.count < 0 || (given.data == nullptr && given.count > 0)) {
     return Returned{};
   }
   const std::lock_guard guard(own->lock);

@@ -24,7 +24,7 @@ class PlainReceive {
 
   bool done() const { return transfer_.done(); }
 
-  Outcome finish(Status* status) const {
+  [[gnu::always_inline]] Outcome finish(Status* status) const {
     if (transfer_.cancelled || transfer_.failure || transfer_.message_size > transfer_.buffer.size)
         [[unlikely]] {
       return finish_badly(status);

@@ -24,6 +24,7 @@ RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
     if (own_[i]) {
       has_own_ = true;
       has_staged_ = has_staged_ || own_[i]->kind == Request::Kind::kStaged;
+      has_operations_ = has_operations_ || own_[i]->kind == Request::Kind::kOperation;
     } else {
       hosts_.resize(handles_.size(), host.no_request);
       hosts_[i] = handles_[i];
@@ -31,8 +32,14 @@ RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
   }
 }
 
+void RequestArray::attend() {
+  for (size_t i = 0; has_operations_ && i < own_.size(); ++i) {
+    if (own_[i]) own_[i]->attend();
+  }
+}
+
 // Returns the request's error.
-inline int RequestArray::complete(size_t i, Status* status) {
+[[gnu::always_inline]] inline int RequestArray::complete(size_t i, Status* status) {
   const Outcome outcome = effect_ == Effect::kRetire
                               ? runtime->requests.retire(*own_[i], handles_[i], status)
                               : own_[i]->finish(status);

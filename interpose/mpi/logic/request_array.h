@@ -21,6 +21,9 @@ class RequestArray {
 
   bool has_own() const { return has_own_; }
 
+  // The caller will wait for all of them.
+  void attend();
+
   bool try_all(Status* statuses);
   // For a wait, before `try_all`: completes those of the host's that are done, and is true when
   // that is all of them. Some advance only while they are tested. MPI_Testall will not do, since
@@ -56,6 +59,7 @@ class RequestArray {
   std::vector<bool> completed_;       // Of those, by `try_each_of_hosts`.
   bool has_own_ = false;
   bool has_staged_ = false;
+  bool has_operations_ = false;
   bool hosts_done_ = false;
   size_t first_pending_ = 0;
   int host_error_ = kSuccess;

@@ -33,11 +33,17 @@ struct alignas(kCacheLine) Request {
     main ? main->start() : staged->start();
   }
 
-  bool done() { return kind == Kind::kPlain ? plain.done() : kind == Kind::kSent || is_over(); }
+  [[gnu::always_inline]] bool done() {
+    return kind == Kind::kPlain ? plain.done() : kind == Kind::kSent || is_over();
+  }
   Outcome finish(Status* status) {
     return kind == Kind::kPlain ? plain.finish(status) : finish_other(status);
   }
   void cancel();
+  // The caller will wait until it is done.
+  void attend() {
+    if (kind == Kind::kOperation && active) (send_half ? send_half : main)->attend_now();
+  }
   bool receives() const { return kind == Kind::kPlain || (main && main->receives()); }
   bool delivers_late() const {
     return main ? main->delivers_late() : staged && staged->delivers_late();
@@ -99,7 +105,7 @@ class Requests {
   }
 
   // Ends a request that is done, as a wait does: unless it is persistent, `handle` becomes null.
-  Outcome retire(Request& request, RequestHandle& handle, Status* status) {
+  [[gnu::always_inline]] Outcome retire(Request& request, RequestHandle& handle, Status* status) {
     if (request.kind > Request::Kind::kPlain) return retire_other(request, handle, status);
     handle = host.no_request;
     if (request.kind == Request::Kind::kSent) {
@@ -135,7 +141,7 @@ class Requests {
   // Needs the engine's lock.
   Request* pop_spare() { return spare_ ? std::exchange(spare_, spare_->next_spare) : nullptr; }
 
-  void push_spare(Request& request) {
+  [[gnu::always_inline]] void push_spare(Request& request) {
     request.active = false;
     const std::lock_guard guard(lock_);
     request.kind = Request::Kind::kSpare;

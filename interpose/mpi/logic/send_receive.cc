@@ -14,7 +14,8 @@ int perform(Plan&& plan, Status* status) {
   return complete(operation, status);
 }
 
-// The general paths are functions of their own, so that the plain ones need few registers.
+// The general paths are functions of their own, so that the plain ones need few registers, and
+// those are flattened: each store that a call takes queues behind the last message's cache miss.
 
 template <Call call, Mode mode, class Count>
 [[gnu::noinline]] int send_any(const void* data, Count count, Datatype type, int rank, int tag,
@@ -26,7 +27,8 @@ template <Call call, Mode mode, class Count>
 }
 
 template <Call call, Mode mode, class Count>
-int send(const void* data, Count count, Datatype type, int rank, int tag, Comm comm) {
+[[gnu::flatten]] int send(const void* data, Count count, Datatype type, int rank, int tag,
+                          Comm comm) {
   if (send_plain({mode, data, count, type, rank, tag, comm})) return kSuccess;
   return send_any<call, mode>(data, count, type, rank, tag, comm);
 }
@@ -63,8 +65,8 @@ template <Call call, Mode mode, class Count>
 }
 
 template <Call call, Mode mode, class Count>
-int nonblocking(const void* data, Count count, Datatype type, int rank, int tag, Comm comm,
-                RequestHandle* handle) {
+[[gnu::flatten]] int nonblocking(const void* data, Count count, Datatype type, int rank, int tag,
+                                 Comm comm, RequestHandle* handle) {
   const Request* plain = handle ? start_plain({mode, data, count, type, rank, tag, comm}) : nullptr;
   if (plain == nullptr) return start_any<call, mode>(data, count, type, rank, tag, comm, handle);
   *handle = plain->handle;

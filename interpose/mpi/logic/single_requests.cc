@@ -63,6 +63,7 @@ int wait(RequestHandle* handle, Status* status) {
     set_empty(status);
     return kSuccess;
   }
+  request->attend();
   wait_until([&] { return request->done(); });
   return runtime->requests.retire(*request, *handle, status).raise();
 }

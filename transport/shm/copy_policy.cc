@@ -1,0 +1,83 @@
+#include "transport/shm/copy_policy.h"
+
+#include <atomic>
+#include <bit>
+
+namespace pinion::transport::shm {
+namespace {
+
+// Timing a copy holds its packet back for about 100 ns.
+constexpr size_t kBytesPerSample = 64 * kKiB;
+// A copy of fewer bytes may still be in the store buffer when it returns, so its time needs a
+// fence.
+constexpr size_t kLeastLongCopy = 8 * kKiB;
+
+// How much faster a long copy past the caches must be, to be chosen. The reader then waits for
+// memory. And a trial flatters it: ordinary stores take twice their usual time on lines that went
+// past the caches in the last lap.
+constexpr float kHandicap = 2.5;
+// The reader's time for lines from memory, as a multiple of the writer's.
+constexpr float kReadFromMemory = 1.75;
+
+// The sender's half of a direct transfer is the slower one, and ends up in the wrong core's cache.
+constexpr float kWithWrite = 1.5;
+
+constexpr size_t kLeastLongMessage = 64 * kKiB;
+
+size_t order_of(size_t size, size_t least, size_t orders) {
+  return std::min<size_t>(std::bit_width(size / least / 2), orders - 1);
+}
+
+float cost_of(size_t size, std::chrono::nanoseconds time) {
+  return static_cast<float>(time.count()) / size;
+}
+
+void pack_past_caches(const Buffer& payload, size_t position, size_t size, std::byte* to) {
+  if (payload.contiguous()) return copy_past_caches(to, pointer_to(payload.base + position), size);
+  alignas(kCacheLine) std::array<std::byte, 4 * kKiB> packed;
+  for (size_t done = 0; done < size; done += packed.size()) {
+    const size_t step = std::min(packed.size(), size - done);
+    payload.pack(position + done, step, packed.data());
+    copy_past_caches(to + done, packed.data(), step);
+  }
+}
+
+void pack_by(bool past_caches, const Buffer& payload, size_t position, size_t size, std::byte* to) {
+  if (!past_caches) return payload.pack(position, size, to);
+  pack_past_caches(payload, position, size, to);
+  end_copies_past_caches();
+}
+
+}  // namespace
+
+void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std::byte* to) {
+  const size_t order = order_of(size, kLeastSize, contiguous_.size());
+  auto& [chooser, unsampled] = (payload.contiguous() ? contiguous_ : scattered_)[order];
+  unsampled += size;
+  if (unsampled < kBytesPerSample) return pack_by(chooser.best(), payload, position, size, to);
+
+  const bool past_caches = chooser.pick(std::exchange(unsampled, 0) / size);
+  const Clock::time_point start = Clock::now();
+  pack_by(past_caches, payload, position, size, to);
+  if (size < kLeastLongCopy) std::atomic_thread_fence(std::memory_order_seq_cst);
+  const bool handicapped = past_caches && size >= kLeastLongCopy && payload.contiguous();
+  chooser.note(past_caches, (handicapped ? kHandicap : 1) * cost_of(size, Clock::now() - start));
+}
+
+float StorePolicy::pipeline_cost() const {
+  const Chooser& chooser = contiguous_.back().chooser;
+  const float slower_end = chooser.best() ? kReadFromMemory / kHandicap : 1;
+  return 2 * slower_end * chooser.best_cost();
+}
+
+bool ReadPolicy::prefers_pipeline(size_t size) {
+  order_ = order_of(size, kLeastLongMessage, choosers_.size());
+  choosers_[order_].note(true, pipeline_cost_);
+  return choosers_[order_].pick();
+}
+
+void ReadPolicy::note_read(size_t size, Clock::duration time) {
+  choosers_[order_].note(false, kWithWrite * cost_of(size, time));
+}
+
+}  // namespace pinion::transport::shm

@@ -1,0 +1,58 @@
+// How bytes get from one core to another fastest, as measured for each pair of ranks and each order
+// of size.
+#pragma once
+
+#include "base/buffer.h"
+#include "base/system.h"
+#include "transport/shm/chooser.h"
+
+namespace pinion::transport::shm {
+
+// The sender's choice: into the ring through the caches, or past them.
+//
+// Between cores that share a cache, ordinary stores win. Between cores that do not (other dies or
+// sockets), each line would have to be taken from the reader and fetched back, and going through
+// memory is up to five times faster.
+class StorePolicy {
+ public:
+  // For fewer lines than these, the way through memory costs more than taking them.
+  static constexpr size_t kLeastSize = 4 * kCacheLine;
+
+  // `to` starts a cache line, and has room for whole ones.
+  void pack(const Buffer& payload, size_t position, size_t size, std::byte* to);
+
+  // What a long message takes of both cores together, in nanoseconds a byte.
+  float pipeline_cost() const;
+
+ private:
+  struct Order {
+    Chooser chooser;
+    size_t unsampled = 0;  // Bytes.
+  };
+  using Orders = std::array<Order, 7>;  // By powers of two.
+
+  Orders contiguous_;
+  Orders scattered_;
+};
+
+// The receiver's choice for a long message: cross-memory calls, or a pipeline through the ring.
+// Both use two cores.
+//
+// The calls copy once, but pin each page first, and crawl over lines that another core has just
+// written. They win for data that is in memory, or has been sent before and not changed since.
+class ReadPolicy {
+ public:
+  bool prefers_pipeline(size_t size);
+
+  // The sender's StorePolicy::pipeline_cost.
+  void note_pipeline(float cost) { pipeline_cost_ = cost; }
+  // One cross-memory call has read a part of such a message.
+  void note_read(size_t size, Clock::duration time);
+
+ private:
+  std::array<Chooser, 10> choosers_;  // By powers of two.
+  size_t order_ = 0;                  // Of the latest message.
+  float pipeline_cost_ = 0;
+};
+
+}  // namespace pinion::transport::shm
