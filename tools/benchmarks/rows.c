@@ -17,6 +17,7 @@
 
 enum { kBatches = 7, kWindow = 64, kPosted = 4096, kStride = 8 };
 static const double kBatchSeconds = 0.002;
+static const double kWarmUpSeconds = 0.01;
 
 static int rank, ranks, other;
 static int size;       // Bytes, of the row.
@@ -231,18 +232,25 @@ static void checked_round(const struct Kind* kind, size_t bytes) {
   MPI_Barrier(WORLD);
 }
 
+// Runs for about that long.
+static int rounds_to_fill(const struct Kind* kind, double seconds) {
+  int rounds = 1;
+  for (int enough = 0; !enough; rounds *= 2) {
+    const double start = MPI_Wtime();
+    time_batch(kind, rounds);
+    enough = MPI_Wtime() - start > seconds / 2;
+    MPI_Bcast(&enough, 1, MPI_INT, 0, WORLD);
+  }
+  return rounds;
+}
+
 static void time_row(const char* row, const struct Kind* kind, struct Line* lines) {
   const size_t bytes = (size_t)size * (kind->times ? kind->times : ranks);
   out = malloc(bytes + 8);
   in = calloc(bytes + 8, 1);
   checked_round(kind, bytes);
-  int rounds = 1;
-  for (int enough = 0; !enough; rounds *= 2) {
-    const double start = MPI_Wtime();
-    time_batch(kind, rounds);
-    enough = MPI_Wtime() - start > kBatchSeconds / 2;
-    MPI_Bcast(&enough, 1, MPI_INT, 0, WORLD);
-  }
+  rounds_to_fill(kind, kWarmUpSeconds);
+  const int rounds = rounds_to_fill(kind, kBatchSeconds);
   double before = lines ? time_hop(lines, rank) : 0;
   for (int batch = 0; batch < kBatches; ++batch) {
     const double time = time_batch(kind, rounds);

@@ -54,6 +54,23 @@ void swap_blocks(Team& team, const Blocks& out, const Blocks& in) {
   }
 }
 
+// Starts them all before it waits for one. A rank copies its own block while the last ones travel.
+void take_steps(Team& team, const Blocks& out, const Blocks& in, int step, int end) {
+  if (step == team.size) return team.copy(out(team.rank), in(team.rank));
+  if (step == end) return;
+  const int partner = partner_in(team, step);
+  if (partner == team.rank) return take_steps(team, out, in, step + 1, end);
+  const Buffer block = out(partner);
+  const bool sent = team.try_send(partner, block);
+  Transfer send;
+  Transfer receive;
+  if (!sent) team.start_send(send, partner, block);
+  team.start_receive(receive, partner, in(partner));
+  take_steps(team, out, in, step + 1, end);
+  team.finish(receive);
+  if (!sent) team.finish(send);
+}
+
 }  // namespace
 
 void barrier(Team& team) {
@@ -69,34 +86,22 @@ void allgather(Team& team, const Buffer* own, const Buffer& all) {
   const Buffer packed = all.contiguous() ? all : Buffer::of(room.data(), all.size);
   const Buffer own_place = packed.part(team.rank * block, block);
   if (!all.contiguous()) all.pack(team.rank * block, block, pointer_to(own_place.base));
-  if (own) team.copy(*own, own_place);
-  gather_by_doubling(team, packed);
+  if (team.size <= kPeersAtOnce) {  // In one step.
+    const auto out = [&](int) { return own ? *own : own_place; };
+    const auto in = [&](int rank) { return packed.part(rank * block, block); };
+    take_steps(team, std::cref(out), std::cref(in), 0, team.size);
+  } else {
+    if (own) team.copy(*own, own_place);
+    gather_by_doubling(team, packed);
+  }
   if (!all.contiguous()) team.copy(packed, all);
 }
 
 void alltoall(Team& team, const Blocks& out, const Blocks& in, bool in_place) {
   if (in_place) return swap_blocks(team, out, in);
-  struct Pair {
-    Transfer send;
-    Transfer receive;
-  };
-  std::array<std::optional<Pair>, kPeersAtOnce> pairs;
-  const auto finish = [&](std::optional<Pair>& pair) {
-    if (!pair) return;
-    team.finish(pair->receive);
-    team.finish(pair->send);
-  };
-  for (int step = 0, started = 0; step < team.size; ++step) {
-    const int partner = partner_in(team, step);
-    if (partner == team.rank) continue;
-    std::optional<Pair>& pair = pairs[started++ % kPeersAtOnce];
-    finish(pair);
-    if (!pair) pair.emplace();
-    team.start_send(pair->send, partner, out(partner));
-    team.start_receive(pair->receive, partner, in(partner));
+  for (int step = 0; step < team.size; step += kPeersAtOnce) {
+    take_steps(team, out, in, step, std::min(step + kPeersAtOnce, team.size));
   }
-  team.copy(out(team.rank), in(team.rank));
-  for (std::optional<Pair>& pair : pairs) finish(pair);
 }
 
 }  // namespace pinion::transport::collectives

@@ -39,7 +39,9 @@ void pass_down(Team& team, const Tree& tree, Buffer buffer) {
     const size_t received = team.receive(tree.parent(), buffer);
     if (received > 0) buffer.size = received;
   }
-  for (int i = 0; i < tree.children(); ++i) team.send(tree.child(i), buffer);
+  for (int i = 0; i + 1 < tree.children(); i += 2)
+    team.send(tree.child(i), tree.child(i + 1), buffer);
+  if (tree.children() % 2 != 0) team.send(tree.child(tree.children() - 1), buffer);
 }
 
 }  // namespace

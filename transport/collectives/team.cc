@@ -25,7 +25,7 @@ size_t Team::finish_passed_on(Transfer& receive) {
   return received;
 }
 
-inline bool Team::try_send(int to, const Buffer& out) {
+bool Team::try_send(int to, const Buffer& out) {
   const std::lock_guard guard(means_.lock);
   return !failed() && means_.engine.try_send(members_[to], {context_, rank, 0}, out);
 }
@@ -34,6 +34,14 @@ void Team::send(int to, const Buffer& out) {
   if (try_send(to, out)) return;
   Transfer transfer;
   start_send(transfer, to, passed_on(out));
+  finish(transfer);
+}
+
+void Team::send(int one, int other, const Buffer& out) {
+  if (try_send(one, out)) return send(other, out);
+  Transfer transfer;
+  start_send(transfer, one, passed_on(out));
+  send(other, out);
   finish(transfer);
 }
 

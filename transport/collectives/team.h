@@ -41,6 +41,7 @@ class Team {
 
   // These pass a failure on.
   void send(int to, const Buffer& out);
+  void send(int one, int other, const Buffer& out);
   // Returns the bytes that came. Fewer than `in` has room for are no error, as on the hosts.
   size_t receive(int from, const Buffer& in, Operand operand = {});
   void exchange(int to, const Buffer& out, int from, const Buffer& in, Operand operand = {});
@@ -49,6 +50,9 @@ class Team {
   void start_send(Transfer& send, int to, const Buffer& out);
   void start_receive(Transfer& receive, int from, const Buffer& in, Operand operand = {});
   void finish(Transfer& transfer);
+
+  // True if a small message has gone at once.
+  bool try_send(int to, const Buffer& out);
 
   // From a rank to itself.
   void copy(const Buffer& out, const Buffer& in);
@@ -68,7 +72,6 @@ class Team {
   std::optional<Failure> failure;
 
  private:
-  bool try_send(int to, const Buffer& out);
   Buffer passed_on(const Buffer& out) const;
   size_t finish_passed_on(Transfer& receive);
 

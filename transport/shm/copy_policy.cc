@@ -22,7 +22,7 @@ constexpr float kReadFromMemory = 1.75;
 // The sender's half of a direct transfer is the slower one, and ends up in the wrong core's cache.
 constexpr float kWithWrite = 1.5;
 
-constexpr size_t kLeastLongMessage = 64 * kKiB;
+constexpr size_t kLeastLongMessage = 32 * kKiB;
 
 size_t order_of(size_t size, size_t least, size_t orders) {
   return std::min<size_t>(std::bit_width(size / least / 2), orders - 1);
@@ -76,8 +76,8 @@ bool ReadPolicy::prefers_pipeline(size_t size) {
   return choosers_[order_].pick();
 }
 
-void ReadPolicy::note_read(size_t size, Clock::duration time) {
-  choosers_[order_].note(false, kWithWrite * cost_of(size, time));
+void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
+  choosers_[order_].note(false, (shared ? kWithWrite : 1) * cost_of(size, time));
 }
 
 }  // namespace pinion::transport::shm

@@ -46,8 +46,9 @@ class ReadPolicy {
 
   // The sender's StorePolicy::pipeline_cost.
   void note_pipeline(float cost) { pipeline_cost_ = cost; }
-  // One cross-memory call has read a part of such a message.
-  void note_read(size_t size, Clock::duration time);
+  // One cross-memory call has read a part of such a message, while the sender may be writing
+  // another.
+  void note_read(size_t size, Clock::duration time, bool shared);
 
  private:
   std::array<Chooser, 10> choosers_;  // By powers of two.

@@ -18,7 +18,10 @@ constexpr size_t kFragmentSize = 16 * kKiB;
 // Smaller packets cost more than their overlap gains.
 constexpr size_t kOverlapSize = 4 * kKiB;
 // Above this a handshake costs little beside the copy, and spares unexpected messages a third one.
-constexpr size_t kEagerLimit = kMostEagerBytes;
+// It is less where the two copies would seldom overlap.
+size_t eager_limit(const Segment& segment, bool crowded) {
+  return crowded || segment.shape().bytes < 2 * kMostEagerBytes ? 32 * kKiB : kMostEagerBytes;
+}
 // The announcement of a nonblocking send can be here before its sender has reached the wait that
 // follows it.
 constexpr std::chrono::nanoseconds kPatience{1000};
@@ -44,7 +47,8 @@ bool has_ended(pid_t pid) {
 }  // namespace
 
 ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded)
-    : Lane({Reach::kNode, kFragmentSize, kEagerLimit, counters.bytes_sent_shm, kOverlapSize}),
+    : Lane({Reach::kNode, kFragmentSize, eager_limit(segment, crowded), counters.bytes_sent_shm,
+            kOverlapSize}),
       segment_(std::move(segment)),
       own_index_(index_of(node, self)),
       door_(segment_.door(own_index_)),
@@ -142,7 +146,7 @@ Lane::Read ShmLane::read(Peer from, RemoteMemory source, const Exposure& target,
   if (!copy(process_vm_readv, from, {start, start + size}, source.address + offset)) {
     return Read::kRefused;
   }
-  pair(from).reads.note_read(size, Clock::now() - begun);
+  pair(from).reads.note_read(size, Clock::now() - begun, pair(from).offered);
   return Read::kDone;
 }
 
@@ -175,11 +179,13 @@ bool ShmLane::write(Peer to, Range source, RemoteMemory target) {
 }
 
 uint64_t ShmLane::offer(Peer to) {
+  pair(to).offered = true;
   pair(to).in.ticket().store(++last_ticket_, std::memory_order_release);
   return last_ticket_;
 }
 
 bool ShmLane::retract(Peer to, uint64_t ticket) {
+  pair(to).offered = false;
   return take_ticket(pair(to).in.ticket(), ticket);
 }
 

@@ -49,6 +49,7 @@ class ShmLane final : public Lane {
     bool knocked = false;
     bool heard = false;
     bool ended = false;
+    bool offered = false;  // A share of the transfer that is being read.
     StorePolicy stores{};
     ReadPolicy reads{};
   };

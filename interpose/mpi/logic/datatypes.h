@@ -28,6 +28,7 @@ class KnownType {
     return Range::of(pointer_to(address_of(data) + offset_), count * size_);
   }
 
+  ptrdiff_t extent() const { return extent_; }
   size_t granule() const { return granule_; }
 
  private:

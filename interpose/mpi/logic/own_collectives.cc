@@ -86,6 +86,17 @@ bool describe(Buffer& buffer, const Collective& call, size_t at, int times = 1) 
                   call.get<Datatype>(at + 2));
 }
 
+long long extent_of(Datatype type) {
+  {
+    const std::lock_guard guard(runtime->lock);
+    if (const KnownType* known = runtime->datatypes.find(type)) return known->extent();
+  }
+  long long lower_bound = 0;
+  long long extent = 0;
+  host.Type_get_extent_x(type, &lower_bound, &extent);
+  return extent;
+}
+
 // One side of an all-to-all. With displacements, the counts are an array too.
 class Side {
  public:
@@ -102,8 +113,7 @@ class Side {
     }
     // Under MPI_BOTTOM the displacements may be the addresses.
     if (!describe(largest_, displaced && data_ == 0 ? kCacheLine : data_, most, type_)) return;
-    long long lower_bound = 0;
-    if (most > 0) host.Type_get_extent_x(type_, &lower_bound, &extent_);
+    if (most > 0) extent_ = extent_of(type_);
     valid_ = true;
   }
 
