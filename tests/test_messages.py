@@ -123,7 +123,7 @@ def test_sessions_are_forwarded(job, host, arguments):
     result = job(2, pinion(), program(host, "sessions.c"), *arguments)
     assert (result.status, result.err) == (0, alone.err)
     assert result.total("bytes_forwarded") >= 200000
-    assert result.total("bytes_sent_shm") == 200000 * len(arguments)
+    assert result.total("bytes_sent_shm") == 300000 * len(arguments)  # With a broadcast.
 
 
 def test_one_rank_alone(job, host):
@@ -132,10 +132,21 @@ def test_one_rank_alone(job, host):
     assert result.total("bytes_sent_self") > 0 and result.total("bytes_forwarded") == 0
 
 
-def test_a_nonblocking_send_is_copied_once(job, host):
+@pytest.fixture
+def cross_memory_calls():
     yama = Path("/proc/sys/kernel/yama/ptrace_scope")
     if yama.exists() and int(yama.read_text()) > 0:
         pytest.skip("Yama keeps the ranks from each other's memory")
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="a pipeline needs two processors")
+def test_a_send_that_is_waited_for_tries_both_ways(job, host, cross_memory_calls):
+    result = job(2, pinion(), program(host, "messages.c"), "halo_exchanges")
+    result.assert_cases_passed()
+    assert 0 < result.total("bytes_streamed") < result.total("bytes_sent_shm")
+
+
+def test_a_send_that_is_left_alone_is_copied_once(job, host, cross_memory_calls):
     result = job(2, pinion(), program(host, "messages.c"), "receives_come_late")
     result.assert_cases_passed()
     assert result.total("messages_rendezvous") > 0 and result.total("bytes_streamed") == 0

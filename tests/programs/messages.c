@@ -3,8 +3,8 @@
 #include "harness.h"
 
 // Around every limit of every lane.
-static const int kSizes[] = {0,     1,     32,    33,    2047,  2048,   8192,   8193,
-                             16384, 16385, 32768, 32769, 65537, 300001, 1 << 21};
+static const int kSizes[] = {0,    1,     32,    33,    255,   257,   2047,  2048,   8191,
+                             8193, 16384, 16385, 32768, 32769, 65536, 65537, 300001, 1 << 21};
 enum { kLarge = 200000 };
 
 typedef int Send(const void*, int, MPI_Datatype, int, int, MPI_Comm);
@@ -63,8 +63,24 @@ static void receives_come_late(void) {
     check_message(in, &status, kSizes[tag], tag);
     free(in);
   }
+  MPI_Barrier(WORLD);  // So no receive has found its sender waiting for it.
   MPI_Waitall(LENGTH(kSizes), requests, MPI_STATUSES_IGNORE);
   for (int tag = 0; tag < LENGTH(kSizes); ++tag) free(out[tag]);
+}
+
+static void halo_exchanges(void) {
+  char* in = malloc(kLarge);
+  char* out = malloc(kLarge);
+  for (int round = 0; round < 100; ++round) {
+    MPI_Request requests[2];
+    fill(out, kLarge, rank + round);
+    MPI_Isend(out, kLarge, MPI_BYTE, next, 0, WORLD, &requests[0]);
+    MPI_Irecv(in, kLarge, MPI_BYTE, previous, 0, WORLD, &requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    CHECK(holds(in, kLarge, previous + round));
+  }
+  free(in);
+  free(out);
 }
 
 // Far more than a ring or a credit window holds, before anyone receives.
@@ -198,6 +214,7 @@ int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(every_mode_and_size),
       CASE(receives_come_late),
+      CASE(halo_exchanges),
       CASE(small_sends_do_not_wait),
       CASE(synchronous_send_waits_for_its_receive),
       CASE(exchanges),
