@@ -1,11 +1,31 @@
 #include "tools/pinion/text.h"
 
 #include <algorithm>
+#include <array>
+#include <clocale>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cwchar>
+#include <cwctype>
+#include <span>
 
 namespace pinion {
+namespace {
+
+// These reorder the text that follows them.
+bool changes_direction(wchar_t c) {
+  return (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
+std::string scaled(uint64_t amount, double step, std::span<const char* const> units) {
+  double value = amount;
+  size_t unit = 0;
+  for (; value >= step && unit + 1 < units.size(); ++unit) value /= step;
+  return formatted("%.*f %s", unit == 0 || value >= 100 ? 0 : 1, value, units[unit]);
+}
+
+}  // namespace
 
 std::string formatted(const char* format, ...) {
   char* text = nullptr;
@@ -17,6 +37,36 @@ std::string formatted(const char* format, ...) {
   std::string result(text, length);
   free(text);
   return result;
+}
+
+std::string harmless(std::string_view bytes) {
+  static locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  locale_t before = uselocale(utf8);
+  std::string text;
+  while (!bytes.empty()) {
+    wchar_t c = 0;
+    std::mbstate_t state{};
+    size_t length = std::mbrtowc(&c, bytes.data(), bytes.size(), &state);
+    if (length <= bytes.size() && std::iswprint(c) != 0 && !changes_direction(c)) {
+      text += bytes.substr(0, length);
+    } else {
+      text += formatted("\\x%02x", static_cast<unsigned char>(bytes[0]));
+      length = 1;
+    }
+    bytes.remove_prefix(length);
+  }
+  uselocale(before);
+  return text;
+}
+
+std::string size_text(uint64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  return scaled(bytes, 1024, kUnits);
+}
+
+std::string time_text(uint64_t nanoseconds) {
+  constexpr std::array kUnits = {"ns", "us", "ms", "s"};
+  return scaled(nanoseconds, 1000, kUnits);
 }
 
 std::string wrapped(std::string_view text, size_t indent) {

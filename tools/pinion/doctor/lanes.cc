@@ -8,7 +8,6 @@
 #include "tools/pinion/doctor/checks.h"
 #include "tools/pinion/doctor/pair.h"
 #include "tools/pinion/paths.h"
-#include "tools/pinion/report/words.h"
 #include "tools/pinion/text.h"
 #include "transport/verbs/verbs_lane.h"
 
@@ -169,20 +168,20 @@ Finding check_locked_memory(bool has_adapter) {
   rlimit locked{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
   std::string detail = "ulimit -l is ";
-  detail += locked.rlim_cur == RLIM_INFINITY ? "unlimited" : report::size_text(locked.rlim_cur);
+  detail += locked.rlim_cur == RLIM_INFINITY ? "unlimited" : size_text(locked.rlim_cur);
   if (!has_adapter) return {"locked-memory", Status::kOk, detail + "; only verbs needs any"};
 
   const size_t lane_bytes = verbs::VerbsLane::pinned_bytes();
   const Mapping memory = Mapping::anonymous(lane_bytes);
   if (mlock(memory.data(), memory.size()) != 0) {
-    detail += ", and the lane's " + report::size_text(lane_bytes) + " cannot be locked";
+    detail += ", and the lane's " + size_text(lane_bytes) + " cannot be locked";
     return {"locked-memory", Status::kLimited, detail, kRaiseLimit};
   }
   const size_t cache_bytes = cache::Limits::for_this_node(1, lane_bytes).bytes;
   if (locked.rlim_cur == RLIM_INFINITY || cache_bytes >= kAmpleCache) {
     return {"locked-memory", Status::kOk, detail};
   }
-  detail += ", which leaves the cache " + report::size_text(cache_bytes);
+  detail += ", which leaves the cache " + size_text(cache_bytes);
   return {"locked-memory", Status::kLimited, detail, kRaiseLimit};
 }
 

@@ -7,13 +7,10 @@
 #include <map>
 
 #include "base/version.h"
-#include "tools/pinion/report/words.h"
 #include "tools/pinion/text.h"
 
 namespace pinion::doctor {
 namespace {
-
-using report::harmless;
 
 constexpr int kFormat = 1;
 constexpr size_t kIndent = 9;

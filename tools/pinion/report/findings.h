@@ -18,7 +18,7 @@ struct Path {
   uint64_t ns;
 };
 
-// Its strings are harmless (words.h), so a writer escapes only what its own format needs.
+// Its strings are harmless (text.h), so a writer escapes only what its own format needs.
 struct Findings {
   const Job& job;
   std::vector<Site> sites;

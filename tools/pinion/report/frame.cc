@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 
+#include "tools/pinion/paths.h"
 #include "tools/pinion/report/words.h"
 
 namespace pinion::report {
@@ -40,7 +41,7 @@ bool matches_any(std::span<const char* const> patterns, const std::string& text)
 }
 
 bool is_infrastructure(std::string_view module) {
-  const std::string_view name = base_name(module);
+  const std::string_view name = file_name(module);
   const size_t suffix = name.find(".so");
   return suffix != std::string_view::npos &&
          matches_any(kInfrastructure, std::string(name.substr(0, suffix)));
@@ -50,17 +51,17 @@ bool is_infrastructure(std::string_view module) {
 
 std::string Frame::name() const {
   if (!function.empty()) return function;
-  return concat(base_name(module), module.empty() ? "" : "+", hex_text(offset));
+  return concat(file_name(module), module.empty() ? "" : "+", hex_text(offset));
 }
 
 std::string Frame::source_line() const {
-  return concat(base_name(file), ":", std::to_string(line));
+  return concat(file_name(file), ":", std::to_string(line));
 }
 
 std::string Frame::describe() const {
   if (!file.empty()) return concat(name(), " at ", source_line());
   if (function.empty()) return name();
-  return concat(function, " in ", base_name(module), "+", hex_text(offset));
+  return concat(function, " in ", file_name(module), "+", hex_text(offset));
 }
 
 bool is_mangled(std::string_view symbol) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tools/pinion/paths.h"
 #include "tools/pinion/report/words.h"
 
 namespace pinion::report {
@@ -127,7 +128,7 @@ std::string headline(const Job& job) {
   }
   if (!job.tally.ranks.empty()) {
     for (const auto& [key, value] : job.tally.ranks.front().notes) {
-      if (key == "program") program = base_name(value);
+      if (key == "program") program = file_name(value);
       if (!key.starts_with("PINION_") || key == "PINION_TRACE" || key == "PINION_STATS") continue;
       append(options, options.empty() ? ", with " : " ", key, "=", value);
     }
@@ -250,7 +251,7 @@ std::string describe_missing_lines(std::span<const Site> sites) {
   for (const Site& site : sites) {
     const Stack own = own_frames(site.stack);
     if (own.empty() || !own.front()->file.empty()) continue;
-    return concat("For lines in ", base_name(own.front()->module),
+    return concat("For lines in ", file_name(own.front()->module),
                   ", build it with -g, or name its debug file's folder with --debug-dir");
   }
   return "";

@@ -1,5 +1,6 @@
 #include "tools/pinion/report/symbolizer.h"
 
+#include "tools/pinion/paths.h"
 #include "tools/pinion/report/object_file.h"
 #include "tools/pinion/report/words.h"
 #include "tools/pinion/text.h"
@@ -29,7 +30,7 @@ std::unique_ptr<ObjectFile> Symbolizer::search(const Module& module) {
   const std::string id = in_hex(module.build_id);
   std::vector<std::string> paths = {module.path};
   for (const std::string& folder : debug_folders_) {
-    paths.push_back(concat(folder, "/", base_name(module.path)));
+    paths.push_back(concat(folder, "/", file_name(module.path)));
     if (id.empty()) continue;
     paths.push_back(concat(folder, "/.build-id/", id.substr(0, 2), "/", id.substr(2), ".debug"));
   }

@@ -1,50 +1,8 @@
 #include "tools/pinion/report/words.h"
 
-#include <array>
 #include <cinttypes>
-#include <clocale>
-#include <cwchar>
-#include <cwctype>
-#include <span>
-
-#include "tools/pinion/text.h"
 
 namespace pinion::report {
-namespace {
-
-// These reorder the text that follows them.
-bool changes_direction(wchar_t c) {
-  return (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
-}
-
-std::string scaled(uint64_t amount, double step, std::span<const char* const> units) {
-  double value = amount;
-  size_t unit = 0;
-  for (; value >= step && unit + 1 < units.size(); ++unit) value /= step;
-  return formatted("%.*f %s", unit == 0 || value >= 100 ? 0 : 1, value, units[unit]);
-}
-
-}  // namespace
-
-std::string harmless(std::string_view bytes) {
-  static locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  locale_t before = uselocale(utf8);
-  std::string text;
-  while (!bytes.empty()) {
-    wchar_t c = 0;
-    std::mbstate_t state{};
-    size_t length = std::mbrtowc(&c, bytes.data(), bytes.size(), &state);
-    if (length <= bytes.size() && std::iswprint(c) != 0 && !changes_direction(c)) {
-      text += bytes.substr(0, length);
-    } else {
-      text += formatted("\\x%02x", static_cast<unsigned char>(bytes[0]));
-      length = 1;
-    }
-    bytes.remove_prefix(length);
-  }
-  uselocale(before);
-  return text;
-}
 
 std::string html_escaped(std::string_view text) {
   std::string escaped;
@@ -60,8 +18,6 @@ std::string html_escaped(std::string_view text) {
   return escaped;
 }
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 std::string hex_text(uint64_t value) { return formatted("0x%" PRIx64, value); }
 
 std::string count_text(uint64_t count) {
@@ -72,16 +28,6 @@ std::string count_text(uint64_t count) {
 
 std::string counted(uint64_t count, std::string_view noun) {
   return concat(count_text(count), " ", noun, count == 1 ? "" : "s");
-}
-
-std::string size_text(uint64_t bytes) {
-  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
-  return scaled(bytes, 1024, kUnits);
-}
-
-std::string time_text(uint64_t nanoseconds) {
-  constexpr std::array kUnits = {"ns", "us", "ms", "s"};
-  return scaled(nanoseconds, 1000, kUnits);
 }
 
 std::string share_text(uint64_t part, uint64_t whole) {

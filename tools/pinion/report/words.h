@@ -1,10 +1,12 @@
-// Makes text for people out of numbers, and out of bytes that nobody vouches for.
+// The pieces of a report's sentences.
 #pragma once
 
 #include <cstdint>
 #include <set>
 #include <string>
 #include <string_view>
+
+#include "tools/pinion/text.h"
 
 namespace pinion::report {
 
@@ -20,20 +22,12 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
-// Valid UTF-8 that stays on its line and steers no terminal: other bytes become \xNN. Every string
-// from a file passes through this once, before any writer sees it.
-std::string harmless(std::string_view bytes);
-
 // For the text of an element, or an attribute in double quotes.
 std::string html_escaped(std::string_view text);
-
-std::string_view base_name(std::string_view path);
 
 std::string hex_text(uint64_t value);                        // 0x1f
 std::string count_text(uint64_t count);                      // 18,912
 std::string counted(uint64_t count, std::string_view noun);  // 1 rank, 2 ranks
-std::string size_text(uint64_t bytes);                       // 1.5 MiB
-std::string time_text(uint64_t nanoseconds);                 // 12.3 ms
 std::string share_text(uint64_t part, uint64_t whole);       // 42%
 std::string ranks_text(const std::set<uint32_t>& ranks);     // ranks 0-3, 8
 
