@@ -82,6 +82,13 @@ TEST_F(Digests, ThoseOfSeveralThreadsAreJudgedAtTheEnd) {
   EXPECT_EQ(changed, std::set<uint64_t>{2});
 }
 
+TEST_F(Digests, TooManyThatAreUnpairedEndTheChecks) {
+  for (size_t i = 0; i <= DigestBook::kMostUnpaired; ++i) receive(1);
+  for (size_t i = 0; i <= DigestBook::kMostUnpaired; ++i) notice(2);
+  book.conclude();
+  EXPECT_TRUE(changed.empty());
+}
+
 TEST_F(Digests, AMessageWithoutOneIsNotBlamedOnTheNext) {
   notice(0, Notice::Kind::kUnknown);
   receive(1);

@@ -49,6 +49,7 @@ size_t DigestBook::open_for(const Channel& channel) const {
 // Changed messages stay until it is known which digests were theirs, so a verdict may be repeated.
 void DigestBook::judge(Pages::iterator at) {
   auto& [channel, page] = *at;
+  if (page.sent.size() + page.arrived.size() > kMostUnpaired) page.kind = Notice::Kind::kUnknown;
   if (page.kind == Notice::Kind::kUnknown) {
     page.sent.clear();
     page.arrived.clear();

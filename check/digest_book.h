@@ -52,6 +52,9 @@ class DigestBook {
   };
   using Verdict = void(const Channel& channel, const Arrival& arrival);
 
+  // More end a channel's checks. They pile up where one side of its messages is never seen.
+  static constexpr size_t kMostUnpaired = 1 << 14;
+
   explicit DigestBook(Verdict* on_changed) : on_changed_(on_changed) {}
 
   // A receive is open from before it can match. One whose message is never known stays so.

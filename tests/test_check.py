@@ -86,6 +86,11 @@ def test_each_fault_is_found_once_and_near_misses_are_not(job, host, lanes):
     assert result.total("bytes_forwarded" if lanes == "host" else "bytes_sent_shm") > 1 << 20
 
 
+@both_routes
+def test_a_nonblocking_exchange_is_no_finding(job, host, lanes):
+    job(2, pinion(check="on", lanes=lanes), checked(host), "legal_exchange").assert_cases_passed()
+
+
 @on_one_mpi
 def test_nothing_is_said_without_the_option(job, host):
     result = job(2, pinion(), checked(host), *FAULTS)

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "harness.h"
+#include "newer_calls.h"
 
 enum { kSmall = 64, kLarge = 256 << 10, kRounds = 3 };
 
@@ -188,6 +188,20 @@ static void legal_interleaving(void) {
   give_back(out);
 }
 
+// MPICH gives the second request the status of the first.
+static void legal_exchange(void) {
+  const int out[4] = {1, 2, 3, 4};
+  int in[4];
+  MPI_Request request;
+  for (int round = 0; round < 8; ++round) {
+    MPI_Irecv(in, 4, MPI_INT, next, 0, WORLD, &request);
+    MPI_Send(out, 1, MPI_INT, next, 0, WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    NEWER(Isendrecv, out, 4, MPI_INT, next, 0, in, 4, MPI_INT, next, 0, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+}
+
 // A host MPI gives both sends one handle.
 static void legal_reuse(void) {
   char* first = obtain(kSmall);
@@ -274,15 +288,15 @@ static void new_pages_unseen(void) { receive_into_new_pages(0); }
 
 int main(int argc, char** argv) {
   static const struct Case cases[] = {
-      CASE(freed_small),        CASE(freed_large),   CASE(reallocated),
-      CASE(unmapped),           CASE(discarded),     CASE(freed_to_mpi),
-      CASE(changed_small),      CASE(changed_large), CASE(changed_persistent),
-      CASE(changed_collective), CASE(overlapping),   CASE(overlapping_blocking),
-      CASE(read_only),          CASE(with_a_hole),   CASE(beyond_a_file),
-      CASE(forgotten),          CASE(scribbled),     CASE(own_piece_differs),
-      CASE(legal_interleaving), CASE(legal_reuse),   CASE(legal_gaps),
-      CASE(legal_jump),         CASE(crashes),       CASE(new_pages),
-      CASE(new_pages_unseen)};
+      CASE(freed_small),        CASE(freed_large),     CASE(reallocated),
+      CASE(unmapped),           CASE(discarded),       CASE(freed_to_mpi),
+      CASE(changed_small),      CASE(changed_large),   CASE(changed_persistent),
+      CASE(changed_collective), CASE(overlapping),     CASE(overlapping_blocking),
+      CASE(read_only),          CASE(with_a_hole),     CASE(beyond_a_file),
+      CASE(forgotten),          CASE(scribbled),       CASE(own_piece_differs),
+      CASE(legal_interleaving), CASE(legal_reuse),     CASE(legal_gaps),
+      CASE(legal_jump),         CASE(legal_exchange),  CASE(crashes),
+      CASE(new_pages),          CASE(new_pages_unseen)};
 #ifdef ON_DEVICE
   gpu_start();
 #endif

@@ -70,6 +70,8 @@ std::vector<FlightPlan> plan_flights(const ObservedCall& call, Ending ending) {
   using enum Call;
   const bool replaces =
       is_either_form(call.call, Sendrecv_replace) || is_either_form(call.call, Isendrecv_replace);
+  const bool exchanges =
+      is_either_form(call.call, Isendrecv) || is_either_form(call.call, Isendrecv_replace);
   std::vector<FlightPlan> plans;
   for (BufferUse& use : buffers_of(call)) {
     FlightPlan plan{std::move(use), std::nullopt};
@@ -78,8 +80,10 @@ std::vector<FlightPlan> plan_flights(const ObservedCall& call, Ending ending) {
     // Partitions are filled after the start, and a blocking collective is not worth the sums.
     plan.steady = call.call != Psend_init && (plan.use.point_to_point || ending != Ending::kReturn);
     if (plan.use.message) {
-      if (digest_post)
-        plan.way = digest_post->way_of(*plan.use.message, plan.use.flow != Flow::kIn);
+      const bool receives = plan.use.flow != Flow::kIn;
+      if (digest_post) plan.way = digest_post->way_of(*plan.use.message, receives);
+      // MPICH 4.0 gives such a request the status of an earlier one.
+      if (exchanges && receives && plan.way) plan.has_status = plan.way->carried;
     } else if (const auto* message = call.get<MessageHandle*>(3); plan.use.point_to_point) {
       if (message) plan.way = handovers().probed_ways.take(key_of(*message));
       plan.matched = true;

@@ -41,7 +41,7 @@ std::optional<DigestPost::Way> DigestPost::way_of(const MessageArguments& messag
     return std::nullopt;
   }
   const auto [context, source, tag] = address->envelope;
-  return Way{{context, source, tag}, address->peer};
+  return Way{{context, source, tag}, address->peer, communicator->carried};
 }
 
 void DigestPost::announce(const Way& way, const std::optional<check::Digest>& digest) {

@@ -19,6 +19,7 @@ class DigestPost {
   struct Way {
     check::Channel channel;
     transport::Peer peer;
+    bool carried;
   };
 
   // `checking` is by rank in MPI_COMM_WORLD.

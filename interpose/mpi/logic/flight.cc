@@ -24,6 +24,7 @@ Flight::Flight(const FlightPlan& plan, const check::Site& site, bool blocking, b
     usable_ = plan.lent ? is_accessible(loan_.emplace(buffer_, terms).footprint(), nullptr)
                         : is_accessible(check::Footprint(buffer_), nullptr);
   }
+  if (!plan.has_status) usable_ = false;
   if (reads_ && usable_ && (way_ || (steady_ && loan_))) sent_ = digest_of(buffer_.size);
   if (way_ && reads_) digest_post->announce(*way_, sent_);
   if (way_ && !reads_ && !plan.matched) digest_post->open(*way_);

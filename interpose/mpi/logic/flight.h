@@ -13,9 +13,10 @@ namespace pinion::mpi::PINION_ABI {
 struct FlightPlan {
   BufferUse use;
   std::optional<DigestPost::Way> way;
-  bool steady = true;    // If MPI reads it, it must stay as it is until the end.
-  bool lent = true;      // It is known to be MPI's until the end.
-  bool matched = false;  // By a probe, which has opened its way.
+  bool steady = true;      // If MPI reads it, it must stay as it is until the end.
+  bool lent = true;        // It is known to be MPI's until the end.
+  bool matched = false;    // By a probe, which has opened its way.
+  bool has_status = true;  // It will be known which message came, and how long that is.
 };
 
 class Flight {
