@@ -17,7 +17,7 @@ on_one_mpi = pytest.mark.only_on("mpich")
 
 
 def traced(host, *flags):
-    return program(host, "traced.c", "-O0", *flags)
+    return program(host, "traced.c", "-O0", "-rdynamic", *flags)
 
 
 @pytest.fixture
@@ -112,6 +112,26 @@ def test_a_killed_job_leaves_its_events(job, host, tmp_path):
     assert job(2, on_double(trace="trace"), traced(host), "unmapped", "killed").status != 0
     for each in traces_in(tmp_path / "trace"):
         assert len(each.lives_from("unmapped")) == ROUNDS and not each.ended
+
+
+@on_one_mpi
+def test_a_signal_handler_may_exit_while_an_event_is_written(host, tmp_path):
+    groups = [ranks(1, on_double(trace="trace"), traced(host), case)
+              for case in ("exit_in_a_handler", "unmapped")]
+    assert run(host.launch(*groups), tmp_path, seconds=20).status != 0
+    assert (tmp_path / "trace/stats.0.json").exists() and not of_rank(tmp_path / "trace", 0).ended
+
+
+@on_one_mpi
+def test_allocations_do_not_crowd_out_the_stacks_of_registrations(trace):
+    lives = trace("many_stacks", "unmapped")[0].lives_from("unmapped")
+    assert len(lives) == ROUNDS and lives[0][0].allocation == []  # Their table is full.
+
+
+@pytest.mark.parametrize("source", ["messages.c", "requests.c"])
+def test_every_kind_of_call_survives_tracing(job, host, tmp_path, source):
+    job(2, pinion(trace="trace"), program(host, source)).assert_cases_passed()
+    assert [each.ended for each in traces_in(tmp_path / "trace")] == [True, True]
 
 
 @on_one_mpi

@@ -21,6 +21,7 @@ struct Journal {
   std::atomic<uint64_t> stamps;
   std::atomic<int64_t> live_registrations;  // With none, no release can matter.
   StackTable stacks;
+  StackTable event_stacks;  // The recorder's, which a program's allocations must not crowd out.
   MarkIndex allocations;
   MarkIndex postings;  // Buffers that were handed to MPI. The detail identifies the caller.
   MarkRing releases;   // The detail is a Reason.

@@ -45,15 +45,17 @@ std::optional<Mark> MarkIndex::find(uintptr_t address, size_t least_size) const 
   return latest;
 }
 
-std::optional<Mark> MarkRing::find(Range range, uint64_t stamp) const {
+std::optional<Mark> MarkRing::find(Range range, uint64_t stamp,
+                                   bool (*is_final)(const Mark&)) const {
+  std::optional<Mark> found;
   const uint64_t count = count_.load();
   for (uint64_t back = 1; back <= std::min<uint64_t>(count, cells_.size()); ++back) {
     const Mark mark = cells_[(count - back) % cells_.size()].load();
     if (mark.range.empty()) continue;
     if (mark.stamp <= stamp) break;
-    if (mark.range.overlaps(range)) return mark;
+    if (mark.range.overlaps(range) && (!found || is_final(mark))) found = mark;
   }
-  return std::nullopt;
+  return found;
 }
 
 }  // namespace pinion::trace

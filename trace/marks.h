@@ -62,8 +62,9 @@ class MarkRing {
  public:
   void add(const Mark& mark) { cells_[count_.fetch_add(1) % cells_.size()].store(mark); }
 
-  // The latest that overlaps `range` and is later than `stamp`.
-  std::optional<Mark> find(Range range, uint64_t stamp) const;
+  // Of those that overlap `range` and are later than `stamp`: the first that `is_final`, or else
+  // the latest.
+  std::optional<Mark> find(Range range, uint64_t stamp, bool (*is_final)(const Mark&)) const;
 
  private:
   std::atomic<uint64_t> count_;

@@ -16,6 +16,30 @@ uint64_t nanoseconds(std::chrono::nanoseconds time) { return std::max<int64_t>(t
 
 uint64_t caller_fingerprint() { return scramble(current_call.caller) ^ current_call.frame; }
 
+// A deregistration may come so late that the address has had other owners. The pages of a block
+// that is freed may stay, so that alone settles nothing.
+bool takes_pages(const Mark& release) {
+  const auto reason = static_cast<Reason>(release.detail);
+  return reason == Reason::kUnmap || reason == Reason::kDiscard;
+}
+
+class Turn {
+ public:
+  explicit Turn(std::mutex& mutex) : mutex_(mutex) {
+    is_in_recorder = true;
+    mutex_.lock();
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    mutex_.unlock();
+    is_in_recorder = false;
+  }
+
+ private:
+  std::mutex& mutex_;
+};
+
 // The file is the parent's, and another thread may have held the lock.
 void stop_in_child() {
   the_recorder = nullptr;
@@ -33,8 +57,7 @@ void Recorder::start() {
   hooks_journal = journal;
 }
 
-Recorder::Recorder(Journal& journal)
-    : journal_(journal), stack_ids_(StackTable::kCapacity + 1), live_(1 << kLiveBits) {
+Recorder::Recorder(Journal& journal) : journal_(journal), live_(1 << kLiveBits) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), host.size() - 1);
   note("program", program_path());
@@ -43,7 +66,7 @@ Recorder::Recorder(Journal& journal)
 }
 
 void Recorder::open(const std::string& folder, const Identity& identity) {
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   file_.open(folder, {.job = identity.job,
                       .start_ns = nanoseconds(wall_start_.time_since_epoch()),
                       .rank = static_cast<uint32_t>(identity.rank),
@@ -54,7 +77,7 @@ void Recorder::open(const std::string& folder, const Identity& identity) {
 void Recorder::note(std::string_view key, std::string_view value) {
   key = key.substr(0, NAME_MAX);
   value = value.substr(0, PATH_MAX);
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   file_.add(NoteRecord{{}, static_cast<uint16_t>(key.size()), static_cast<uint16_t>(value.size())},
             bytes_of(key), bytes_of(value));
 }
@@ -71,7 +94,7 @@ void Recorder::record(const Event& event) {
                      .address = event.pages.begin,
                      .length = event.pages.size(),
                      .error = static_cast<uint32_t>(event.error)};
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   catch_up_with_loader();
   record.call = record.during = id_of(current_call.name);
   if (event.action == Action::kDeregister) {
@@ -124,7 +147,7 @@ void Recorder::explain_deregistration(const Event& event, EventRecord& record) {
   live.id = nullptr;
   record.memory = live.memory;
   if (event.cause.empty()) return;
-  if (const auto release = journal_.releases.find(event.cause, live.stamp)) {
+  if (const auto release = journal_.releases.find(event.cause, live.stamp, takes_pages)) {
     record.reason = static_cast<Reason>(release->detail);
     record.release_stack = id_of(*release);
   }
@@ -141,19 +164,19 @@ void Recorder::note_posting(Range buffer) {
     if (std::exchange(last->stamp, now) != now) journal_.postings.add(*last);
     return;
   }
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   journal_.postings.add(mark_here(buffer));
 }
 
 void Recorder::add_block(Range block) {
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   const Mark mark = mark_here(block);
   blocks_[block.begin] = {block.size(), mark.written_as};
   if (block.size() >= kSmallestNoted) journal_.allocations.add(mark);
 }
 
 void Recorder::remove_block(const void* block) {
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   const auto found = blocks_.find(address_of(block));
   if (found == blocks_.end()) return;
   const Range range = Range::of(block, found->second.size);
@@ -166,7 +189,7 @@ void Recorder::remove_block(const void* block) {
 }
 
 void Recorder::finish() {
-  const std::lock_guard guard(mutex_);
+  const Turn turn(mutex_);
   std::map<StackId, LiveBlocksRecord> by_stack;
   for (const auto& [address, block] : blocks_) {
     LiveBlocksRecord& sum = by_stack[block.stack];
@@ -188,17 +211,18 @@ Mark Recorder::mark_here(Range range) {
 void Recorder::catch_up_with_loader() {
   if (!modules_.refresh()) return;
   stop_using_libunwind();
-  std::fill(stack_ids_.begin(), stack_ids_.end(), 0);
+  std::ranges::fill(hook_stacks_.ids, 0);
+  std::ranges::fill(event_stacks_.ids, 0);
 }
 
 StackId Recorder::current_stack() {
-  return id_of(journal_.stacks.intern(Backtrace::here().frames()));
+  return id_of(event_stacks_.table.intern(Backtrace::here().frames()), event_stacks_);
 }
 
-StackId Recorder::id_of(Stack stack) {
-  StackId& id = stack_ids_[static_cast<size_t>(stack)];
+StackId Recorder::id_of(Stack stack, Stacks& stacks) {
+  StackId& id = stacks.ids[static_cast<size_t>(stack)];
   if (id != 0 || stack == Stack::kNone) return id;
-  const Frames frames = journal_.stacks.frames_of(stack);
+  const Frames frames = stacks.table.frames_of(stack);
   for (const uintptr_t address : frames) modules_.describe(address - 1, file_);
   id = ++stacks_written_;
   file_.add(StackRecord{.id = id, .frames = static_cast<uint32_t>(frames.size())},

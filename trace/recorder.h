@@ -56,6 +56,10 @@ class Recorder {
     size_t size;
     StackId stack;
   };
+  struct Stacks {
+    StackTable& table;
+    std::vector<StackId> ids = std::vector<StackId>(StackTable::kCapacity + 1);  // By Stack.
+  };
 
   void explain_registration(const Event& event, EventRecord& record);
   void explain_deregistration(const Event& event, EventRecord& record);
@@ -63,8 +67,10 @@ class Recorder {
   Mark mark_here(Range range);
   void catch_up_with_loader();
   StackId current_stack();
-  StackId id_of(const Mark& mark) { return mark.written_as ? mark.written_as : id_of(mark.stack); }
-  StackId id_of(Stack stack);
+  StackId id_of(const Mark& mark) {
+    return mark.written_as ? mark.written_as : id_of(mark.stack, hook_stacks_);
+  }
+  StackId id_of(Stack stack, Stacks& stacks);
   NameId id_of(const char* name);
   uint64_t since_start(Clock::time_point time) const;
 
@@ -74,15 +80,22 @@ class Recorder {
   std::mutex mutex_;
   TraceFile file_;
   Modules modules_;
-  std::vector<StackId> stack_ids_;  // By Stack.
+  Stacks hook_stacks_{journal_.stacks};
+  Stacks event_stacks_{journal_.event_stacks};
   StackId stacks_written_ = 0;
   std::unordered_map<const char*, NameId> name_ids_;
   std::vector<Live> live_;  // By a hash of the id; an entry may be crowded out.
   std::unordered_map<uintptr_t, Block> blocks_;
 };
 
-// Null unless the process is traced.
 inline constinit std::atomic<Recorder*> the_recorder{nullptr};
-inline Recorder* recorder() { return the_recorder.load(std::memory_order_acquire); }
+inline constinit thread_local volatile bool is_in_recorder = false;
+
+// Null unless the process is traced. Null too for what interrupts the recorder on its own thread,
+// such as a signal handler that calls exit, which would otherwise wait for the lock for ever.
+inline Recorder* recorder() {
+  Recorder* instance = the_recorder.load(std::memory_order_acquire);
+  return instance && !is_in_recorder ? instance : nullptr;
+}
 
 }  // namespace pinion::trace

@@ -135,17 +135,59 @@ static void file_size_limit(void) {
   many();
 }
 
+static volatile int write_is_interrupted;
+
+// Takes the place of libc's, with -rdynamic.
+ssize_t pwrite(int file, const void* bytes, size_t size, off_t offset) {
+  if (write_is_interrupted) raise(SIGUSR2);
+  return syscall(SYS_pwrite64, file, bytes, size, offset);
+}
+
+static void leave(int number) {
+  write_is_interrupted = 0;
+  exit(number);  // NOLINT(bugprone-signal-handler): programs do.
+}
+
+static void exit_in_a_handler(void) {
+  signal(SIGUSR2, leave);
+  write_is_interrupted = 1;
+  unmapped();
+}
+
+// Allocates from 2 ** forks different stacks, each as deep as a trace holds.
+static void branch_out(int depth, int forks) {  // NOLINT(misc-no-recursion)
+  if (depth == 0) return deallocate(allocate(64 << 10));
+  branch_out(depth - 1, forks);
+  if (depth <= forks) branch_out(depth - 1, forks);
+}
+
+static void many_stacks(void) {
+  if (rank == 0) branch_out(64, 15);
+}
+
 static void killed(void) {
   MPI_Barrier(WORLD);
   raise(SIGKILL);
 }
 
 int main(int argc, char** argv) {
-  const struct Case cases[] = {CASE(unmapped),       CASE(unmapped_unseen), CASE(discarded),
-                               CASE(freed),          CASE(allocated_early), CASE(shared_memory),
-                               CASE(both_ways),      CASE(alloc_mem),       CASE(leak),
-                               CASE(posted_earlier), CASE(plugins),         CASE(forked),
-                               CASE(many),           CASE(file_size_limit), CASE(killed)};
+  const struct Case cases[] = {CASE(many_stacks),
+                               CASE(unmapped),
+                               CASE(unmapped_unseen),
+                               CASE(discarded),
+                               CASE(freed),
+                               CASE(allocated_early),
+                               CASE(shared_memory),
+                               CASE(both_ways),
+                               CASE(alloc_mem),
+                               CASE(leak),
+                               CASE(posted_earlier),
+                               CASE(plugins),
+                               CASE(forked),
+                               CASE(many),
+                               CASE(file_size_limit),
+                               CASE(killed),
+                               CASE(exit_in_a_handler)};
   early = allocate(kSize);
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }
