@@ -1,6 +1,5 @@
-"""`pinion doctor`: on this machine, on the doubles, and on Soft-RoCE."""
+"""`pinion doctor`: on this machine and on the doubles."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,30 +7,11 @@ from pathlib import Path
 
 import pytest
 from command import OBSTACLES, PINION, make_unfit_programs
-from guest import Guest, as_user, open_to_users
+from diagnoses import Diagnosis
 from hosts import LIBRARY
 from jobs import BUILT, fake_driver, plain_program, program, run
 
 ON_DOUBLE = BUILT / "tests/fake_verbs/pinion"
-WITH_PEER_MEMORY = BUILT / "tests/gpudirect/pinion"
-
-
-class Diagnosis(dict):
-    """The checks by name, or by (name, subject). Every answer is held to the format."""
-
-    def __init__(self, result):
-        whole = json.loads(result.out)
-        self.uses, self.healthy = whole["uses"], whole["healthy"]
-        assert (whole["format"], result.err, result.status) == (1, "", 0 if self.healthy else 1)
-        assert self.healthy == all(check["status"] != "failed" for check in whole["checks"])
-        for check in whole["checks"]:
-            assert check["detail"] and (check["remedy"] or check["status"] in ("ok", "absent"))
-            self[(check["check"], check["subject"]) if check["subject"] else check["check"]] = check
-
-    def expect(self, name, status, detail="", remedy=""):
-        check = self[name]
-        assert check["status"] == status and detail in check["detail"], check
-        assert remedy in (check["remedy"] or ""), check
 
 
 @pytest.fixture
@@ -176,25 +156,3 @@ def test_programs_that_defeat_the_preload(doctor, tmp_path):
 def test_a_bad_argument(tmp_path, arguments):
     result = run([PINION, "doctor", *arguments], tmp_path)
     assert (result.status, result.out) == (2, "") and arguments[0][:5] in result.said()[0]
-
-
-def test_on_soft_roce(tmp_path):
-    arguments = ["doctor", "--json", "--timeout=120", "/bin/true"]
-    jobs = {"reach": open_to_users(PINION, LIBRARY, tmp_path / "any", on=str)}
-    for name, limit in ("usual", 8 << 20), ("low", 64 << 10):
-        jobs[name] = ["prlimit", f"--memlock={limit}", *as_user([str(PINION), *arguments])]
-    if fake_driver():
-        jobs["gpu"] = ["env", f"LD_LIBRARY_PATH={fake_driver()[0]}", "FAKE_ADAPTER=dma-buf",
-                       str(WITH_PEER_MEMORY), *arguments]
-    guest = Guest(jobs, tmp_path)
-
-    usual, low = Diagnosis(guest["usual"]), Diagnosis(guest["low"])
-    usual.expect("witnesses", "ok")
-    usual.expect(("port", "rxe0:1"), "ok", "RoCE")
-    usual.expect("locked-memory", "limited", "leaves the cache 4.", "limits.conf")
-    assert usual.healthy and usual.uses["between_nodes"] == "verbs"
-    assert guest["usual"].packets > 1000  # The kernel's count: 2 MiB each time.
-    low.expect("verbs", "failed", "ulimit -l", "limits.conf")
-    low.expect("locked-memory", "limited", "cannot be locked")
-    if fake_driver():
-        assert Diagnosis(guest["gpu"]).uses["device_between_nodes"] == "gpudirect"
