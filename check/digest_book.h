@@ -16,7 +16,7 @@ namespace pinion::check {
 struct Channel {
   static constexpr int kAny = -1;  // In what a receive accepts.
 
-  auto operator<=>(const Channel&) const = default;
+  auto operator<=>(const Channel&) const = default;  // NOLINT(modernize-use-nullptr)
 
   uint64_t context = 0;
   int source = 0;

@@ -125,7 +125,7 @@ static void read_only(void) {
 }
 
 static void with_a_hole(void) {
-  char* pages = map(NULL, 3 * kLarge, PROT_READ | PROT_WRITE);
+  char* pages = map(NULL, 3L * kLarge, PROT_READ | PROT_WRITE);
   munmap(pages + kLarge, kLarge);
   if (rank == 1) withdraw(post(pages, 3 * kLarge, MPI_BYTE));
 }
@@ -177,7 +177,7 @@ static void legal_interleaving(void) {
   const MPI_Datatype alternate = strided(kLarge / 16, 8, 16);
   MPI_Request requests[4];
   for (int i = 0; i < 2; ++i) {
-    MPI_Irecv(in + 8 * i, 1, alternate, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[i]);
+    MPI_Irecv(in + 8L * i, 1, alternate, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &requests[i]);
   }
   MPI_Isend(out, 1, alternate, next, 0, WORLD, &requests[2]);
   MPI_Isend(out, kSmall, MPI_BYTE, next, 0, WORLD, &requests[3]);
@@ -234,7 +234,7 @@ static void legal_reuse(void) {
 }
 
 static void legal_gaps(void) {
-  char* pages = map(NULL, 3 * kLarge, PROT_READ | PROT_WRITE);
+  char* pages = map(NULL, 3L * kLarge, PROT_READ | PROT_WRITE);
   const MPI_Datatype ends = strided(2, kLarge, 2 * kLarge);
   const MPI_Request request = post(pages, 1, ends);
   munmap(pages + kLarge, kLarge);

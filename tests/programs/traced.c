@@ -155,7 +155,7 @@ static void exit_in_a_handler(void) {
 }
 
 // Allocates from 2 ** forks different stacks, each as deep as a trace holds.
-static void branch_out(int depth, int forks) {  // NOLINT(misc-no-recursion)
+static void branch_out(int depth, int forks) {
   if (depth == 0) return deallocate(allocate(64 << 10));
   branch_out(depth - 1, forks);
   if (depth <= forks) branch_out(depth - 1, forks);

@@ -36,7 +36,7 @@ Words Preload::variables() const {
 
 std::string Preload::merged(std::string_view name, const std::string& value) const {
   if (name == "LD_LIBRARY_PATH" && needs_search_path()) {
-    const std::string folder = folder_of(library_);
+    std::string folder = folder_of(library_);
     if (value.empty()) return folder;
     return (value + ":").starts_with(folder + ":") ? value : folder + ":" + value;
   }

@@ -39,14 +39,14 @@ struct Module {
   std::string build_id;
   bool is_pinion = false;
 
-  auto operator<=>(const Module&) const = default;
+  auto operator<=>(const Module&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct ReturnAddress {
   ModuleId module;
   uint64_t offset;
 
-  auto operator<=>(const ReturnAddress&) const = default;
+  auto operator<=>(const ReturnAddress&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Catalogue {

@@ -16,7 +16,7 @@ constexpr size_t kCallersShown = 3;
 std::string why_of(const Statistics& statistics, const std::string& topic) {
   const auto at = statistics.setup.find(topic);
   if (at == statistics.setup.end()) return "";
-  const std::string sentence = statistics.sentence(topic);
+  std::string sentence = statistics.sentence(topic);
   if (at->second.size() == 1) return sentence;
   return concat(sentence, " (", ranks_text(at->second.at(sentence)), "; --json has the others)");
 }

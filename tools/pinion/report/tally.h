@@ -72,7 +72,7 @@ struct Origin {
   trace::Owner owner;
   trace::Memory memory;
 
-  auto operator<=>(const Origin&) const = default;
+  auto operator<=>(const Origin&) const = default;  // NOLINT(modernize-use-nullptr)
 
   struct Hash {
     size_t operator()(const Origin& origin) const {
