@@ -119,6 +119,9 @@ build_product() {
   run_bazel build //:libpinion.so //tools/pinion >&2
 }
 
+# Makes the headers that are not in the tree, for tools that read the sources without Bazel.
+build_headers() { run_bazel build @cuda_toolkit//:headers //cuda:kernel_text; }
+
 # run_python MODULE ARGUMENT...: a module of tools/python, or an installed one.
 run_python() {
   PYTHONPATH=$root/tools/python PYTHONDONTWRITEBYTECODE=1 "$python" -m "$@"
