@@ -43,7 +43,7 @@ bool cut_file(const Descriptor& file, size_t size) { return ftruncate(file.get()
 
 std::optional<std::string> mapped_file(uintptr_t address) {
   const std::unique_ptr<FILE, int (*)(FILE*)> maps(fopen("/proc/self/maps", "re"), fclose);
-  std::array<char, 2 * PATH_MAX> text{};
+  std::array<char, size_t{2} * PATH_MAX> text{};
   while (maps && fgets(text.data(), text.size(), maps.get())) {
     char* rest = nullptr;
     const uintptr_t begin = strtoull(text.data(), &rest, 16);

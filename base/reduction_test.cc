@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 namespace pinion {
 namespace {
@@ -20,7 +22,9 @@ void expect_combined(Operator operation, NumberKind kind, Number left, Number ri
   }
   find_reduction(operation, kind, sizeof(Number))(&sides[0][1], &sides[0][1], &sides[1][1], kSize);
   for (size_t at = 1; at < kSize + 1; at += sizeof(Number)) {
-    ASSERT_EQ(std::memcmp(&sides[0][at], &wanted, sizeof wanted), 0) << at;
+    ASSERT_TRUE(std::ranges::equal(std::span(sides[0]).subspan(at, sizeof wanted),
+                                   std::as_bytes(std::span(&wanted, 1))))
+        << at;
   }
   EXPECT_EQ(sides[0].back(), std::byte{});
 }

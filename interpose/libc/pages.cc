@@ -62,7 +62,7 @@ void give_notice(Range range, Kind kind, const char* function) {
   hooks::announce(range, kind);
 }
 
-void* noted(void* mapping, size_t size, const char* function) {
+void* noted_mapping(void* mapping, size_t size, const char* function) {
   if (mapping != MAP_FAILED) trace::note_allocation(Range::of(mapping, size), function);
   return mapping;
 }
@@ -80,7 +80,7 @@ void* map(void* start, size_t size, int protection, int flags, int fd, off_t off
   if ((flags & MAP_FIXED) != 0) give_notice(Range::of(start, size), Kind::kUnmap, "mmap");
   void* mapping = next_mmap.get()(start, size, protection, flags, fd, offset);
   if (hooks::listening.load(std::memory_order_relaxed)) ++hooks::mappings_made;
-  return noted(mapping, size, "mmap");
+  return noted_mapping(mapping, size, "mmap");
 }
 
 uintptr_t current_break() { return address_of(next_sbrk.get()(0)); }
@@ -125,7 +125,7 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
   void* result = remap();
   // Any other needs a single mapping, and a watched one does not merge with a new neighbour.
   if (result == MAP_FAILED && errno == EFAULT && unwatch()) result = remap();
-  return noted(result, new_size, "mremap");
+  return noted_mapping(result, new_size, "mremap");
 }
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {

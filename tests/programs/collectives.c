@@ -89,18 +89,20 @@ static void allgather_of(int count, int salt) {
 
 // With displacements, the blocks lie in reverse order, differ in size, and some are empty.
 static void alltoall_of(int count, int salt) {
-  int counts[members];
-  int offsets[members];
+  const int peers = members;
+  CHECK(peers > 0);
+  int counts[peers];
+  int offsets[peers];
   for (int form = 0; form < 4; ++form) {
     const int displaced = form / 2;
     const int in_place = form % 2;
     const int step = step_of(salt + form);
     const int out_step = in_place ? step : step_of(salt + displaced);
-    int* in = ints((size_t)count * step * members);
-    int* out = in_place ? in : ints((size_t)count * out_step * members);
-    for (int peer = 0; peer < members; ++peer) {
+    int* in = ints((size_t)count * step * peers);
+    int* out = in_place ? in : ints((size_t)count * out_step * peers);
+    for (int peer = 0; peer < peers; ++peer) {
       counts[peer] = displaced ? count * ((me + peer + salt) % 3) / 2 : count;
-      offsets[peer] = count * (displaced ? members - 1 - peer : peer);
+      offsets[peer] = count * (displaced ? peers - 1 - peer : peer);
       put(out + (size_t)offsets[peer] * out_step, out_step, counts[peer], me, peer);
     }
     const void* input = in_place ? MPI_IN_PLACE : out;
@@ -110,7 +112,7 @@ static void alltoall_of(int count, int salt) {
     } else {
       MPI_Alltoall(input, count, type_of(out_step), in, count, type_of(step), comm);
     }
-    for (int peer = 0; peer < members; ++peer) {
+    for (int peer = 0; peer < peers; ++peer) {
       const int* block = in + (size_t)offsets[peer] * step;
       expect(block, step, counts[peer], peer, me);
       CHECK(counts[peer] == count || block[(size_t)counts[peer] * step] == -1);

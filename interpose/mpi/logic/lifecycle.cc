@@ -137,6 +137,7 @@ Identity introduce(transport::Exchange& exchange) {
   const auto greetings = exchange.gather(Greeting{random_number(), check::is_running()});
   if (check::is_running()) {
     std::vector<bool> checking;
+    checking.reserve(greetings.size());
     for (const Greeting& each : greetings) checking.push_back(each.checks != 0);
     digest_post = new DigestPost(std::move(checking));
   }
