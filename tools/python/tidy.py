@@ -17,8 +17,10 @@ from pathlib import Path
 from compile_commands import flags, has_toolkit, sources
 from hosts import ROOT
 
-# Programs, and a file that defines what its neighbours do.
-ALONE = ("*.c", "tests/fuzz/*", "tests/programs/*", "tools/benchmarks/*", "cuda/driver_absent.cc")
+ALONE = (
+    "*.c", "tests/fuzz/*", "tests/programs/*", "tools/benchmarks/*",  # Programs.
+    "cuda/driver_absent.cc",  # It defines what its neighbours do.
+    "interpose/mpi/logic/invocation.cc")  # Or hundreds of entry points are each followed into it.
 # The path analysis would spend minutes inside GoogleTest's macros and the containers that the
 # doubles are made of, and would see the sources that the fuzzers include twice.
 NOT_ANALYSED = ("*_test.cc", "tests/fake_cuda/*", "tests/fake_verbs/*", "tests/fuzz/*")
@@ -26,7 +28,7 @@ NOT_ANALYSED = ("*_test.cc", "tests/fake_cuda/*", "tests/fake_verbs/*", "tests/f
 ANALYSIS_BUDGET = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
 # This check passes over included files, so a file with something for it gets a run of its own.
 MAIN_FILE_CHECK = "misc-unused-using-decls"
-USING_DECLARATION = re.compile(r"^\s*using (?!namespace )[^=;]+;", re.M)
+USING_DECLARATION = re.compile(r"^\s*using (?!namespace |enum )[^=;]+;", re.M)
 SLOW_SECONDS = 5  # A run that takes longer is named.
 
 
