@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <string>
 
 #include "base/result.h"
@@ -12,9 +13,28 @@
 
 namespace pinion::cuda {
 
+// A question about an address, and the place for its answer.
+struct Attribute {
+  CUpointer_attribute name;
+  void* value;
+};
+
 struct Api : Symbols {
   // Nothing for CUDA_SUCCESS.
   std::optional<Failure> check(CUresult result, const char* what) const;
+
+  // Asks all in one call, which is the fast one for host memory: it answers that with zeros. False
+  // if the driver is not initialised, or no longer.
+  template <size_t kCount>
+  bool ask(uintptr_t address, const Attribute (&attributes)[kCount]) const {
+    std::array<CUpointer_attribute, kCount> names;
+    std::array<void*, kCount> values;
+    for (size_t i = 0; i < kCount; ++i) {
+      names[i] = attributes[i].name;
+      values[i] = attributes[i].value;
+    }
+    return pointer_attributes(kCount, names.data(), values.data(), address) == CUDA_SUCCESS;
+  }
 
   // Of the allocation at `address`; 0 if there is none, also after the driver has shut down.
   uint64_t buffer_id(uintptr_t address) const;
@@ -94,10 +114,8 @@ inline std::optional<Failure> Api::check(CUresult result, const char* what) cons
 }
 
 inline uint64_t Api::buffer_id(uintptr_t address) const {
-  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_BUFFER_ID;
   unsigned long long id = 0;
-  void* value = &id;
-  return pointer_attributes(1, &attribute, &value, address) == CUDA_SUCCESS ? id : 0;
+  return ask(address, {{CU_POINTER_ATTRIBUTE_BUFFER_ID, &id}}) ? id : 0;
 }
 
 }  // namespace pinion::cuda

@@ -97,14 +97,12 @@ bool BlockCopy::is_all_known() const {
   bool all = true;
   const auto look = [&](uintptr_t address) {
     if (!all || known.contains(address)) return;
-    std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                             CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     unsigned type = 0;
     CUdeviceptr start = 0;
     size_t length = 0;
-    std::array<void*, attributes.size()> values = {&type, &start, &length};
-    api.pointer_attributes(attributes.size(), attributes.data(), values.data(), address);
+    api.ask(address, {{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &type},
+                      {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &start},
+                      {CU_POINTER_ATTRIBUTE_RANGE_SIZE, &length}});
     known = {start, start + length};
     all = type != 0;
   };

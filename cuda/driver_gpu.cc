@@ -6,20 +6,14 @@
 namespace pinion::cuda {
 
 cache::MemoryType DriverGpu::query(uintptr_t address) {
-  // The plural call is the fast one for host memory, for which it returns zeros.
-  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT};
   unsigned memory_type = 0;
   unsigned managed = 0;
   MemoryType type;
-  std::array<void*, attributes.size()> values = {&memory_type, &managed, &type.ordinal,
-                                                 &type.context};
-  // A driver that is not initialised, or no longer, has no memory.
-  if (api_.pointer_attributes(attributes.size(), attributes.data(), values.data(), address) !=
-          CUDA_SUCCESS ||
-      (memory_type != CU_MEMORYTYPE_DEVICE && managed == 0)) {
-    return {};
-  }
+  const bool answered = api_.ask(address, {{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &memory_type},
+                                           {CU_POINTER_ATTRIBUTE_IS_MANAGED, &managed},
+                                           {CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, &type.ordinal},
+                                           {CU_POINTER_ATTRIBUTE_CONTEXT, &type.context}});
+  if (!answered || (memory_type != CU_MEMORYTYPE_DEVICE && managed == 0)) return {};
   type.device = true;
   type.managed = managed != 0;
   if (type.context == nullptr) type.context = context_reaching(type.ordinal);
@@ -45,19 +39,16 @@ void* DriverGpu::context_reaching(int ordinal) const {
 }
 
 std::optional<Gpu::Allocation> DriverGpu::allocation_at(uintptr_t address) {
-  std::array attributes = {CU_POINTER_ATTRIBUTE_BUFFER_ID, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                           CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                           CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE};
   unsigned long long id = 0;
   CUdeviceptr start = 0;
   size_t size = 0;
   unsigned plain = 0;
-  std::array<void*, attributes.size()> values = {&id, &start, &size, &plain};
-  if (api_.pointer_attributes(attributes.size(), attributes.data(), values.data(), address) !=
-          CUDA_SUCCESS ||
-      id == 0 || plain == 0) {
-    return std::nullopt;
-  }
+  const bool answered =
+      api_.ask(address, {{CU_POINTER_ATTRIBUTE_BUFFER_ID, &id},
+                         {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &start},
+                         {CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size},
+                         {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, &plain}});
+  if (!answered || id == 0 || plain == 0) return std::nullopt;
   return Allocation{{start, start + size}, id};
 }
 
