@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 // X(name, number of arguments), and MPIX for an extension. A large-count form directly follows its
 // call, and the forms of a collective are in the order of `Form`.
@@ -193,6 +194,16 @@ template <size_t>
 using WordAt = Word;
 
 constexpr size_t kMostArguments = 13;
+
+// An int or a handle is in the low bits of its word.
+template <class T>
+T word_as(Word word) {
+  if constexpr (std::is_pointer_v<T>) {
+    return reinterpret_cast<T>(word);
+  } else {
+    return static_cast<T>(word);
+  }
+}
 
 #define PINION_ENUMERATOR(name, arguments) name,
 #define PINION_EXTENSION_ENUMERATOR(name, arguments) X_##name,

@@ -23,9 +23,18 @@ bool is_thread_multiple() {
   return level == kThreadMultiple;
 }
 
-Options without_lanes() {
+// A process has one watcher at most, so the sessions do without.
+std::optional<cache::HostWatcher> watcher_for(Runtime::Model model) {
+  if (model == Runtime::Model::kSessions) return std::nullopt;
+  return std::optional<cache::HostWatcher>(std::in_place, process().pool, process().options.dereg);
+}
+
+// The sessions have no lane.
+Options options_for(Runtime::Model model) {
   Options options = process().options;
-  options.lanes = {.automatic = false, .shm = false, .verbs = false};
+  if (model == Runtime::Model::kSessions) {
+    options.lanes = {.automatic = false, .shm = false, .verbs = false};
+  }
   return options;
 }
 
@@ -39,11 +48,8 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
       // MPI_Alloc_mem is safe from any thread at every level, and in this mode it takes the lock.
       lock(threaded || process().options.alloc_mem == AllocMem::kRegister),
       model(kind),
-      watcher(kind == Model::kWorld ? std::optional<cache::HostWatcher>(
-                                          std::in_place, process().pool, process().options.dereg)
-                                    : std::nullopt),
-      fabric(exchange, kind == Model::kWorld ? process().options : without_lanes(),
-             watcher ? &*watcher : nullptr),
+      watcher(watcher_for(kind)),
+      fabric(exchange, options_for(kind), watcher ? &*watcher : nullptr),
       crowded(fabric.crowded()),
       devices(driver, process().pool),
       engine(fabric.routes(), devices,
@@ -58,14 +64,26 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
   host.largest_tag = find_largest_tag();
   if (!check::is_running()) requests.make_sent_request();  // The checks tell sends by handle.
   reductions.emplace(datatypes);
-  std::vector<transport::Peer> everyone(exchange.ranks);
+  add_predefined_communicators(exchange.ranks);
+  start_cache();
+  if (fabric.connects(std::array{rank}) &&
+      !progress_thread.emplace(engine, lock, inside_host).started()) {
+    log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
+  }
+}
+
+void Runtime::add_predefined_communicators(int ranks) {
+  std::vector<transport::Peer> everyone(ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
   notes.emplace_back("MPI_COMM_WORLD", fabric.connects(everyone)
                                            ? "carried"
                                            : "forwarded (not every pair of ranks has a lane)");
   add_communicator(host.world, Communicators::kWorldContext, rank, std::move(everyone));
   add_communicator(host.self, communicators.fresh_context(rank), 0, {rank});
+}
 
+// Without a lane that registers there is no cache, and the watcher goes.
+void Runtime::start_cache() {
   notes.emplace_back("witnesses", watcher->describe());
   if (cache::RegistrationCache* cache = fabric.registration_cache()) {
     cache->trace_limits();
@@ -74,13 +92,8 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
     notes.back().second += ", but no lane registers any";
     watcher.reset();
   }
-  if (fabric.connects(std::array{rank}) &&
-      !progress_thread.emplace(engine, lock, inside_host).started()) {
-    log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
-  }
 }
 
-// A process has one watcher at most, so the sessions do without.
 cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
   cuda::Gpu* gpu = driver.gpu();
   if (gpu == nullptr) return {};

@@ -101,6 +101,8 @@ struct Runtime {
   std::optional<transport::ProgressThread> progress_thread;  // Last, so that it stops first.
 
  private:
+  void add_predefined_communicators(int ranks);
+  void start_cache();
   cache::MemoryType classify_slowly(uintptr_t address);
 
   std::once_flag made_private_self_;

@@ -11,16 +11,6 @@ namespace pinion::mpi::PINION_ABI {
 
 using Words = std::array<Word, kMostArguments>;
 
-// An int or a handle is in the low bits of its word.
-template <class T>
-T word_as(Word word) {
-  if constexpr (std::is_pointer_v<T>) {
-    return reinterpret_cast<T>(word);
-  } else {
-    return static_cast<T>(word);
-  }
-}
-
 // An array of counts or displacements, of either width.
 struct Numbers {
   long long operator[](size_t i) const {
