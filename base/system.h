@@ -50,6 +50,7 @@ class Descriptor {
 
   explicit operator bool() const { return fd_ >= 0; }
   int get() const { return fd_; }
+  void disown() { fd_ = -1; }
 
  private:
   int fd_;

@@ -191,3 +191,10 @@ def test_the_hooks_on_libibverbs_cannot_be_looked_up(tmp_path):
     script = "import ctypes; print(hasattr(ctypes.CDLL(None), 'ibv_reg_mr'))"
     assert run([sys.executable, "-c", script], tmp_path, pinion(trace="trace")).out == "False\n"
     assert not list(tmp_path.iterdir())
+
+
+@on_one_mpi
+def test_a_file_that_has_taken_the_traces_descriptor_is_left_alone(job, host, tmp_path):
+    result = job(2, pinion(trace="trace"), traced(host), "both_ways", "descriptors_taken")
+    assert result.status == 0 and len(traces_in(tmp_path / "trace")) == 2
+    assert [path.read_bytes() for path in tmp_path.glob("own.*")] == [b"mine"] * 2

@@ -1,6 +1,7 @@
 #include "trace/trace_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <bit>
 #include <cstring>
@@ -19,6 +20,12 @@ struct Epilogue {
   EndRecord end;
 };
 
+std::pair<dev_t, ino_t> identity_of(const Descriptor& file) {
+  struct stat status {};
+  fstat(file.get(), &status);
+  return {status.st_dev, status.st_ino};
+}
+
 }  // namespace
 
 TraceFile::TraceFile() { waiting_.reserve(4 * kMostRecordBytes); }
@@ -36,6 +43,7 @@ void TraceFile::open(const std::string& folder, const FileHeader& header) {
     return give_up("cannot rename");
   }
   if (!file_) return give_up("cannot create");
+  identity_ = identity_of(file_);
   if (!write_whole(file_, 0, std::as_bytes(std::span(&header, 1)))) return give_up("cannot write");
   flush();
   if (lost_events_ > 0) add(LostRecord{.events = std::exchange(lost_events_, 0)});
@@ -70,6 +78,9 @@ void TraceFile::flush() {
 }
 
 void TraceFile::finish(uint64_t time_ns) {
+  // A program may close all descriptors after MPI_Finalize, and get this number for a file of its
+  // own.
+  if (file_ && identity_of(file_) != identity_) file_.disown();
   flush();
   end_ns_ = time_ns;
   if (error_ != 0) return write_epilogue();

@@ -46,6 +46,7 @@ class TraceFile {
   std::string path_;
   uint32_t rank_ = 0;
   Descriptor file_;
+  std::pair<dev_t, ino_t> identity_;
   std::vector<std::byte> waiting_;
   size_t size_ = sizeof(FileHeader);  // Of the whole records in the file.
   uint64_t waiting_events_ = 0;

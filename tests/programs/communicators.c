@@ -8,12 +8,13 @@ static void use_and_free(MPI_Comm comm) {
   int own = 0;
   int size = 0;
   int got = -1;
+  int stray = -1;
   int matched = 0;
   MPI_Request decoy;
   MPI_Status status;
   MPI_Comm_rank(comm, &own);
   MPI_Comm_size(comm, &size);
-  MPI_Irecv(&got, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &decoy);
+  MPI_Irecv(&stray, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &decoy);
   MPI_Sendrecv(&own, 1, MPI_INT, (own + 1) % size, 0, &got, 1, MPI_INT, MPI_ANY_SOURCE, 0, comm,
                &status);
   CHECK(got == (own + size - 1) % size && status.MPI_SOURCE == got);

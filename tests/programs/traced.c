@@ -3,6 +3,7 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -165,6 +166,17 @@ static void many_stacks(void) {
   if (rank == 0) branch_out(64, 15);
 }
 
+// After MPI_Finalize, gives each descriptor above the standard ones to the file "own.RANK".
+static void take_descriptors(void) {
+  char name[32];
+  snprintf(name, sizeof name, "own.%d", rank);
+  const int own = creat(name, 0600);
+  CHECK(write(own, "mine", 4) == 4);
+  for (int number = 3; number < 256; ++number) dup2(own, number);
+}
+
+static void descriptors_taken(void) { atexit(take_descriptors); }
+
 static void killed(void) {
   MPI_Barrier(WORLD);
   raise(SIGKILL);
@@ -187,7 +199,8 @@ int main(int argc, char** argv) {
                                CASE(many),
                                CASE(file_size_limit),
                                CASE(killed),
-                               CASE(exit_in_a_handler)};
+                               CASE(exit_in_a_handler),
+                               CASE(descriptors_taken)};
   early = allocate(kSize);
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

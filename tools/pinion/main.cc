@@ -1,5 +1,6 @@
 // The `pinion` command: the table of its subcommands.
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <string_view>
@@ -67,9 +68,13 @@ constexpr std::array kSubcommands = {
 
 Subcommands subcommands() { return kSubcommands; }
 
-bool asks_for_help(Arguments arguments) {
-  const std::string_view first = arguments.empty() ? "" : arguments[0];
-  return first == "--help" || first == "-h";
+bool is_help(std::string_view word) { return word == "--help" || word == "-h"; }
+
+bool asks_for_help(Arguments arguments) { return !arguments.empty() && is_help(arguments[0]); }
+
+// What follows run's options belongs to the launcher.
+bool asks_for_help(std::string_view subcommand, Arguments arguments) {
+  return subcommand == "run" ? asks_for_help(arguments) : std::ranges::any_of(arguments, is_help);
 }
 
 int dispatch(Arguments arguments) {
@@ -80,7 +85,7 @@ int dispatch(Arguments arguments) {
     if (name == "--version") return print(rest, formatted("pinion %s\n", kVersion));
     for (const Subcommand& subcommand : kSubcommands) {
       if (name != subcommand.name) continue;
-      return asks_for_help(rest) ? print({}, help_for(subcommand)) : subcommand.run(rest);
+      return asks_for_help(name, rest) ? print({}, help_for(subcommand)) : subcommand.run(rest);
     }
     reject_argument(name);
   }
