@@ -19,7 +19,8 @@ Event = namedtuple("Event", "action reason memory owner time duration id address
 
 @functools.cache
 def _function(path, address):
-    return subprocess.check_output(["addr2line", "-f", "-e", path, hex(address)]).split()[0].decode()
+    words = subprocess.check_output(["addr2line", "-f", "-e", path, hex(address)], text=True)
+    return words.split()[0]
 
 
 class Stack(list):
@@ -89,7 +90,8 @@ class Trace:
             action=ACTIONS[raw.action], reason=REASONS[raw.reason], memory=MEMORIES[raw.memory],
             owner=["Pinion", "host"][raw.owner],
             **{name: self.names[getattr(raw, name)] for name in ("call", "during", "allocator")},
-            **{name: self.stacks[getattr(raw, name)] for name in ("stack", "release", "allocation")})
+            **{name: self.stacks[getattr(raw, name)]
+               for name in ("stack", "release", "allocation")})
 
     def lives(self):
         """Each registration, with its deregistration or None."""
