@@ -24,6 +24,9 @@ ROWS = {
     "allreduce:1048576": "Allreduce, 1 MiB",
     "alltoall:262144": "Alltoall, 256 KiB a peer",
 }
+# Once a process has freed a larger block, glibc keeps the pages of those that a row frees. So the
+# row above runs first, as in a new process, and this one last.
+KEPT_PAGES = "churn:1048584"
 COPIED = 262144
 LIMITS = {f"memcpy:{COPIED}": "memcpy", f"across:{COPIED}": "process_vm_readv"}
 OVER_UCX = (("OMPI_MCA_pml", "ucx"), ("OMPI_MCA_pml_ucx_tls", "any"),
@@ -40,12 +43,13 @@ def print_placement(results: Results, placement: Placement, own: Stack,
                     others: list[Stack]) -> None:
     lines = [["microseconds", *(stack.name for stack in others), "Pinion", "best/Pinion"]]
     ratios = []
-    for row, label in ROWS.items():
+    for row, label in {**ROWS, KEPT_PAGES: "(Allocate, exchange, free; pages kept)"}.items():
         times = [results.time(stack, row, placement) for stack in others]
         own_time = results.time(own, row, placement)
         best = math.nan if any(map(math.isnan, times)) else min(times)
         ratios.append(best / own_time)
         lines.append([label, *map(figure, times), figure(own_time), figure(ratios[-1])])
+    ratios.pop()  # Not one of the sixteen.
     hop = results.hop(placement)
     print_table(f"Two ranks, {placement.name}; {own.name}", lines)
     if any(map(math.isnan, ratios)):
@@ -63,8 +67,7 @@ def print_placement(results: Results, placement: Placement, own: Stack,
 def report(runs: int) -> None:
     others = peers()
     own = others[0].with_pinion()
-    # Once a process has freed a larger block, glibc keeps the pages of those that this row frees.
     rows = sorted([*ROWS, *LIMITS], key=lambda row: not row.startswith("churn"))
-    results = measure([own, *others], rows, runs)
+    results = measure([own, *others], [*rows, KEPT_PAGES], runs)
     for placement in results.placements():
         print_placement(results, placement, own, others)
