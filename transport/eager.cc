@@ -31,13 +31,17 @@ bool Eager::on_more(Peer from, Bytes payload) {
   return receive != nullptr;
 }
 
-void Eager::deliver(Message& message, Transfer& receive) {
+bool Eager::deliver(Message& message, Transfer& receive) {
   Arriving& arriving = arriving_[message.peer];
   const bool whole = arriving.message != &message;
   store(receive, 0, {message.payload(), whole ? message.size : arriving.position});
-  if (whole) return receive.finish();
-  arriving.message = nullptr;
-  arriving.receive = &receive;
+  if (whole) {
+    receive.finish();
+  } else {
+    arriving.message = nullptr;
+    arriving.receive = &receive;
+  }
+  return whole;
 }
 
 }  // namespace pinion::transport

@@ -29,8 +29,8 @@ class Eager {
   }
   bool on_more(Peer from, Bytes payload);
 
-  // Gives a receive a message that came before it, and may still be arriving.
-  void deliver(Message& message, Transfer& receive);
+  // Gives a receive a message that came before it, and may still be arriving. True if it is whole.
+  bool deliver(Message& message, Transfer& receive);
 
   // Fails the receive of a message that will never be whole.
   void abandon(Peer from, const Failure& cause) {

@@ -41,9 +41,9 @@ void Engine::receive_slowly(Transfer& receive) {
 void Engine::receive(Transfer& receive, Message::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   receive.match(message->envelope, message->peer, message->size);
+  if (!message->rendezvous && eager_.deliver(*message, receive)) return;
   const Failure* loss = vigil_.loss_of(message->peer, 0);
   if (!message->rendezvous) {
-    eager_.deliver(*message, receive);
     if (loss) eager_.abandon(message->peer, *loss);
   } else if (loss) {
     receive.fail(*loss);
@@ -108,11 +108,11 @@ void Engine::check_peers() {
 
 // A wildcard receive on a communicator with the peer fails too: its message may have been this
 // peer's to send.
-void Engine::on_lost(Peer peer, const Failure& cause) {
+void Engine::on_lost(Peer peer, const Failure& cause, bool was_sent_to) {
   std::set<Peer> in_transfer;
   eager_.list_awaited(in_transfer);
   ledger_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
-  const Failure& loss = vigil_.note_loss(peer, cause, in_transfer.contains(peer));
+  const Failure& loss = vigil_.note_loss(peer, cause, !was_sent_to || in_transfer.contains(peer));
   outbox_.drop(peer);
   relay_.abandon(peer, loss);
   ledger_.fail_all_with(peer, loss);

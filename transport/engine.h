@@ -88,7 +88,7 @@ class Engine final : private Sink {
  private:
   bool on_packet(Peer from, const Header& header, Bytes payload) override;
   void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
-  void on_lost(Peer peer, const Failure& cause) override;
+  void on_lost(Peer peer, const Failure& cause, bool was_sent_to) override;
   // `offer` is null unless the sender wants the message relayed.
   void on_ready(Peer from, const Envelope& envelope, const Ready& ready, const Offer* offer);
   void accept(Transfer& receive, const Ready& ready, const Offer* offer);

@@ -55,8 +55,8 @@ class Sink {
   // `size` more bytes of a started read have arrived.
   virtual void on_read(uint64_t token, size_t size) = 0;
   // From now on the lane takes no packet for `peer`, brings none from it, and touches no memory on
-  // its behalf.
-  virtual void on_lost(Peer peer, const Failure& cause) = 0;
+  // its behalf. `was_sent_to` is false if the lane knows that it never took one.
+  virtual void on_lost(Peer peer, const Failure& cause, bool was_sent_to) = 0;
 };
 
 class Lane {

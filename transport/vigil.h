@@ -31,7 +31,7 @@ class Vigil {
 
   bool has_losses() const { return !lost_.empty(); }
 
-  // `told` says that a transfer is about to fail with it.
+  // `told` says that a transfer is about to fail with it, or that there is nothing to tell.
   const Failure& note_loss(Peer peer, const Failure& cause, bool told) {
     const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};
     return (lost_[peer] = {text, told}).cause;

@@ -82,7 +82,7 @@ class FuzzedLane final : public Lane {
     for (uint64_t& each : words) each = word();
     if (lost_) return false;
     lost_ = header.kind == UINT8_MAX;
-    if (lost_) sink.on_lost(0, {});
+    if (lost_) sink.on_lost(0, {}, true);
     if (!lost_) sink.on_packet(0, header, std::as_bytes(std::span(words)));
     return true;
   }

@@ -130,7 +130,8 @@ void ShmLane::report_ended(Sink& sink) {
   std::erase_if(unreported_, [&](const Pair* with) {
     if (with->heard && with->in.peek() != nullptr) return false;
     sink.on_lost(with->neighbour.peer,
-                 {"its process " + std::to_string(with->neighbour.pid) + " has ended"});
+                 {"its process " + std::to_string(with->neighbour.pid) + " has ended"},
+                 with->knocked);
     return true;
   });
 }

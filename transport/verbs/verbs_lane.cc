@@ -216,7 +216,7 @@ void VerbsLane::bury(Connection& connection, Sink& sink) {
   sends_->drop(connection);
   std::erase_if(waiting_reads_,
                 [&](const WaitingRead& read) { return read.connection == &connection; });
-  sink.on_lost(connection.peer, *connection.failure);
+  sink.on_lost(connection.peer, *connection.failure, true);
 }
 
 void VerbsLane::on_completion(const ibv_wc& completion, Sink& sink) {
