@@ -15,7 +15,8 @@ def binary(host):
 
 @pytest.mark.parametrize("count", [2, 3, 7])
 def test_results(job, binary, count):
-    cases = SOUND + (["every_type_and_operation", "counts_that_differ"] if count == 2 else [])
+    cases = SOUND + (["every_type_and_operation", "counts_that_differ",
+                      "a_left_message_reaches_no_other_kind"] if count == 2 else [])
     result = job(count, pinion(), binary, *cases)
     result.assert_cases_passed(*cases)
     assert result.total("bytes_sent_shm") > count << 20
@@ -31,9 +32,9 @@ def test_every_size_up_to_64(job, binary):
 
 @pytest.mark.only_on("openmpi")
 def test_a_failure_is_passed_down_the_tree(job, binary):
-    result = job(10, pinion(), binary, "counts_that_differ")
+    result = job(6, pinion(), binary, "counts_that_differ")
     assert result.status == 0 and "ok counts_that_differ" in result.out
-    assert result.said() == ["pinion: rank 9: a collective has failed on another rank"]
+    assert result.said() == ["pinion: rank 5: a collective has failed on another rank"]
 
 
 def test_bad_arguments_fare_as_on_the_host(job, binary):

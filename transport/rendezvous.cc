@@ -41,7 +41,7 @@ void Rendezvous::accept(Transfer& receive, const Ready& ready) {
 
 void Rendezvous::expose(Transfer& transfer, size_t size, cache::Access access) {
   Lane& lane = *routes_[transfer.peer];
-  if (transfer.borrows_exposure || !transfer.buffer.contiguous() || transfer.combine ||
+  if (transfer.borrows_exposure || !transfer.buffer.contiguous() || transfer.operand ||
       size <= lane.traits.eager_limit) {
     return;
   }

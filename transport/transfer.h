@@ -9,7 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/list.h"
-#include "base/reduction.h"
+#include "transport/operand.h"
 #include "transport/packets.h"
 
 namespace pinion::transport {
@@ -41,12 +41,12 @@ struct Transfer {
 
   // Of a receive into host memory.
   void store(size_t position, Bytes bytes) const {
-    if (combine == nullptr) [[likely]]
+    if (operand == nullptr) [[likely]]
       return buffer.unpack(position, bytes.size(), bytes.data());
-    combine(pointer_to(buffer.base + position), operand + position, bytes.data(), bytes.size());
+    operand->combine(pointer_to(buffer.base), position, bytes);
   }
 
-  // A small message touches only what comes before `operand`.
+  // A small message touches only what comes before `id`.
   Buffer buffer;
   Envelope envelope;      // Of a receive: what it accepts, and once matched, what it got.
   Peer peer = 0;          // Likewise; kAnyPeer for a wildcard.
@@ -60,10 +60,8 @@ struct Transfer {
   std::unique_ptr<Failure> failure;
   uint64_t post_order = 0;
   Link<Transfer> link;
-  // If set, a contiguous buffer gets the message combined with `operand`, as it arrives.
-  Combine* combine = nullptr;
+  const Operand* operand = nullptr;  // Only of a receive into a contiguous buffer.
   cache::MemoryType memory;
-  const std::byte* operand = nullptr;
 
   // While in the ledger.
   uint64_t id = 0;

@@ -227,10 +227,26 @@ static void counts_that_differ(void) {
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   CHECK(MPI_Bcast(buffer, rank == 0 ? 1 : 2, MPI_INT, 0, WORLD) == MPI_SUCCESS);
   CHECK(buffer[0] == 0 && buffer[1] == rank);
+  static int longer[10000];
+  longer[0] = rank;
+  MPI_Bcast(longer, rank == 0 ? 1 : LENGTH(longer), MPI_INT, 0, WORLD);
+  CHECK(longer[0] == 0);
   const int error = MPI_Bcast(buffer, rank == 1 ? 1 : 2, MPI_INT, 0, WORLD);
   CHECK(rank == 1 ? class_of(error) == MPI_ERR_TRUNCATE && buffer[1] == 1
                   : error != MPI_SUCCESS || buffer[1] == 0);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+
+// Erroneous: the last rank leaves a broadcast out.
+static void a_left_message_reaches_no_other_kind(void) {
+  int number = 1000;
+  int sum = 0;
+  MPI_Comm own = MPI_COMM_NULL;
+  MPI_Comm_dup(WORLD, &own);
+  if (rank < ranks - 1) MPI_Bcast(&number, 1, MPI_INT, 0, own);
+  MPI_Allreduce(&(int){1}, &sum, 1, MPI_INT, MPI_SUM, own);
+  CHECK(sum == ranks);
+  MPI_Comm_free(&own);
 }
 
 // Erroneous, and hosts differ, so it prints what happened.
@@ -261,6 +277,7 @@ int main(int argc, char** argv) {
       CASE(no_receive_of_the_programs_takes_their_messages),
       CASE(every_type_and_operation),
       CASE(counts_that_differ),
+      CASE(a_left_message_reaches_no_other_kind),
       CASE(bad_arguments),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

@@ -24,7 +24,10 @@ void by_doubling(Team& team, const Reduction& reduction) {
     return;
   }
   const bool helps = team.rank + paired < team.size;
-  if (helps) team.receive(team.rank + paired, result, {combine, input});
+  if (helps) {
+    const Operand operand(combine, input);
+    team.receive(team.rank + paired, result, &operand);
+  }
   const std::byte* own = helps ? output : input;
   const Scratch theirs(team, size);
   for (int bit = 1; bit < paired; bit *= 2) {
@@ -47,9 +50,9 @@ void by_ring(Team& team, const Reduction& reduction, Part whole) {
   const int next = team.beside(1);
   const int previous = team.beside(-1);
   for (int step = 0; step < team.size - 1; ++step) {
-    const std::byte* share = pointer_to(piece_of(reduction.input, step + 1).base);
+    const Operand share(reduction.combine, pointer_to(piece_of(reduction.input, step + 1).base));
     team.exchange(next, piece_of(step == 0 ? reduction.input : reduction.output, step), previous,
-                  piece_of(reduction.output, step + 1), {reduction.combine, share});
+                  piece_of(reduction.output, step + 1), &share);
   }
   for (int step = 0; step < team.size - 1; ++step) {
     team.exchange(next, piece_of(reduction.output, step - 1), previous,

@@ -8,15 +8,17 @@ namespace {
 
 // Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one.
 constexpr size_t kSegment = 256 * kKiB;
-// Up to here a message costs less than a level of the tree, which is then made wide.
-constexpr size_t kLargestForWideTree = 2 * kKiB;
+// A wide tree has fewer levels, and a narrow one passes segments on sooner. All sizes of one
+// segment have the same tree, so that ranks whose counts differ still meet.
+constexpr int kWidth = 4;
+constexpr int kWidthForSegments = 2;
 
 class Tree {
  public:
   Tree(const Team& team, int root, size_t bytes)
       : team_(team),
         place_(team.beside(-root)),
-        width_(bytes <= kLargestForWideTree ? 8 : 2),
+        width_(bytes <= kSegment ? kWidth : kWidthForSegments),
         children_(std::clamp(team.size - 1 - place_ * width_, 0, width_)) {}
 
   bool is_root() const { return place_ == 0; }
@@ -72,7 +74,8 @@ void reduce(Team& team, const Reduction& reduction, int root) {
     const std::byte* so_far = reduction.input + position;
     std::byte* result = tree.is_root() ? reduction.output + position : partial.data();
     for (int i = 0; i < tree.children(); ++i) {
-      team.receive(tree.child(i), Buffer::of(result, size), {reduction.combine, so_far});
+      const Operand operand(reduction.combine, so_far);
+      team.receive(tree.child(i), Buffer::of(result, size), &operand);
       so_far = result;
     }
     if (!tree.is_root()) team.send(tree.parent(), Buffer::of(so_far, size));

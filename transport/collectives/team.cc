@@ -27,7 +27,7 @@ size_t Team::finish_passed_on(Transfer& receive) {
 
 bool Team::try_send(int to, const Buffer& out) {
   const std::lock_guard guard(means_.lock);
-  return !failed() && means_.engine.try_send(members_[to], {context_, rank, 0}, out);
+  return !failed() && means_.engine.try_send(members_[to], {context_, rank, tag_}, out);
 }
 
 void Team::send(int to, const Buffer& out) {
@@ -45,13 +45,13 @@ void Team::send(int one, int other, const Buffer& out) {
   finish(transfer);
 }
 
-size_t Team::receive(int from, const Buffer& in, Operand operand) {
+size_t Team::receive(int from, const Buffer& in, const Operand* operand) {
   Transfer transfer;
   start_receive(transfer, from, in, operand);
   return finish_passed_on(transfer);
 }
 
-void Team::exchange(int to, const Buffer& out, int from, const Buffer& in, Operand operand) {
+void Team::exchange(int to, const Buffer& out, int from, const Buffer& in, const Operand* operand) {
   if (try_send(to, out)) {
     receive(from, in, operand);
     return;
@@ -64,7 +64,7 @@ void Team::exchange(int to, const Buffer& out, int from, const Buffer& in, Opera
 
 void Team::start_send(Transfer& send, int to, const Buffer& out) {
   send.buffer = out;
-  send.envelope = {context_, rank, 0};
+  send.envelope = {context_, rank, tag_};
   send.peer = members_[to];
   send.attended = true;
   send.message_size = 0;
@@ -72,12 +72,11 @@ void Team::start_send(Transfer& send, int to, const Buffer& out) {
   means_.engine.send(send, false);
 }
 
-void Team::start_receive(Transfer& receive, int from, const Buffer& in, Operand operand) {
+void Team::start_receive(Transfer& receive, int from, const Buffer& in, const Operand* operand) {
   receive.buffer = in;
-  receive.envelope = {context_, from, 0};
+  receive.envelope = {context_, from, tag_};
   receive.peer = members_[from];
-  receive.combine = operand.combine;
-  receive.operand = operand.data;
+  receive.operand = operand;
   receive.message_size = 0;
   const std::lock_guard guard(means_.lock);
   means_.engine.receive(receive);

@@ -13,11 +13,9 @@
 
 namespace pinion::transport::collectives {
 
-// What a receive combines its message with, if anything. The operand is on the left.
-struct Operand {
-  Combine* combine = nullptr;
-  const std::byte* data = nullptr;
-};
+// The tag of a collective's messages. If a rank has left one out, as after a bad argument, those
+// that were sent to it do not reach another kind.
+enum class Kind : uint8_t { kBarrier, kBroadcast, kReduce, kAllreduce, kAllgather, kAlltoall };
 
 class Team {
  public:
@@ -32,23 +30,26 @@ class Team {
   };
 
   // `context` is the communicator's; the team's messages do not match any of the program's.
-  Team(const Means& means, uint64_t context, std::span<const Peer> members, int own_rank)
+  Team(const Means& means, uint64_t context, std::span<const Peer> members, int own_rank, Kind kind)
       : rank(own_rank),
         size(members.size()),
         means_(means),
         context_(context ^ uint64_t{1} << 62),
+        tag_(static_cast<int>(kind)),
         members_(members) {}
 
   // These pass a failure on.
   void send(int to, const Buffer& out);
   void send(int one, int other, const Buffer& out);
   // Returns the bytes that came. Fewer than `in` has room for are no error, as on the hosts.
-  size_t receive(int from, const Buffer& in, Operand operand = {});
-  void exchange(int to, const Buffer& out, int from, const Buffer& in, Operand operand = {});
+  size_t receive(int from, const Buffer& in, const Operand* operand = nullptr);
+  void exchange(int to, const Buffer& out, int from, const Buffer& in,
+                const Operand* operand = nullptr);
 
   // These do not. Each transfer that is started must be finished, and may then be used again.
   void start_send(Transfer& send, int to, const Buffer& out);
-  void start_receive(Transfer& receive, int from, const Buffer& in, Operand operand = {});
+  void start_receive(Transfer& receive, int from, const Buffer& in,
+                     const Operand* operand = nullptr);
   void finish(Transfer& transfer);
 
   // True if a small message has gone at once.
@@ -77,6 +78,7 @@ class Team {
 
   const Means means_;
   const uint64_t context_;
+  const int tag_;
   const std::span<const Peer> members_;
 };
 

@@ -9,6 +9,7 @@ namespace pinion::mpi::PINION_ABI::own {
 namespace {
 
 namespace algorithms = transport::collectives;
+using algorithms::Kind;
 using algorithms::Team;
 
 void wait_for(const transport::Transfer& transfer) {
@@ -49,9 +50,9 @@ class Collective {
   }
 
   template <class Algorithm>
-  int run(Algorithm algorithm) const {
+  int run(Kind kind, Algorithm algorithm) const {
     Team team({runtime->engine, runtime->lock, process().pool, wait_for}, communicator_->context,
-              communicator_->members, rank());
+              communicator_->members, rank(), kind);
     runtime->threaded ? counters.collectives.add_shared() : counters.collectives.add();
     algorithm(team);
     if (!team.failed()) return kSuccess;
@@ -155,7 +156,7 @@ std::optional<int> exchange_blocks(const Collective& call, size_t output_at, boo
   // Hosts look no further where the blocks differ, and may well lie apart.
   const bool alike = call.get<Word>(1) == call.get<Word>(output_at + 1) || !displaced;
   if (aliased && alike && call.host_refuses_alias(output_at)) return std::nullopt;
-  return call.run([&](Team& team) {
+  return call.run(Kind::kAlltoall, [&](Team& team) {
     algorithms::alltoall(team, std::cref(out), std::cref(in), in_place || aliased);
   });
 }
@@ -179,7 +180,7 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call, bool h
 std::optional<int> barrier(Call which, bool large, const Words& words) {
   const Collective call(which, large, words, 0);
   if (!call.is_ours()) return std::nullopt;
-  return call.run(algorithms::barrier);
+  return call.run(Kind::kBarrier, algorithms::barrier);
 }
 
 std::optional<int> broadcast(Call which, bool large, const Words& words) {
@@ -187,7 +188,7 @@ std::optional<int> broadcast(Call which, bool large, const Words& words) {
   const int root = call.get<int>(3);
   Buffer buffer;
   if (!call.is_ours() || !call.has_rank(root) || !describe(buffer, call, 0)) return std::nullopt;
-  return call.run([&](Team& team) { algorithms::broadcast(team, buffer, root); });
+  return call.run(Kind::kBroadcast, [&](Team& team) { algorithms::broadcast(team, buffer, root); });
 }
 
 std::optional<int> reduce(Call which, bool large, const Words& words) {
@@ -196,14 +197,14 @@ std::optional<int> reduce(Call which, bool large, const Words& words) {
   if (!call.is_ours() || !call.has_rank(root)) return std::nullopt;
   const auto reduction = reduction_of(call, root == call.rank(), 5);
   if (!reduction) return std::nullopt;
-  return call.run([&](Team& team) { algorithms::reduce(team, *reduction, root); });
+  return call.run(Kind::kReduce, [&](Team& team) { algorithms::reduce(team, *reduction, root); });
 }
 
 std::optional<int> allreduce(Call which, bool large, const Words& words) {
   const Collective call(which, large, words, 5);
   const auto reduction = call.is_ours() ? reduction_of(call, true, std::nullopt) : std::nullopt;
   if (!reduction) return std::nullopt;
-  return call.run([&](Team& team) { algorithms::allreduce(team, *reduction); });
+  return call.run(Kind::kAllreduce, [&](Team& team) { algorithms::allreduce(team, *reduction); });
 }
 
 std::optional<int> allgather(Call which, bool large, const Words& words) {
@@ -218,7 +219,8 @@ std::optional<int> allgather(Call which, bool large, const Words& words) {
   const bool aliased = own.size > 0 && all.contiguous() &&
                        own.base == all.base + all.size / call.size() * call.rank();
   if (aliased && call.host_refuses_alias(3)) return std::nullopt;
-  return call.run([&](Team& team) { algorithms::allgather(team, in_place ? nullptr : &own, all); });
+  return call.run(Kind::kAllgather,
+                  [&](Team& team) { algorithms::allgather(team, in_place ? nullptr : &own, all); });
 }
 
 std::optional<int> alltoall(Call which, bool large, const Words& words) {
