@@ -30,7 +30,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const auto& [origin, cost] : tally.costs) {
     for (const StackId stack : {origin.stack, origin.allocation}) {
       for (const ReturnAddress address : catalogue.stacks[stack]) {
-        harmless(catalogue.modules[address.module].path);
+        pinion::harmless(catalogue.modules[address.module].path);
       }
     }
     for (const NameId name : {origin.call, origin.allocator}) {

@@ -11,7 +11,9 @@
 #include "bare.h"
 
 // GCC takes MPICH's MPI_STATUSES_IGNORE for an array that is too short.
+#ifndef __clang__
 #pragma GCC diagnostic ignored "-Wstringop-overflow"
+#endif
 
 #define WORLD MPI_COMM_WORLD
 

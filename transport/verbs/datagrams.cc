@@ -9,8 +9,8 @@ constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The device puts it before
 constexpr size_t kDatagramBytes = kRoutingHeader + sizeof(Datagram);
 // A stray datagram that did not fit would be an error, and put the queue pair out of service.
 // The job's queue key keeps those away, and this leaves room besides.
-constexpr size_t kSlotSize = 2 * kCacheLine;
-static_assert(kDatagramBytes <= kSlotSize);
+constexpr size_t kDatagramSlot = 2 * kCacheLine;
+static_assert(kDatagramBytes <= kDatagramSlot);
 
 // The top bit is privileged.
 uint32_t queue_key(uint64_t secret) { return hash_bits(scramble(~secret), 31); }
@@ -35,7 +35,7 @@ Datagrams::Datagrams(const Device& device, Peer self, uint64_t secret, Slots slo
 
 Result<std::unique_ptr<Datagrams>> Datagrams::open(const Device& device, Peer self,
                                                    uint64_t secret) {
-  auto slots = device.create_slots(size_t{2} * slots_for(device), kSlotSize);
+  auto slots = device.create_slots(size_t{2} * slots_for(device), kDatagramSlot);
   if (!slots) return slots.failure();
   std::unique_ptr<Datagrams> endpoint(new Datagrams(device, self, secret, std::move(*slots)));
   bool good = endpoint->completions_ && endpoint->create_queue_pair();
@@ -61,7 +61,7 @@ bool Datagrams::create_queue_pair() {
 }
 
 bool Datagrams::post_receive(size_t slot) {
-  ibv_sge element = slots_.element(slot, kSlotSize);
+  ibv_sge element = slots_.element(slot, kDatagramSlot);
   ibv_recv_wr request{slot, nullptr, &element, 1};
   ibv_recv_wr* rejected = nullptr;
   return ibv_post_recv(qp_.get(), &request, &rejected) == 0;
