@@ -159,7 +159,7 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
     case kData: return rendezvous_.on_data(from, header, payload);
     case kSettled: return rendezvous_.on_settled(from, header);
     case kThrottle: throttle_.on_packet(from, header); return false;
-    default: require_well_formed(false, from); return false;
+    default: reject_packet(from);
   }
 }
 

@@ -108,10 +108,14 @@ inline Envelope envelope_of(const Header& header) {
   return {header.subject, static_cast<int>(header.detail >> 32), static_cast<int>(header.detail)};
 }
 
+[[noreturn]] inline void reject_packet(Peer from) {
+  fatal("a malformed packet arrived from rank %d", from);
+}
+
 // Lengths and ids from a peer are checked before they steer a copy.
 inline void require_well_formed(bool condition, Peer from) {
   if (!condition) [[unlikely]]
-    fatal("a malformed packet arrived from rank %d", from);
+    reject_packet(from);
 }
 
 template <class T>

@@ -110,7 +110,7 @@ bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
 
 Transfer& Rendezvous::named(Peer from, uint64_t id, Part part) {
   Transfer* transfer = ledger_.find(id);
-  require_well_formed(transfer != nullptr, from);
+  if (transfer == nullptr) reject_packet(from);
   require_well_formed(transfer->peer == from && !transfer->relayed &&
                           part.size <= transfer->unsettled &&
                           part.lies_within(transfer->buffer.size),
