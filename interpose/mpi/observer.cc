@@ -32,7 +32,9 @@ int perform(ObservedCall& call) {
   return error;
 }
 
-[[gnu::noinline]] int observe(ObservedCall& call, const void* caller) {
+}  // namespace
+
+int observe(ObservedCall& call, const void* caller) {
   const uintptr_t frame = address_of(__builtin_frame_address(0));
   call.nested = current_call.name != nullptr && frame < current_call.frame;
   if (call.nested) return perform(call);
@@ -43,24 +45,6 @@ int perform(ObservedCall& call) {
   return error;
 }
 
-template <Call call, class = std::make_index_sequence<kCalls[index_of(call)].arguments>>
-struct Observed;
-
-template <Call call, size_t... each>
-struct Observed<call, std::index_sequence<each...>> {
-  static int enter(WordAt<each>... words) {
-    ObservedCall made{call, {words...}};
-    return observe(made, __builtin_return_address(0));
-  }
-};
-
-template <size_t... each>
-CallTable observed_entries(std::index_sequence<each...>) {
-  return {reinterpret_cast<void*>(&Observed<static_cast<Call>(each)>::enter)...};
-}
-
-}  // namespace
-
 // A function ignores the words beyond its parameters.
 int ObservedCall::pass_on() const {
   const auto enter = [this](auto... each) {
@@ -70,9 +54,8 @@ int ObservedCall::pass_on() const {
 }
 
 void* observed(Call call, void* target) {
-  static const CallTable entries = observed_entries(std::make_index_sequence<kCalls.size()>());
   observed_targets[index_of(call)] = target;
-  return entries[index_of(call)];
+  return observing_entry(call);
 }
 
 }  // namespace pinion::mpi

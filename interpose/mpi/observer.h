@@ -7,14 +7,9 @@
 namespace pinion::mpi {
 
 struct ObservedCall {
-  // An int or a handle is in the low bits of its word.
   template <class T>
   T get(size_t at) const {
-    if constexpr (std::is_pointer_v<T>) {
-      return reinterpret_cast<T>(words[at]);
-    } else {
-      return static_cast<T>(words[at]);
-    }
+    return word_as<T>(words[at]);
   }
 
   size_t last() const { return kCalls[index_of(call)].arguments - 1; }
@@ -34,5 +29,9 @@ inline constinit Observer* abi_observer = nullptr;
 
 // A function that observes `call`, and then has `target` perform it.
 void* observed(Call call, void* target);
+
+// The two halves of that function. `caller` is its return address.
+void* observing_entry(Call call);
+int observe(ObservedCall& call, const void* caller);
 
 }  // namespace pinion::mpi
