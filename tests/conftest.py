@@ -1,6 +1,7 @@
 import pytest
 from hosts import installed, ranks
 from jobs import run
+from turns import turn
 
 
 def pytest_generate_tests(metafunc):
@@ -15,6 +16,12 @@ def pytest_generate_tests(metafunc):
     skip = pytest.mark.skip(reason="it needs an MPI that tools/matrix installs")
     absent = pytest.param(None, id="none", marks=skip)
     metafunc.parametrize("host", [pytest.param(host, id=host.name) for host in hosts] or [absent])
+
+
+@pytest.fixture(autouse=True)
+def take_turn(request):
+    with turn(alone=request.node.get_closest_marker("alone") is not None):
+        yield
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hosts import GUEST
 from jobs import Result, pinion, read_statistics, run
+from turns import turn
 
 NOBODY = 65534
 
@@ -80,7 +81,8 @@ class Guest(dict):
         settings = {"RDMA_GUEST_OUT": folder, "RDMA_GUEST_COUNT": count}
         if count == 2:
             settings["RDMA_GUEST_CPUS"] = 1  # Emulated processors that share a core crawl.
-        run([GUEST, "\n".join(script)], folder, settings, 700).assert_clean()
+        with turn(alone=True):
+            run([GUEST, "\n".join(script)], folder, settings, 700).assert_clean()
         for name, job in jobs.items():
             if not isinstance(job, str):
                 self[name] = self._result(folder / name)

@@ -11,6 +11,8 @@ import pytest
 from applications import CP2K, LAMMPS, cp2k_is_right, hpcc_is_right, lammps_is_right, prepare_hpcc
 from jobs import PROGRAMS, pinion
 
+pytestmark = pytest.mark.alone
+
 
 def run_both_ways(job, is_right, least_bytes, *command, quick=False):
     results = []

@@ -24,6 +24,7 @@ def test_results(job, binary, count):
 
 
 @pytest.mark.only_on("openmpi")
+@pytest.mark.alone
 def test_every_size_up_to_64(job, binary):
     result = job(64, {**pinion(), "EVERY_SIZE": 1}, binary, "right_data")
     result.assert_cases_passed("right_data")

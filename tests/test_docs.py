@@ -114,6 +114,7 @@ def shell(host, tmp_path):
         (folder / name).symlink_to(program(host, "ring.c"))
     for name in "mpirun", "mpiexec":
         (launchers / name).symlink_to(f"/usr/bin/{host.launcher}")
+    (launchers / "hydra_pmi_proxy").symlink_to("/usr/bin/hydra_pmi_proxy")
     variables = {
         "HOME": tmp_path, "PATH": f"{prefix}/bin:{launchers}:{os.environ['PATH']}",
         "BAZEL": "true",  # All is built, and under another HOME Bazel would start from nothing.

@@ -58,6 +58,7 @@ def test_a_rank_that_no_lane_reaches_makes_only_its_communicators_forwarded(host
     assert [rank["bytes_sent_shm"] > 0 for rank in result.counters] == [False, True, True, True]
 
 
+@pytest.mark.alone
 def test_floods_neither_deadlock_nor_pile_up(job, host):
     result = job(2, pinion(), program(host, "flood.c"))
     result.assert_cases_passed()

@@ -22,6 +22,7 @@ def checked_bytes(result):
     return sum(int(size) * int(times) for size, times in rows)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("mode", [[], ["-n", 3, "-a", "-S"]], ids=["plain", "preposted-ssend"])
 def test_integrity_on_shared_memory(job, netpipe, mode):
     result = job(2, pinion(), netpipe, "-i", "-p", 3, *mode)

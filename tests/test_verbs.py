@@ -114,6 +114,7 @@ def test_device_pointers_cross(guest):
     assert guest["device"].total("bytes_device_direct") == 0 < guest["device"].total("cache_hits")
 
 
+@pytest.mark.alone
 def test_the_guest_passes_on_arguments_streams_and_status(tmp_path):
     script = 'echo "$1"; ls /sys/class/infiniband >&2; exit 42'
     result = run([GUEST, "sh", "-c", script, "-", "a  b"], tmp_path)
