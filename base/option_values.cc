@@ -68,6 +68,14 @@ std::optional<size_t> parse_size(std::string_view text) {
   return static_cast<size_t>(value);
 }
 
+std::optional<size_t> parse_seconds(std::string_view text) {
+  std::string word = normalized(text);
+  if (word.ends_with('s')) word.pop_back();
+  if (word.find_first_not_of("0123456789 ") != std::string::npos) return std::nullopt;
+  const auto seconds = parse_size(word);
+  return seconds && *seconds >= 1 && *seconds <= kMostSeconds ? seconds : std::nullopt;
+}
+
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);

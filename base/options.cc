@@ -50,15 +50,6 @@ std::optional<LaneChoice> parse_lanes(Text text) {
   return lanes.shm || lanes.verbs ? std::optional(lanes) : std::nullopt;
 }
 
-std::optional<size_t> parse_seconds(Text text) {
-  constexpr size_t kDay = 86400;
-  std::string word = normalized(text);
-  if (word.ends_with('s')) word.pop_back();
-  if (word.find_first_not_of("0123456789 ") != std::string::npos) return std::nullopt;
-  const auto seconds = parse_size(word);
-  return seconds && *seconds >= 1 && *seconds <= kDay ? seconds : std::nullopt;
-}
-
 // Decimal, or hexadecimal after 0x.
 std::optional<unsigned> parse_number(Text text, unsigned least, unsigned most) {
   const std::string word = normalized(text);

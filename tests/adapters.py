@@ -2,7 +2,8 @@
 
 import json
 
-from jobs import BUILT, pinion
+from hosts import BUILT
+from jobs import pinion
 
 
 def on_double(devices=None, faults="", lanes="verbs", **options):

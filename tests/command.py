@@ -2,7 +2,7 @@
 
 import subprocess
 
-from jobs import BUILT
+from hosts import BUILT
 
 PINION = BUILT / "tools/pinion/pinion"
 

@@ -18,9 +18,9 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("host", [pytest.param(host, id=host.name) for host in hosts] or [absent])
 
 
-@pytest.fixture(autouse=True)
-def take_turn(request):
-    with turn(alone=request.node.get_closest_marker("alone") is not None):
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    with turn(alone=item.get_closest_marker("alone") is not None):
         yield
 
 

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from hosts import LIBRARY, ROOT, read_counters
+from hosts import BUILT, CUDA_HEADERS, LIBRARY, ROOT, read_counters
 
 PROGRAMS = ROOT / "tests/programs"
-BUILT = (ROOT / "bazel-bin").resolve()
 PRELOAD = {"LD_PRELOAD": LIBRARY}
 NO_INVALIDATION = {"LD_PRELOAD": BUILT / "tests/no_invalidation/libpinion.so"}
 _scratch = tempfile.TemporaryDirectory(prefix="pinion-tests-")
@@ -93,8 +92,7 @@ def plain_program(source, *flags, compiler="gcc"):
 
 def fake_driver():
     """The folders of the CUDA test double and of cuda.h; None in a build without them."""
-    header = BUILT.parents[2] / "external/cuda_toolkit/include/cuda.h"
-    return (BUILT / "tests/fake_cuda", header.parent) if header.exists() else None
+    return (BUILT / "tests/fake_cuda", CUDA_HEADERS) if (CUDA_HEADERS / "cuda.h").exists() else None
 
 
 def device_program(host, source="device.c", *flags, api="driver"):

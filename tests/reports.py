@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import trace_file as layout
-from jobs import BUILT
+from hosts import BUILT
 
 COMMAND = BUILT / "tools/pinion/pinion"
 MIB = 1 << 20

@@ -6,8 +6,8 @@ import re
 import subprocess
 
 import pytest
-from hosts import ROOT
-from jobs import BUILT, plain_program, run
+from hosts import BUILT, ROOT
+from jobs import plain_program, run
 from ways import ALLOCATORS, WAYS, allocator_for, plugin
 
 PINNING = str(BUILT / "tests/pinning/libpinning.so")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import pytest
 from adapters import on_double
-from hosts import ranks
-from jobs import BUILT, device_program, pinion, program, run
+from hosts import BUILT, ranks
+from jobs import device_program, pinion, program, run
 
 on_one_mpi = pytest.mark.only_on("mpich")
 both_routes = pytest.mark.parametrize("lanes", ["shm", "host"])

@@ -98,7 +98,8 @@ def test_a_driver_that_is_opened_late_is_found(job, host):
 def test_mpi_may_end_after_cuda(job, host):
     result = job(2, pinion(), device_program(host, "late_finalize.c"))
     result.assert_clean()
-    assert result.total("bytes_device_ipc") == 4 << 20
+    # After so late an end, the Hydra of MPICH 5 kills a rank as soon as the other has exited.
+    assert {rank["bytes_device_ipc"] for rank in result.counters} == {2 << 20}
 
 
 def test_sessions_stage_them(job, host):

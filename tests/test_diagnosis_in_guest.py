@@ -7,8 +7,8 @@ import pytest
 from command import PINION
 from diagnoses import Diagnosis
 from guest import Guest, as_user, open_to_users, verbs
-from hosts import LIBRARY, installed, ranks
-from jobs import BUILT, fake_driver, pinion, program
+from hosts import BUILT, LIBRARY, installed, ranks
+from jobs import fake_driver, pinion, program
 from panels import PANEL, STEPS, UNMAPPING, lines_of, marked, panels
 from reports import findings, kinds_of_advice, report
 from traces import of_rank

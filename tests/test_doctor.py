@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from command import OBSTACLES, PINION, make_unfit_programs
 from diagnoses import Diagnosis
-from hosts import LIBRARY
-from jobs import BUILT, fake_driver, plain_program, program, run
+from hosts import BUILT, LIBRARY
+from jobs import fake_driver, plain_program, program, run
 
 ON_DOUBLE = BUILT / "tests/fake_verbs/pinion"
 

@@ -4,7 +4,7 @@ import subprocess
 
 import gpu_toolkit
 import pytest
-from hosts import ROOT
+from hosts import CUDA_HEADERS, ROOT
 from jobs import run
 
 
@@ -20,7 +20,7 @@ def test_ptxas_accepts_the_packing_kernel(tmp_path):
 
 @pytest.mark.parametrize("name", ["libcudart_static.a", "libcudart.so.13"])
 def test_the_runtime_imports_nothing_that_a_preload_could_catch(name):
-    if not (gpu_toolkit.HEADERS / "cuda_runtime_api.h").exists():
+    if not (CUDA_HEADERS / "cuda_runtime_api.h").exists():
         pytest.skip("built without the CUDA Toolkit, whose headers the test doubles need")
     imports = subprocess.check_output(["nm", "--undefined-only", "-j", gpu_toolkit.DOUBLES / name],
                                       text=True).split()

@@ -8,9 +8,8 @@ import subprocess
 import gpu_toolkit
 import pytest
 from gpu_kit import GLIBC, PACK_LIMIT
-from hosts import ROOT, installed
+from hosts import CUDA_HEADERS, ROOT, installed
 from jobs import run
-from turns import turn
 
 GPU_CHECK = ROOT / "tools/gpu-check"
 
@@ -18,11 +17,10 @@ GPU_CHECK = ROOT / "tools/gpu-check"
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
     """A pack of the doubles, unpacked under an awkward name."""
-    if not (gpu_toolkit.HEADERS / "cuda_runtime_api.h").exists():
+    if not (CUDA_HEADERS / "cuda_runtime_api.h").exists():
         pytest.skip("built without the CUDA Toolkit, whose headers the test doubles need")
     folder = tmp_path_factory.mktemp("pack")
-    with turn(alone=True):  # Bazel replaces links that other tests follow.
-        result = run([GPU_CHECK, "--double", "--pack", "pack.tar.gz", "device"], folder)
+    result = run([GPU_CHECK, "--double", "--pack", "pack.tar.gz", "device"], folder)
     assert result.status == 0, result.err
     assert (folder / "pack.tar.gz").stat().st_size < PACK_LIMIT
     subprocess.run(["tar", "xzf", "pack.tar.gz"], cwd=folder, check=True)

@@ -2,8 +2,8 @@
 
 import pytest
 from guest import Guest, verbs
-from hosts import installed, ranks
-from jobs import BUILT, device_program
+from hosts import BUILT, installed, ranks
+from jobs import device_program
 
 
 def adapter(kind, **more):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from cluster import site_tools
 from guest import as_user
-from hosts import ROOT, installed
-from jobs import BUILT, run
+from hosts import BUILT, ROOT, installed
+from jobs import run
 
 FILES = {"bin/pinion", "lib/libpinion.so", "share/man/man1/pinion.1.gz",
          "share/bash-completion/completions/pinion", "share/modules/modulefiles/pinion/VERSION"}

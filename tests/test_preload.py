@@ -102,7 +102,6 @@ def test_it_exports_only_hooks_and_mpi_calls(tmp_path):
     assert "MPI_Send" in calls and "MPI_Get_version" not in calls
 
 
-@pytest.mark.alone  # Bazel replaces links that other tests follow.
 def test_an_installed_tree_works_after_a_move(host, tmp_path):
     assert run([ROOT / "tools/install", "first"], tmp_path).status == 0
     moved = shutil.move(tmp_path / "first", tmp_path / "second")

@@ -196,5 +196,6 @@ def test_the_hooks_on_libibverbs_cannot_be_looked_up(tmp_path):
 @on_one_mpi
 def test_a_file_that_has_taken_the_traces_descriptor_is_left_alone(job, host, tmp_path):
     result = job(2, pinion(trace="trace"), traced(host), "both_ways", "descriptors_taken")
-    assert result.status == 0 and len(traces_in(tmp_path / "trace")) == 2
+    assert result.status == 0
+    assert [each.ended for each in traces_in(tmp_path / "trace")] == [True, True]
     assert [path.read_bytes() for path in tmp_path.glob("own.*")] == [b"mine"] * 2

@@ -2,15 +2,19 @@
 
 import contextlib
 import fcntl
+import os
+import tempfile
 
-_lock = open(__file__)
+_lock = open(os.path.join(tempfile.gettempdir(), f"pinion-tests-{os.getuid()}.lock"), "a")
+_modes = [fcntl.LOCK_UN]
 
 
 @contextlib.contextmanager
 def turn(alone):
-    """A turn within a turn ends both."""
-    fcntl.flock(_lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+    _modes.append(fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
     try:
+        fcntl.flock(_lock, _modes[-1])
         yield
     finally:
-        fcntl.flock(_lock, fcntl.LOCK_UN)
+        _modes.pop()
+        fcntl.flock(_lock, _modes[-1])

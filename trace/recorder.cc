@@ -188,6 +188,11 @@ void Recorder::remove_block(const void* block) {
   journal_.releases.add(mark);
 }
 
+void Recorder::note_end_of_mpi() {
+  const Turn turn(mutex_);
+  file_.expect_closing();
+}
+
 void Recorder::finish() {
   const Turn turn(mutex_);
   std::map<StackId, LiveBlocksRecord> by_stack;

@@ -43,6 +43,8 @@ class Recorder {
   void add_block(Range block);
   void remove_block(const void* block);
 
+  void note_end_of_mpi();
+
   // At exit.
   void finish();
 

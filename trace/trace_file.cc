@@ -67,7 +67,15 @@ void TraceFile::write(const EventRecord& event) {
   flush();
 }
 
+void TraceFile::reclaim_descriptor() {
+  if (!may_be_closed_ || !file_ || identity_of(file_) == identity_) return;
+  file_.disown();
+  Descriptor again(::open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+  if (again && identity_of(again) == identity_) file_ = std::move(again);
+}
+
 void TraceFile::flush() {
+  reclaim_descriptor();
   if (!file_ || error_ != 0 || waiting_.empty()) return;
   const size_t size = waiting_.size();
   if (!end_ns_) waiting_.resize(size + sizeof(Epilogue));
@@ -78,9 +86,7 @@ void TraceFile::flush() {
 }
 
 void TraceFile::finish(uint64_t time_ns) {
-  // A program may close all descriptors after MPI_Finalize, and get this number for a file of its
-  // own.
-  if (file_ && identity_of(file_) != identity_) file_.disown();
+  expect_closing();
   flush();
   end_ns_ = time_ns;
   if (error_ != 0) return write_epilogue();
@@ -99,6 +105,7 @@ void TraceFile::give_up(const char* what) {
 }
 
 void TraceFile::write_epilogue() {
+  reclaim_descriptor();
   Epilogue last{};
   last.lost = {{Kind::kLost, sizeof last.lost}, static_cast<uint32_t>(error_), lost_events_};
   if (end_ns_) last.end = {{Kind::kEnd, sizeof last.end}, 0, *end_ns_};

@@ -35,6 +35,10 @@ class TraceFile {
   void write(const EventRecord& event);
   void flush();
 
+  // Once MPI has ended a program may close all descriptors, and get this one's number for a file of
+  // its own. Each write then looks first, which takes a system call.
+  void expect_closing() { may_be_closed_ = true; }
+
   // Later events are still written.
   void finish(uint64_t time_ns);
 
@@ -42,11 +46,13 @@ class TraceFile {
   void append(size_t size, std::initializer_list<Tail> parts);
   void give_up(const char* what);
   void write_epilogue();
+  void reclaim_descriptor();
 
   std::string path_;
   uint32_t rank_ = 0;
   Descriptor file_;
   std::pair<dev_t, ino_t> identity_;
+  bool may_be_closed_ = false;
   std::vector<std::byte> waiting_;
   size_t size_ = sizeof(FileHeader);  // Of the whole records in the file.
   uint64_t waiting_events_ = 0;

@@ -112,7 +112,8 @@ void Engine::on_lost(Peer peer, const Failure& cause, bool was_sent_to) {
   std::set<Peer> in_transfer;
   eager_.list_awaited(in_transfer);
   ledger_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
-  const Failure& loss = vigil_.note_loss(peer, cause, !was_sent_to || in_transfer.contains(peer));
+  was_sent_to |= std::ranges::count(outbox_.waiting(), peer) != 0;
+  const Failure& loss = vigil_.note_loss(peer, cause, was_sent_to && !in_transfer.contains(peer));
   outbox_.drop(peer);
   relay_.abandon(peer, loss);
   ledger_.fail_all_with(peer, loss);

@@ -140,5 +140,56 @@ TEST(Engine, DeliversInOrderWhateverTheLaneDoes) {
   }
 }
 
+// Takes no packet. At its first poll it brings one whole message, and loses the peer.
+class LosingLane final : public Lane {
+ public:
+  explicit LosingLane(bool was_sent_to)
+      : Lane({Reach::kNode, 64, 200, counters.bytes_sent_self}), was_sent_to_(was_sent_to) {}
+
+  bool send(Peer, const Header&, const Buffer&, size_t, size_t) override { return false; }
+  bool poll(Sink& sink) override {
+    if (std::exchange(lost_, true)) return false;
+    sink.on_packet(1, envelope_header(kEager, {7, 1, 0}, 0), {});
+    sink.on_lost(1, {"it has gone"}, was_sent_to_);
+    return true;
+  }
+  Exposure expose(Range, cache::Access) override { return {}; }
+  Read read(Peer, RemoteMemory, const Exposure&, size_t, size_t, uint64_t) override {
+    return Read::kRefused;
+  }
+
+ private:
+  const bool was_sent_to_;
+  bool lost_ = false;
+};
+
+enum class Sent { kNothing, kToTheLane, kToTheOutbox };
+
+// Returns whether the last receive failed, unless the job ends first.
+bool outlive_loss(Sent sent, int receives) {
+  LosingLane lane(sent == Sent::kToTheLane);
+  cuda::Driver driver;
+  cache::Pool pool;
+  DeviceAccess devices(driver, pool);
+  Engine engine({nullptr, &lane}, devices);
+  std::array<Transfer, 3> transfers;
+  for (Transfer& transfer : transfers) transfer.match({7, 1, 0}, 1, 0);
+  if (sent == Sent::kToTheOutbox) engine.send(transfers[0], false);
+  engine.progress();
+  for (int i = 1; i <= receives; ++i) engine.receive(transfers[i]);
+  for (int period = 0; period < 20; ++period) {
+    engine.ask_for_check();
+    engine.progress();
+  }
+  return transfers[receives].failure != nullptr;
+}
+
+TEST(EngineDeathTest, ALossEndsTheJobOnlyIfItTookAMessageAndNoCallSaysSo) {
+  EXPECT_FALSE(outlive_loss(Sent::kNothing, 1));
+  EXPECT_TRUE(outlive_loss(Sent::kToTheLane, 2));
+  EXPECT_DEATH(outlive_loss(Sent::kToTheLane, 1), "cannot be delivered");
+  EXPECT_DEATH(outlive_loss(Sent::kToTheOutbox, 1), "cannot be delivered");
+}
+
 }  // namespace
 }  // namespace pinion::transport

@@ -55,7 +55,7 @@ class Sink {
   // `size` more bytes of a started read have arrived.
   virtual void on_read(uint64_t token, size_t size) = 0;
   // From now on the lane takes no packet for `peer`, brings none from it, and touches no memory on
-  // its behalf. `was_sent_to` is false if the lane knows that it never took one.
+  // its behalf. `was_sent_to` is false if it never took one.
   virtual void on_lost(Peer peer, const Failure& cause, bool was_sent_to) = 0;
 };
 

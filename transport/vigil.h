@@ -23,7 +23,7 @@ class Vigil {
   const Failure* loss_of(Peer peer, uint64_t context) {
     for (auto& [lost, loss] : lost_) {
       if (peer != lost && (peer != kAnyPeer || !membership_(context, lost))) continue;
-      loss.told = true;
+      loss.must_report = false;
       return &loss.cause;
     }
     return nullptr;
@@ -31,10 +31,10 @@ class Vigil {
 
   bool has_losses() const { return !lost_.empty(); }
 
-  // `told` says that a transfer is about to fail with it, or that there is nothing to tell.
-  const Failure& note_loss(Peer peer, const Failure& cause, bool told) {
+  // `must_report` says that messages may have been lost, and no transfer is about to fail with it.
+  const Failure& note_loss(Peer peer, const Failure& cause, bool must_report) {
     const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};
-    return (lost_[peer] = {text, told}).cause;
+    return (lost_[peer] = {text, must_report}).cause;
   }
 
   // A loss that no call has reported took only sends that had completed, and their receiver may
@@ -42,7 +42,7 @@ class Vigil {
   void end_job_on_untold_loss() {
     constexpr int kPeriodsOfGrace = 10;
     for (auto& [peer, loss] : lost_) {
-      if (loss.told || ++loss.periods < kPeriodsOfGrace) continue;
+      if (!loss.must_report || ++loss.periods < kPeriodsOfGrace) continue;
       fatal("%s; messages to it cannot be delivered", loss.cause.reason.c_str());
     }
   }
@@ -65,7 +65,7 @@ class Vigil {
  private:
   struct Loss {
     Failure cause;
-    bool told;
+    bool must_report;
     int periods = 0;
   };
 

@@ -29,6 +29,9 @@ int perform(ObservedCall& call) {
   if (recorder && call.call == Call::Alloc_mem && error == 0) {
     recorder->add_block(Range::of(*call.get<void**>(2), call.words[0]));
   }
+  if (recorder && (call.call == Call::Finalize || call.call == Call::Session_finalize)) {
+    recorder->note_end_of_mpi();
+  }
   return error;
 }
 

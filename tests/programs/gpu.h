@@ -31,12 +31,6 @@ static inline void gpu_check(int error, const char* call, const char* file, int 
   check(0, failure, file, line);
 }
 
-static inline const char* kind_name(enum Kind kind) {
-  static const char* const names[] = {"device", "pitched", "pinned", "managed",
-                                      "pool",   "vmm",     "global"};
-  return names[kind];
-}
-
 // Makes the primary context of device 0 current on this thread.
 static inline void gpu_start(void) {
 #ifdef GPU_RUNTIME

@@ -10,20 +10,15 @@ import time
 from pathlib import Path
 
 import trace_file
-from hosts import LIBRARY, ROOT
+from hosts import BUILT, LIBRARY, output_of
 
-COMMAND = ROOT / "bazel-bin/tools/pinion/pinion"
+COMMAND = BUILT / "tools/pinion/pinion"
 EVENTS = 1_000_000, 10_000_000
 RANKS = 4
 STACKS = 2000
 FRAMES = 24
 LIVE = 10_000  # The regions that a rank holds.
 MOST_RUNS = 5  # The longer report takes seconds.
-
-
-def output_of(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True,
-                          text=True).stdout
 
 
 def prologue(draw: random.Random) -> bytes:

@@ -47,9 +47,9 @@ def print_placement(results: Results, placement: Placement, own: Stack,
         times = [results.time(stack, row, placement) for stack in others]
         own_time = results.time(own, row, placement)
         best = math.nan if any(map(math.isnan, times)) else min(times)
-        ratios.append(best / own_time)
-        lines.append([label, *map(figure, times), figure(own_time), figure(ratios[-1])])
-    ratios.pop()  # Not one of the sixteen.
+        if row in ROWS:
+            ratios.append(best / own_time)
+        lines.append([label, *map(figure, times), figure(own_time), figure(best / own_time)])
     hop = results.hop(placement)
     print_table(f"Two ranks, {placement.name}; {own.name}", lines)
     if any(map(math.isnan, ratios)):

@@ -3,21 +3,13 @@
 import functools
 import json
 import re
-import subprocess
 from pathlib import Path
 
-from hosts import ROOT
-
-# Bazel has linked the toolkit's headers here, if there is a toolkit.
-TOOLKIT = (ROOT / "bazel-bin").resolve().parents[4] / "external/cuda_toolkit/include"
-
-
-def _output_of(*command: str) -> str:
-    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+from hosts import CUDA_HEADERS, ROOT, output_of
 
 
 def has_toolkit() -> bool:
-    return (TOOLKIT / "cuda.h").exists()
+    return (CUDA_HEADERS / "cuda.h").exists()
 
 
 def _needs_toolkit(source: Path) -> bool:
@@ -29,16 +21,16 @@ def _needs_toolkit(source: Path) -> bool:
 
 def sources() -> list[Path]:
     """Those that can be compiled on this machine, relative to the root."""
-    names = _output_of("git", "ls-files", "--cached", "--others", "--exclude-standard", "--",
-                       "*.c", "*.cc").splitlines()
+    names = output_of("git", "ls-files", "--cached", "--others", "--exclude-standard", "--",
+                      "*.c", "*.cc").splitlines()
     present = [Path(name) for name in names if (ROOT / name).exists()]
     return [source for source in present if has_toolkit() or not _needs_toolkit(source)]
 
 
 @functools.cache
 def _system_folders() -> list[str]:
-    folders = re.findall(r"(?<!\S)-I(\S+)", _output_of("mpicc.mpich", "-show"))
-    return folders + ([str(TOOLKIT)] if has_toolkit() else [])
+    folders = re.findall(r"(?<!\S)-I(\S+)", output_of("mpicc.mpich", "-show"))
+    return folders + ([str(CUDA_HEADERS)] if has_toolkit() else [])
 
 
 def flags(source: Path) -> list[str]:

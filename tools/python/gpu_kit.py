@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gpu_toolkit
-from gpu_toolkit import DOUBLES, HEADERS
-from hosts import LIBRARY, ROOT, Host, installed
+from gpu_toolkit import DOUBLES
+from hosts import CUDA_HEADERS, LIBRARY, ROOT, Host, installed
 
 PACK_LIMIT = 55 << 20
 PROGRAMS = ROOT / "tests/programs"
@@ -28,7 +28,8 @@ BENCHMARKS = ROOT / "tools/benchmarks"
 # glibc's own, which must match the loader of the machine that runs the pack.
 GLIBC = re.compile(r"(lib(c|m|dl|rt|pthread|resolv|util)\.so|ld-linux)")
 # The doubles serve as the driver to link with: a program records only its name.
-CUDA_FLAGS = (f"-I{ROOT}", f"-I{HEADERS}", "-pthread", f"-L{DOUBLES}", "-l:libcuda.so.1", "-ldl",
+CUDA_FLAGS = (f"-I{ROOT}", f"-I{CUDA_HEADERS}", "-pthread", f"-L{DOUBLES}", "-l:libcuda.so.1",
+              "-ldl",
               "-Wno-stringop-overflow")  # GCC takes MPICH's MPI_STATUSES_IGNORE for an empty array.
 
 # Shared memory only, and a launcher that needs neither a host name nor a batch system.

@@ -6,16 +6,14 @@ import subprocess
 from pathlib import Path
 from typing import Optional
 
-from hosts import ROOT, Host
+from hosts import BUILT, CUDA_HEADERS, ROOT, Host
 
-BUILT = (ROOT / "bazel-bin").resolve()
-HEADERS = BUILT.parents[2] / "external/cuda_toolkit/include"
 DOUBLES = BUILT / "tests/fake_cuda"
 
 
 def find(*places: str) -> Optional[Path]:
     """The first file that one of the patterns matches, under the toolkit's root."""
-    header = HEADERS / "cuda.h"
+    header = CUDA_HEADERS / "cuda.h"
     if not header.exists():
         return None
     root = Path(os.readlink(header)).parents[1]

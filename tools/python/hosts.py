@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Optional
 
 ROOT = Path(__file__).resolve().parents[2]
+BUILT = (ROOT / "bazel-bin").resolve()
+# Bazel has linked the CUDA Toolkit's headers here, if there is a toolkit.
+CUDA_HEADERS = (BUILT / "../../../../../external/cuda_toolkit/include").resolve()
 LIBRARY = (ROOT / "bazel-bin/libpinion.so").resolve()
 GUEST = ROOT / "tools/rdma-guest"
 
@@ -53,6 +56,11 @@ class Host:
         for index, group in enumerate(groups):
             command += [":", *group] if index else group
         return command
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run(list(map(str, command)), cwd=ROOT, check=True, stdout=subprocess.PIPE,
+                          text=True).stdout
 
 
 def ranks(count: int, variables: Mapping[str, object], *program: object) -> list[str]:

@@ -9,7 +9,8 @@ namespace {
 // Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one.
 constexpr size_t kSegment = 256 * kKiB;
 // A wide tree has fewer levels, and a narrow one passes segments on sooner. All sizes of one
-// segment have the same tree, so that ranks whose counts differ still meet.
+// segment have the same tree, so that ranks whose counts differ within that still meet, as on the
+// hosts.
 constexpr int kWidth = 4;
 constexpr int kWidthForSegments = 2;
 

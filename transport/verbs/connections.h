@@ -50,6 +50,7 @@ struct Connection {
   bool ready = false;        // This end can receive.
   bool established = false;  // And the other one can.
   bool heard = false;        // Since the last check.
+  bool sent_to = false;      // It has taken a packet of the engine's.
   bool owed = false;         // It is waiting for its credits.
   Retry handshake{};
   std::optional<Failure> failure{};

@@ -120,6 +120,7 @@ bool VerbsLane::send(Peer to, const Header& header, const Buffer& payload, size_
   std::memcpy(packet + sizeof(Prefix), &header, sizeof header);
   payload.pack(position, size, packet + kPayloadOffset);
   connection.credits.spend();
+  connection.sent_to = true;
   sends_->commit(connection, kPayloadOffset + size);
   return true;
 }
@@ -216,7 +217,7 @@ void VerbsLane::bury(Connection& connection, Sink& sink) {
   sends_->drop(connection);
   std::erase_if(waiting_reads_,
                 [&](const WaitingRead& read) { return read.connection == &connection; });
-  sink.on_lost(connection.peer, *connection.failure, true);
+  sink.on_lost(connection.peer, *connection.failure, connection.sent_to);
 }
 
 void VerbsLane::on_completion(const ibv_wc& completion, Sink& sink) {

@@ -65,7 +65,7 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
   if (!check::is_running()) requests.make_sent_request();  // The checks tell sends by handle.
   reductions.emplace(datatypes);
   add_predefined_communicators(exchange.ranks);
-  start_cache();
+  settle_watcher();
   if (fabric.connects(std::array{rank}) &&
       !progress_thread.emplace(engine, lock, inside_host).started()) {
     log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
@@ -83,7 +83,7 @@ void Runtime::add_predefined_communicators(int ranks) {
 }
 
 // Without a lane that registers there is no cache, and the watcher goes.
-void Runtime::start_cache() {
+void Runtime::settle_watcher() {
   notes.emplace_back("witnesses", watcher->describe());
   if (cache::RegistrationCache* cache = fabric.registration_cache()) {
     cache->trace_limits();

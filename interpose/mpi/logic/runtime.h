@@ -102,7 +102,7 @@ struct Runtime {
 
  private:
   void add_predefined_communicators(int ranks);
-  void start_cache();
+  void settle_watcher();
   cache::MemoryType classify_slowly(uintptr_t address);
 
   std::once_flag made_private_self_;

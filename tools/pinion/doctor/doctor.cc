@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 
 #include "base/log.h"
+#include "base/option_values.h"
 #include "tools/pinion/children.h"
 #include "tools/pinion/doctor/checks.h"
 #include "tools/pinion/doctor/output.h"
@@ -95,11 +95,11 @@ class Examination {
 };
 
 bool parse_timeout(std::string_view text, size_t& seconds) {
-  constexpr size_t kDay = 86400;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, seconds);
-  if (error == std::errc() && end == last && seconds >= 1 && seconds <= kDay) return true;
-  log(LogLevel::kError, "--timeout takes seconds from 1 to %zu, not \"%s\"", kDay,
+  if (const auto parsed = parse_seconds(text)) {
+    seconds = *parsed;
+    return true;
+  }
+  log(LogLevel::kError, "--timeout takes seconds from 1 to %zu, not \"%s\"", kMostSeconds,
       printable(text).c_str());
   return false;
 }

@@ -98,7 +98,7 @@ Result<Input> identify(const std::string& folder, const std::string& name) {
     auto statistics = read_statistics(path, status);
     if (!statistics) return statistics.failure();
     const bool has_id = !statistics->job.empty();
-    // Older files tell their jobs apart by nothing but the number of ranks.
+    // Files without a job id are told apart by nothing but the number of ranks.
     return Input{name,
                  false,
                  has_id ? statistics->job : "unnamed-" + std::to_string(statistics->ranks),
