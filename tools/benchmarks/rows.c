@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bare.h"
 
@@ -246,10 +247,18 @@ static int rounds_to_fill(const struct Kind* kind, double seconds) {
   return rounds;
 }
 
+// Two blocks from malloc are often 16 bytes more than whole pages apart. On Zen 3, glibc's memcpy
+// between them is ten times slower, which would count against every MPI that calls it.
+static uint64_t* zeroed_pages(size_t bytes) {
+  void* pages = NULL;
+  if (posix_memalign(&pages, sysconf(_SC_PAGESIZE), bytes) != 0) abort();
+  return memset(pages, 0, bytes);
+}
+
 static void time_row(const char* row, const struct Kind* kind, struct Line* lines) {
   const size_t bytes = (size_t)size * (kind->times ? kind->times : ranks);
-  out = malloc(bytes + 8);
-  in = calloc(bytes + 8, 1);
+  out = zeroed_pages(bytes + 8);
+  in = zeroed_pages(bytes + 8);
   checked_round(kind, bytes);
   rounds_to_fill(kind, kWarmUpSeconds);
   const int rounds = rounds_to_fill(kind, kBatchSeconds);
