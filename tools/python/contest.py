@@ -41,13 +41,15 @@ class Stack:
             if self.preloaded:
                 variables.update(LD_PRELOAD=LIBRARY, PINION_STATS=stats)
             limited = ranks(count, variables, "timeout", "-s", "KILL", 600, *program)
-            output = subprocess.run(self.host.launch(limited, bind=count == 2), check=True,
-                                    stdout=subprocess.PIPE, stdin=subprocess.DEVNULL, text=True,
-                                    cwd=folder or stats).stdout
+            job = subprocess.run(self.host.launch(limited, bind=count == 2), check=False,
+                                 capture_output=True, stdin=subprocess.DEVNULL, text=True,
+                                 cwd=folder or stats)
             carried = sum(rank["bytes_sent_shm"] for rank in read_counters(Path(stats)))
+        if job.returncode != 0:
+            raise SystemExit(f"{job.stderr}{program[0]} failed on {self.name}")
         if self.preloaded and carried == 0:
             raise SystemExit(f"{self.name} carried nothing")
-        return output
+        return job.stdout
 
 
 @dataclass(frozen=True)
