@@ -27,6 +27,19 @@ def test_carried(job, host, source, count):
     assert result.total("bytes_sent_shm") > 0 and result.total("bytes_forwarded") == 0
 
 
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_loop_of_tests_yields_often_only_on_a_crowded_node(job, host, crowded):
+    cores = os.sysconf("SC_NPROCESSORS_ONLN")
+    if not 2 <= cores <= 32:
+        pytest.skip(f"needs 2 to 32 cores, and there are {cores}")
+    result = job(cores + 1 if crowded else 2, pinion(), program(host, "patterns.c"),
+                 "tests_in_vain")
+    result.assert_cases_passed("tests_in_vain")
+    [yields] = map(int, re.findall(r"yields: (\d+)", result.out))
+    assert yields >= 20000 if crowded else 0 < yields < 100
+    assert result.total("bytes_sent_shm") > 0
+
+
 @pytest.mark.parametrize("source", SOUND_ON_HOSTS)
 def test_forwarded(job, host, source):
     cases = SOUND_ON_HOSTS[source]

@@ -1,6 +1,7 @@
 // Plain patterns of traffic, for tests that count what they cost.
 
 #include <malloc.h>
+#include <sys/syscall.h>
 
 #include "harness.h"
 
@@ -13,6 +14,14 @@ static _Thread_local long allocations;
 void* malloc(size_t size) {
   ++allocations;
   return __libc_malloc(size);
+}
+
+// Likewise.
+static _Thread_local long yields;
+
+int sched_yield(void) {
+  ++yields;
+  return (int)syscall(SYS_sched_yield);
 }
 
 static void small_round_trips(void) {
@@ -38,6 +47,18 @@ static void a_ring(void) {
   int got = -1;
   MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, &got, 1, MPI_INT, previous, 0, WORLD, MPI_STATUS_IGNORE);
   CHECK(got == previous);
+}
+
+static void tests_in_vain(void) {
+  MPI_Request request;
+  MPI_Irecv(NULL, 0, MPI_BYTE, previous, 0, WORLD, &request);
+  const long before = yields;
+  for (int i = 0, done = 0; i < 20000; ++i) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  if (rank == 0) printf("yields: %ld\n", yields - before);
+  MPI_Barrier(WORLD);
+  MPI_Send(&rank, 0, MPI_BYTE, next, 0, WORLD);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  a_ring();
 }
 
 static void all_to_one(void) {
@@ -96,7 +117,7 @@ int main(int argc, char** argv) {
       CASE(a_large_message_once), CASE(a_large_message_often),
       CASE(a_very_large_message), CASE(a_ring),
       CASE(all_to_one),           CASE(print_memory),
-      CASE(all_to_all),
+      CASE(all_to_all),           CASE(tests_in_vain),
   };
   resident_before_init = resident_kib();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

@@ -57,7 +57,8 @@ bool poll_for(Condition done) {
   for (int polls = 0; !done(); ++polls) {
     if (polls == kMostPolls) return false;
     if (runtime->poll()) continue;
-    yield_if_idle(idle_polls += kPollsPerTest);
+    // A program may test between all its steps of work: only a rare test may cost a system call.
+    if (yield_if_idle(++idle_polls)) idle_polls = 0;
     return false;
   }
   idle_polls = 0;
