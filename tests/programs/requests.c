@@ -72,6 +72,32 @@ static void arrays_mix_with_the_hosts_requests(void) {
   free(in);
 }
 
+static void an_array_of_one_is_tested_in_each_state(void) {
+  MPI_Request request;
+  MPI_Status status;
+  int got = -1;
+  int index = -1;
+  int done = 0;
+  MPI_Recv_init(&got, 1, MPI_INT, previous, 31, WORLD, &request);
+  MPI_Testany(1, &request, &index, &done, &status);
+  CHECK(done && index == MPI_UNDEFINED && status.MPI_TAG == MPI_ANY_TAG);
+
+  MPI_Start(&request);
+  MPI_Testany(1, &request, &index, &done, &status);
+  CHECK(!done && index == MPI_UNDEFINED);
+
+  MPI_Barrier(WORLD);
+  MPI_Send(&rank, 1, MPI_INT, next, 31, WORLD);
+  while (!done) MPI_Testany(1, &request, &index, &done, &status);
+  CHECK(index == 0 && got == previous && status.MPI_TAG == 31);
+  CHECK(MPI_Request_free(&request) == MPI_SUCCESS);
+
+  MPI_Isend(&rank, 1, MPI_INT, next, 32, WORLD, &request);
+  MPI_Recv(&got, 1, MPI_INT, previous, 32, WORLD, MPI_STATUS_IGNORE);
+  for (done = 0; !done;) MPI_Testany(1, &request, &index, &done, MPI_STATUS_IGNORE);
+  CHECK(index == 0 && request == MPI_REQUEST_NULL);
+}
+
 static int describe_own_request(void* state, MPI_Status* status) {
   status->MPI_TAG = 12;
   MPI_Status_set_cancelled(status, 0);
@@ -277,6 +303,7 @@ static void a_callback_of_finalize_may_receive(void) {
 int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(arrays_mix_with_the_hosts_requests),
+      CASE(an_array_of_one_is_tested_in_each_state),
       CASE(arrays_mix_with_io_and_generalized_requests),
       CASE(persistent_requests_outlive_their_communicator),
       CASE(a_cancelled_receive_takes_nothing),

@@ -2,7 +2,7 @@
 
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/request_array.h"
-#include "interpose/mpi/logic/waiting.h"
+#include "interpose/mpi/logic/single_requests.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -60,7 +60,8 @@ int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
 }
 
 template <Call call, Effect effect>
-int test_any(int count, RequestHandle* handles, int* index, int* flag, Status* status) {
+[[gnu::noinline]] int test_any(int count, RequestHandle* handles, int* index, int* flag,
+                               Status* status) {
   RequestArray array(count, handles, effect);
   if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, index, flag, status);
@@ -68,6 +69,18 @@ int test_any(int count, RequestHandle* handles, int* index, int* flag, Status* s
   if (!index || !flag) return raise_null_argument();
   *flag = poll_for([&] { return array.try_any(*index, status); });
   return array.result(false);
+}
+
+// Programs poll between small steps of work, often on one request: that needs no RequestArray.
+int test_any_or_only(int count, RequestHandle* handles, int* index, int* flag, Status* status) {
+  Request* only = count == 1 && index && flag ? find_own(handles) : nullptr;
+  if (only == nullptr) {
+    return test_any<Call::Testany, Effect::kRetire>(count, handles, index, flag, status);
+  }
+  *index = kUndefined;
+  if (!look_at(*only, flag, status)) return kSuccess;
+  *index = 0;
+  return runtime->requests.retire(*only, *handles, status).raise();
 }
 
 template <Call call, Effect effect>
@@ -81,22 +94,19 @@ int test_some(int count, RequestHandle* handles, int* completed, int* indices, S
   return array.result(true);
 }
 
-template <Effect effect, Call all, Call any, Call some>
-void set_tests(CallTable& table) {
-  set<all>(table, test_all<all, effect>);
-  set<any>(table, test_any<any, effect>);
-  set<some>(table, test_some<some, effect>);
-}
-
 }  // namespace
 
 void implement_request_arrays(CallTable& table) {
   set<Call::Waitall>(table, wait_all);
   set<Call::Waitany>(table, wait_any);
   set<Call::Waitsome>(table, wait_some);
-  set_tests<Effect::kRetire, Call::Testall, Call::Testany, Call::Testsome>(table);
-  set_tests<Effect::kReport, Call::Request_get_status_all, Call::Request_get_status_any,
-            Call::Request_get_status_some>(table);
+  set<Call::Testall>(table, test_all<Call::Testall, Effect::kRetire>);
+  set<Call::Testany>(table, test_any_or_only);
+  set<Call::Testsome>(table, test_some<Call::Testsome, Effect::kRetire>);
+  set<Call::Request_get_status_all>(table, test_all<Call::Request_get_status_all, Effect::kReport>);
+  set<Call::Request_get_status_any>(table, test_any<Call::Request_get_status_any, Effect::kReport>);
+  set<Call::Request_get_status_some>(table,
+                                     test_some<Call::Request_get_status_some, Effect::kReport>);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

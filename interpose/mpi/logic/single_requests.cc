@@ -1,19 +1,14 @@
 // The calls that act on one request at a time.
 
+#include "interpose/mpi/logic/single_requests.h"
+
 #include "interpose/mpi/logic/implement.h"
-#include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-Request* find(const RequestHandle* handle) {
-  if (runtime == nullptr || handle == nullptr) return nullptr;
-  const std::lock_guard guard(runtime->lock);
-  return runtime->requests.find(*handle);
-}
-
 int start(RequestHandle* handle) {
-  Request* request = find(handle);
+  Request* request = find_own(handle);
   if (request == nullptr) return host.run<Call::Start>(handle);
   if (!request->persistent || request->active) return host.raise(host.world, kErrRequest);
   request->start();
@@ -22,7 +17,7 @@ int start(RequestHandle* handle) {
 
 int start_all(int count, RequestHandle* handles) {
   bool any_own = false;
-  for (int i = 0; handles && i < count && !any_own; ++i) any_own = find(&handles[i]) != nullptr;
+  for (int i = 0; handles && i < count && !any_own; ++i) any_own = find_own(&handles[i]) != nullptr;
   if (!any_own) return host.run<Call::Startall>(count, handles);
   int error = kSuccess;
   for (int i = 0; i < count && error == kSuccess; ++i) error = start(&handles[i]);
@@ -30,14 +25,14 @@ int start_all(int count, RequestHandle* handles) {
 }
 
 int cancel(RequestHandle* handle) {
-  Request* request = find(handle);
+  Request* request = find_own(handle);
   if (request == nullptr) return host.run<Call::Cancel>(handle);
   if (request->active) request->cancel();
   return kSuccess;
 }
 
 int request_free(RequestHandle* handle) {
-  Request* request = find(handle);
+  Request* request = find_own(handle);
   if (request == nullptr) return host.run<Call::Request_free>(handle);
   *handle = host.no_request;
   runtime->requests.abandon(*request);
@@ -57,7 +52,7 @@ int wait_for_host(RequestHandle* handle, Status* status) {
 }
 
 int wait(RequestHandle* handle, Status* status) {
-  Request* request = find(handle);
+  Request* request = find_own(handle);
   if (request == nullptr) return wait_for_host(handle, status);
   if (!request->active) {
     set_empty(status);
@@ -68,15 +63,8 @@ int wait(RequestHandle* handle, Status* status) {
   return runtime->requests.retire(*request, *handle, status).raise();
 }
 
-// Sets `flag`. True if the request is active and done.
-bool look_at(Request& request, int* flag, Status* status) {
-  *flag = !request.active || poll_for([&] { return request.done(); });
-  if (!request.active) set_empty(status);
-  return request.active && *flag != 0;
-}
-
 int test(RequestHandle* handle, int* flag, Status* status) {
-  Request* request = find(handle);
+  Request* request = find_own(handle);
   if (request == nullptr || flag == nullptr) {
     if (runtime) runtime->poll();
     return forward_receive<Call::Test>(handle, flag, status);
@@ -86,7 +74,7 @@ int test(RequestHandle* handle, int* flag, Status* status) {
 }
 
 int get_status(RequestHandle handle, int* flag, Status* status) {
-  Request* request = find(&handle);
+  Request* request = find_own(&handle);
   if (request == nullptr || flag == nullptr) {
     return host.run<Call::Request_get_status>(handle, flag, status);
   }

@@ -49,7 +49,7 @@ void wait_until(Condition done) {
 
 // The same for a call that must not wait: goes on only while that achieves something.
 template <class Condition>
-bool poll_for(Condition done) {
+[[gnu::always_inline]] inline bool poll_for(Condition done) {
   constexpr int kMostPolls = 64;
   static constinit thread_local unsigned idle_polls = 0;
   if (runtime == nullptr) return done();
