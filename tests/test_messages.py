@@ -13,7 +13,7 @@ SOUND_ON_HOSTS = {
     "messages.c": ["every_mode_and_size", "receives_come_late", "exchanges", "open_ended_shift",
                    "probes", "bad_arguments"],
     "requests.c": ["arrays_mix_with_the_hosts_requests", "a_cancelled_receive_takes_nothing",
-                   "a_freed_send_still_arrives", "an_array_of_one_is_tested_in_each_state"],
+                   "a_freed_send_still_arrives"],
     "communicators.c": [],
 }
 
