@@ -60,10 +60,15 @@ static inline int host_is(const char* name) {
   return !!strstr(version, name);
 }
 
-// For what one host gets wrong without Pinion too. The test run shows the line as a warning.
+// The test run shows the line as a warning.
+static inline void print_skip(const char* hosts, const char* what) {
+  if (rank == 0) printf("skipped on %s: %s\n", hosts, what);
+}
+
+// For what one host gets wrong without Pinion too.
 static inline int skipped_on(const char* name, const char* what) {
   if (!host_is(name)) return 0;
-  if (rank == 0) printf("skipped on %s: %s\n", name, what);
+  print_skip(name, what);
   return 1;
 }
 
