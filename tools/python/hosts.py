@@ -78,6 +78,7 @@ def _host_in(prefix: Path) -> Host:
     settings: tuple[str, ...] = ("OMPI_MCA_osc=^ucx",) if is_open_mpi else ()
     if (prefix / "bin/impi_info").exists():
         settings = f"I_MPI_ROOT={prefix}", "I_MPI_FABRICS=shm"
+        launcher = prefix / "bin/mpiexec"  # Its mpirun starts whichever Hydra is on the path.
     return Host(prefix.name, str(compiler), str(launcher), is_open_mpi,
                 link_flags=(f"-Wl,-rpath,{prefix}/lib",), prefix=prefix, settings=settings)
 
