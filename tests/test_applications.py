@@ -14,12 +14,13 @@ from jobs import PROGRAMS, pinion
 pytestmark = pytest.mark.alone
 
 
-def run_both_ways(job, is_right, least_bytes, *command, quick=False):
+def run_both_ways(job, is_right, least_bytes, *command, quick=False, finalizes=True):
     results = []
     checked = [pinion(check="on")] if quick or os.environ.get("CHECK_APPLICATIONS") else []
     for variables in {}, *checked, pinion():
         results.append(job(2, {**variables, "OMP_NUM_THREADS": 1}, *command))
-        assert results[-1].status == 0 and is_right(results[-1].out), results[-1].out
+        assert is_right(results[-1].out), results[-1].out
+        assert results[-1].status == 0 or not finalizes, results[-1].out
         assert sorted(results[-1].err.splitlines()) == sorted(results[0].err.splitlines())
     result = results[-1]
     assert result.total("bytes_sent_shm") >= least_bytes and result.total("bytes_forwarded") == 0
@@ -54,8 +55,9 @@ def test_osu_with_validation(job, host, name, least_bytes):
 
     binary = host.tool("*/osu-micro-benchmarks") / "mpi" / name
     threads = ["-t", "2:2"] if name.endswith("_mt") else []
+    # The threaded one ends without MPI_Finalize, so the launcher may kill its slower rank.
     run_both_ways(job, is_right, least_bytes, binary, "-c", "-m", "4096:262144", "-i", 5, "-x", 1,
-                  *threads)
+                  *threads, finalizes=not threads)
 
 
 @pytest.mark.with_tool("bin/IMB-MPI1")
