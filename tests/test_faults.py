@@ -25,6 +25,14 @@ def test_lost_and_stray_datagrams_do_no_harm(job, host, tmp_path, fault):
         assert "stray" in fault or adapter["datagrams"] > 8
 
 
+@pytest.mark.only_on("openmpi")
+def test_a_stalled_send_queue_is_restarted(job, host, tmp_path):
+    result = job(2, on_double(faults="stall_read=1"), program(host, "faults.c"),
+                 "a_receiver_is_late")
+    result.assert_cases_passed()
+    assert [adapter["reads"] for adapter in adapter_counts(tmp_path)] == [1, 1]
+
+
 @pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("fault, cause", [
     ("fail_send=7", "remote operation error"), ("fail_read=3", "remote access error"),

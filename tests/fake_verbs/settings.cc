@@ -165,6 +165,7 @@ Faults read_faults(const std::string& text) {
     } else {
       *named<uint64_t*>(key, {{"fail_send", &faults.fail_send},
                               {"fail_read", &faults.fail_read},
+                              {"stall_read", &faults.stall_read},
                               {"link_down", &faults.link_down}}) = number(value);
     }
   }

@@ -106,6 +106,7 @@ void count(Adapter& self, Request& request) {
   } else if (request.is_read) {
     if (counts.reads == 0) counts.most_registrations_before_first_read = counts.registrations;
     if (++counts.reads == faults.fail_read) request.injected = IBV_WC_REM_ACCESS_ERR;
+    if (counts.reads == faults.stall_read) request.due = kNever;
     counts.largest_read = std::max(counts.largest_read, request.elements.bytes());
   } else {
     if (++counts.send_requests == faults.fail_send) request.injected = IBV_WC_REM_OP_ERR;
@@ -160,11 +161,19 @@ int enqueue(Adapter& self, QueuePair& qp, const ibv_send_wr& wanted) {
   return 0;
 }
 
+void end_stall(QueuePair& qp) {
+  for (uint64_t waiting = qp.executed; waiting < qp.posted; ++waiting) {
+    Request& request = qp.requests[waiting % qp.requests.size()];
+    if (request.due == kNever) request.due = 0;
+  }
+}
+
 int post_send(ibv_qp* qp, ibv_send_wr* wanted, ibv_send_wr** rejected) {
   const Call call;
   call->counts.post_calls += qp->qp_type == IBV_QPT_RC;
   if (call->engine_sleeps) sem_post(&call->doorbell);
   call->engine_sleeps = false;
+  end_stall(*static_cast<QueuePair*>(qp));
   for (; wanted != nullptr; wanted = wanted->next) {
     if (const int error = enqueue(*call, *static_cast<QueuePair*>(qp), *wanted)) {
       *rejected = wanted;

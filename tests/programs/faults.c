@@ -83,10 +83,18 @@ static void a_peer_is_stopped_before_the_handshake(void) {
   CHECK(rank != 0 || class_of(MPI_Ssend(buffer, 8, MPI_BYTE, 1, 0, WORLD)) == MPI_ERR_OTHER);
 }
 
+// By the time that rank 1 reads, rank 0 has sent more checks than may be unanswered at once.
+static void a_receiver_is_late(void) {
+  there_and_back(buffer, 8);
+  if (rank == 1) sleep(7);
+  there_and_back(buffer, kLarge);
+}
+
 int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(exchange_until_it_fails), CASE(a_completed_send_cannot_be_delivered),
       CASE(fatal_by_default),        CASE(a_peer_is_killed),
-      CASE(a_peer_is_stopped),       CASE(a_peer_is_stopped_before_the_handshake)};
+      CASE(a_peer_is_stopped),       CASE(a_peer_is_stopped_before_the_handshake),
+      CASE(a_receiver_is_late)};
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

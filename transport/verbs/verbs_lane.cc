@@ -29,6 +29,9 @@ constexpr size_t kReceiveSlots = 256;
 constexpr size_t kSendSlots = 64;
 constexpr int kMostCompletions = 2047;  // Devices round one more than this up to a power of two.
 
+// So that checks on a peer which takes nothing do not fill the queues.
+constexpr uint32_t kMostKnocks = 4;
+
 // Three pieces each way are pinned at once. A large one keeps the number of regions down.
 size_t piece_size_for(const cache::Limits& limits) {
   return std::clamp(round_down(limits.bytes / 8, page_size()), 256 * kKiB, 16 * kMiB);
@@ -134,13 +137,15 @@ bool VerbsLane::send_credits(Connection& connection, bool watched) {
 }
 
 // The peer's adapter acknowledges a packet for as long as the process has its queue pair, even if
-// that is stopped in a debugger.
+// that is stopped in a debugger. The packet also restarts a send queue: Soft-RoCE can miss the end
+// of a long read, and leave the request behind it unsent until the next post.
 void VerbsLane::check(Peer peer) {
   const auto knock = [this](Connection& connection) {
-    const bool awaits_completion =
-        static_cast<int32_t>(connection.signalled - connection.completed) > 0;
-    if (!std::exchange(connection.heard, false) && !awaits_completion)
-      send_credits(connection, true);
+    const bool silent = !std::exchange(connection.heard, false);
+    if ((silent || connection.outstanding() > 0) && connection.knocks < kMostKnocks &&
+        send_credits(connection, true)) {
+      ++connection.knocks;
+    }
   };
   peer == kAnyPeer ? connections_->for_each(knock) : knock(connections_->to(peer));
 }
