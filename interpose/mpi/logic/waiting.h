@@ -11,6 +11,8 @@ namespace pinion::mpi::PINION_ABI {
 constexpr unsigned kPollsPerHostTurn = 256;
 // Some tens of microseconds. The peer may be waiting for this core although the node has enough.
 constexpr unsigned kPollsBeforeYielding = 4096;
+// From then on, this keeps the time in system calls, when the host cannot answer, to a small share.
+constexpr unsigned kHostTurnsPerYield = 64;
 // A test stands for more time than a poll: the program works between two of them.
 constexpr unsigned kPollsPerTest = 16;
 
@@ -23,9 +25,18 @@ inline void pass_time(unsigned polls) {
   runtime->give_host_a_turn();
 }
 
-// True if it yielded.
-inline bool yield_if_idle(unsigned idle_polls) {
-  return (runtime->crowded || idle_polls >= kPollsBeforeYielding) && sched_yield() == 0;
+// What a waiting rank does after `idle_polls` empty polls in a row.
+inline void idle(unsigned idle_polls) {
+  if (runtime->crowded) {
+    sched_yield();
+    pass_time(kPollsPerTest);
+  } else if (idle_polls >= kPollsBeforeYielding) {
+    // The rank that it waits for may be in one-sided calls, each of which needs this rank's host.
+    runtime->give_host_a_turn();
+    if (idle_polls % kHostTurnsPerYield == 0) sched_yield();
+  } else if (idle_polls % kPollsPerHostTurn == 0) {
+    runtime->give_host_a_turn();
+  }
 }
 
 // Drives the engine and the host until `done()`, which is called without the engine's lock.
@@ -38,10 +49,8 @@ void wait_until(Condition done) {
   for (unsigned idle_polls = 0; !done();) {
     if (runtime->poll(transport::Waiting::kBlocked)) {
       idle_polls = 0;
-    } else if (yield_if_idle(++idle_polls)) {
-      pass_time(kPollsPerTest);
-    } else if (idle_polls % kPollsPerHostTurn == 0) {
-      runtime->give_host_a_turn();
+    } else {
+      idle(++idle_polls);
     }
   }
   runtime->requests.deliver_abandoned();
@@ -58,7 +67,10 @@ template <class Condition>
     if (polls == kMostPolls) return false;
     if (runtime->poll()) continue;
     // A program may test between all its steps of work: only a rare test may cost a system call.
-    if (yield_if_idle(++idle_polls)) idle_polls = 0;
+    if (++idle_polls >= kPollsBeforeYielding || runtime->crowded) {
+      sched_yield();
+      idle_polls = 0;
+    }
     return false;
   }
   idle_polls = 0;
