@@ -29,6 +29,7 @@ static uint64_t* in;
 static uint64_t stamp;  // The same on all ranks.
 static MPI_Request requests[kPosted];
 static MPI_Datatype vector = MPI_DATATYPE_NULL;
+static MPI_Win exposed = MPI_WIN_NULL;  // Over `out`.
 
 static void require(int condition) {
   if (condition) return;
@@ -186,6 +187,18 @@ static int alltoall(int check) {
   return 1;
 }
 
+// The target waits in the barrier that ends the batch.
+static int locked(int check) {
+  if (exposed == MPI_WIN_NULL) MPI_Win_create(out, size, 1, MPI_INFO_NULL, WORLD, &exposed);
+  if (check) MPI_Barrier(WORLD);
+  if (rank % 2 == 1) return 1;
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, other, 0, exposed);
+  MPI_Get(in, size, MPI_BYTE, other, 0, size, MPI_BYTE, exposed);
+  MPI_Win_unlock(other, exposed);
+  if (check) read_words(in, size, stamp);
+  return 1;
+}
+
 static int copy(int check) {
   memcpy(in, out, size);
   if (check) read_words(in, size, stamp);
@@ -215,7 +228,7 @@ static const struct Kind kKinds[] = {
     {"barrier", barrier, 1},     {"bcast", bcast, 1},
     {"allgather", allgather, 0}, {"alltoall", alltoall, 0},
     {"memcpy", copy, 1},         {"across", across, 1},
-    {"halo", halo, 1},
+    {"halo", halo, 1},           {"locked", locked, 1},
 };
 
 // Microseconds an operation, until the last rank is done.
@@ -270,6 +283,7 @@ static void time_row(const char* row, const struct Kind* kind, struct Line* line
     before = after;
   }
   checked_round(kind, bytes);
+  if (exposed != MPI_WIN_NULL) MPI_Win_free(&exposed);
   free(out);
   free(in);
 }

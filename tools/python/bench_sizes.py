@@ -54,7 +54,8 @@ def report_sizes(runs: int) -> None:
 
 
 def report_collectives(runs: int) -> None:
-    compare("Exchanges and collectives of two ranks", debians(), MESSAGES | COLLECTIVES, runs)
+    rows = MESSAGES | COLLECTIVES | {"locked:8": "Lock, get 8 B, unlock"}
+    compare("Exchanges and collectives of two ranks", debians(), rows, runs)
 
 
 def report_threads(runs: int) -> None:
