@@ -11,7 +11,7 @@ namespace pinion::mpi::PINION_ABI {
 constexpr unsigned kPollsPerHostTurn = 256;
 // Some tens of microseconds. The peer may be waiting for this core although the node has enough.
 constexpr unsigned kPollsBeforeYielding = 4096;
-// From then on, this keeps the time in system calls, when the host cannot answer, to a small share.
+// The host cannot answer during a yield, so yields stay rare.
 constexpr unsigned kHostTurnsPerYield = 64;
 // A test stands for more time than a poll: the program works between two of them.
 constexpr unsigned kPollsPerTest = 16;
