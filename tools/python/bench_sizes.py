@@ -17,6 +17,7 @@ MESSAGES = {"pingpong:8": "Ping-pong, 8 B", "pingpong:16384": "16 KiB", "pingpon
             "window:8": "8 B in windows of 64", "window:65536": "64 KiB in windows of 64",
             "sendrecv:262144": "Sendrecv, 256 KiB",
             "halo:262144": "Write, exchange, read 256 KiB"}
+EXCHANGES = MESSAGES | COLLECTIVES | {"locked:8": "Lock, get 8 B, unlock"}
 
 
 def draw(results: Results, stacks: list[Stack]) -> None:
@@ -54,8 +55,7 @@ def report_sizes(runs: int) -> None:
 
 
 def report_collectives(runs: int) -> None:
-    rows = MESSAGES | COLLECTIVES | {"locked:8": "Lock, get 8 B, unlock"}
-    compare("Exchanges and collectives of two ranks", debians(), rows, runs)
+    compare("Exchanges and collectives of two ranks", debians(), EXCHANGES, runs)
 
 
 def report_threads(runs: int) -> None:
@@ -66,4 +66,4 @@ def report_threads(runs: int) -> None:
 def report_crowded(runs: int) -> None:
     """MPICH never yields its core, and would take minutes to lose."""
     stacks = [stack for stack in debians() if stack.host.is_open_mpi]
-    compare("Eight ranks", stacks, MESSAGES | COLLECTIVES, runs, count=8)
+    compare("Eight ranks", stacks, EXCHANGES, runs, count=8)

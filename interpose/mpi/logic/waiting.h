@@ -13,6 +13,9 @@ constexpr unsigned kPollsPerHostTurn = 256;
 constexpr unsigned kPollsBeforeYielding = 4096;
 // The host cannot answer during a yield, so yields stay rare.
 constexpr unsigned kHostTurnsPerYield = 64;
+// On a crowded node the host has a turn at every poll after this many.
+// Not sooner, since that turn may yield the core a second time.
+constexpr unsigned kYieldsOfShortWait = 64;
 // A test stands for more time than a poll: the program works between two of them.
 constexpr unsigned kPollsPerTest = 16;
 
@@ -27,11 +30,11 @@ inline void pass_time(unsigned polls) {
 
 // What a waiting rank does after `idle_polls` empty polls in a row.
 inline void idle(unsigned idle_polls) {
+  // In a long wait, the peer may be in one-sided calls, each of which needs this rank's host.
   if (runtime->crowded) {
     sched_yield();
-    pass_time(kPollsPerTest);
+    pass_time(idle_polls < kYieldsOfShortWait ? kPollsPerTest : kPollsPerHostTurn);
   } else if (idle_polls >= kPollsBeforeYielding) {
-    // The rank that it waits for may be in one-sided calls, each of which needs this rank's host.
     runtime->give_host_a_turn();
     if (idle_polls % kHostTurnsPerYield == 0) sched_yield();
   } else if (idle_polls % kPollsPerHostTurn == 0) {
