@@ -82,6 +82,16 @@ constexpr std::array kTable = {
                "The lanes that carry messages. A named lane that cannot start is an error; verbs "
                "alone is used within a node too; host forwards all traffic.",
                [](Text t, Options& o) { return assign(o.lanes, parse_lanes(t)); }},
+    OptionSpec{"PINION_PROGRESS_THREAD", kSwitch, "on",
+               "off lets only the program's own threads touch its buffers, except during a call "
+               "of a host MPI that has no progress hook.",
+               [](Text t, Options& o) { return assign(o.progress_thread, parse_switch(t)); }},
+    OptionSpec{"PINION_WAIT", "auto, spin, sleep", "auto",
+               "How a rank spends a long wait. auto follows the host MPI's settings, and yields "
+               "the core on a node that has more ranks than processors.",
+               [](Text t, Options& o) {
+                 return choose(o.wait, t, {"auto", "spin", "sleep"});
+               }},
     OptionSpec{"PINION_DEREG", "lazy, free, eager", "lazy",
                "When memory is deregistered: when its pages go or on eviction (lazy), also when "
                "the program frees the block (free), or after each transfer (eager).",

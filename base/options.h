@@ -22,6 +22,7 @@ struct LaneChoice {
 
 enum class Dereg { kLazy, kFree, kEager };
 enum class AllocMem { kPool, kRegister, kHost };
+enum class WaitMode { kAuto, kSpin, kSleep };
 
 struct VerbsOptions {
   std::string device;  // Empty: the best.
@@ -36,6 +37,8 @@ struct VerbsOptions {
 struct Options {
   bool enable = true;
   LaneChoice lanes;
+  bool progress_thread = true;
+  WaitMode wait = WaitMode::kAuto;
   Dereg dereg = Dereg::kLazy;
   AllocMem alloc_mem = AllocMem::kPool;
   std::optional<size_t> cache_max_bytes;
