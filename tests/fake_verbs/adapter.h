@@ -28,6 +28,9 @@ struct Counts {
   uint64_t remote_write_registrations;
   uint64_t most_registrations_before_first_read;  // 0 if there was no read.
   uint64_t datagrams;                             // Outgoing, lost ones too.
+  uint64_t solicited_sends;                       // With IBV_SEND_SOLICITED, RC and UD.
+  uint64_t notification_requests;                 // ibv_req_notify_cq.
+  uint64_t events;                                // Returned by ibv_get_cq_event.
 
   // Of the last RC queue pair to become ready to receive. Without a GRH, gid_index is -1.
   const char* device = "";
@@ -63,6 +66,12 @@ struct AddressHandle : ibv_ah {
 struct CompletionQueue : ibv_cq {
   int users;
   Offset ring;
+  uint32_t unacknowledged;  // Events that ibv_get_cq_event has returned.
+};
+
+struct Channel : ibv_comp_channel {
+  int both_ends;  // Of the pipe whose reading end is `fd`. Never blocks.
+  std::vector<CompletionQueue*> queues;
 };
 
 struct ReceiveQueue {
@@ -78,7 +87,7 @@ struct SharedQueue : ibv_srq {
 
 struct Request {
   uint64_t id;
-  bool is_read, is_inline, signalled;
+  bool is_read, is_inline, signalled, solicited;
   Elements elements;
   uint64_t remote_address;
   uint32_t remote_key;  // The rkey or the qkey.
@@ -86,9 +95,9 @@ struct Request {
   AddressHandle* handle;
   ibv_wc_status injected;
   bool lost;
-  uint64_t due;         // On Adapter::polls.
-  double silent_since;  // In seconds; 0 while the peer answers.
-  double not_ready_since;
+  uint64_t due;           // On Adapter::polls.
+  uint64_t silent_since;  // In nanoseconds; 0 while the peer answers.
+  uint64_t not_ready_since;
 };
 
 struct QueuePair : ibv_qp {
@@ -142,6 +151,7 @@ struct Adapter {
   Names keys{kMaxRegions, kRemoteKey, fabric.index() * 61};
   Names numbers{kMaxQueuePairs, 1 << 24, fabric.index() * 61};
   uint32_t domains = 0;
+  uint32_t completion_queues = 0;
   QueuePair* queue_pairs[kMaxQueuePairs] = {};  // As Node::endpoints.
   std::vector<QueuePair*> busy;                 // Those with requests to execute.
   uint64_t polls = 0;
@@ -175,7 +185,7 @@ inline std::nullptr_t refuse(int error) {
 
 // Starts the thread that executes the requests of a process that does not poll.
 void start_engine();
-// Posting and polling.
+// Posting, polling and arming.
 ibv_context_ops data_path();
 
 }  // namespace fake_verbs

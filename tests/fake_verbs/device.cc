@@ -56,6 +56,9 @@ void write_counts(const Adapter& self) {
       {"remote_write_registrations", counts.remote_write_registrations},
       {"most_registrations_before_first_read", counts.most_registrations_before_first_read},
       {"datagrams", counts.datagrams},
+      {"solicited_sends", counts.solicited_sends},
+      {"notification_requests", counts.notification_requests},
+      {"events", counts.events},
       {"port", counts.port},
       {"gid_index", counts.gid_index},
       {"pkey", counts.pkey},
@@ -149,7 +152,7 @@ int ibv_close_device(ibv_context* handle) {
   const Call call;
   auto* context = static_cast<Context*>(handle);
   if (context->users > 0) {
-    die("%s is closed with %d domains and completion queues left", handle->device->name,
+    die("%s is closed with %d domains, completion queues and channels left", handle->device->name,
         context->users);
   }
   write_counts(*call);

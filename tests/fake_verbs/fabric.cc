@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "tests/fake_verbs/channels.h"
+
 namespace fake_verbs {
 namespace {
 
@@ -83,6 +85,8 @@ void Node::complete(Offset queue, Completion completion) {
     completion.visible.vendor_err = 0;
   }
   completions.push(completion);
+  notify(pid, completions.notification,
+         completion.solicited || completion.visible.status != IBV_WC_SUCCESS);
 }
 
 void Node::fail(Endpoint& endpoint) {

@@ -36,6 +36,16 @@ struct Receive {
 struct Completion {
   ibv_wc visible;
   uint64_t sends_freed;  // Polling it frees the send queue up to here, or if 0, a receive.
+  bool solicited = false;
+};
+
+// Which completion raises the next event. Each value covers those before it.
+enum class Armed : uint8_t { kNo, kSolicited, kAny };
+
+struct Notification {
+  Armed armed = Armed::kNo;
+  int pipe = -1;       // The channel, as a descriptor of the Node's process.
+  uint32_t queue = 0;  // The completion queue's handle.
 };
 
 // Its entries follow it in memory. The counts may be read without the Node's lock.
@@ -44,6 +54,7 @@ struct Ring {
   uint64_t capacity;
   std::atomic<uint64_t> pushed;
   std::atomic<uint64_t> popped;
+  Notification notification;  // Only for completions.
 
   uint64_t size() const { return pushed - popped; }
   T& at(uint64_t position) { return reinterpret_cast<T*>(this + 1)[position % capacity]; }
@@ -134,7 +145,7 @@ class Fabric {
   template <class T>
   Offset create_ring(uint64_t capacity) {
     const Offset offset = allocate(sizeof(Ring<T>) + capacity * sizeof(T));
-    if (offset != 0) new (&own().ring<T>(offset)) Ring<T>{capacity, 0, 0};
+    if (offset != 0) new (&own().ring<T>(offset)) Ring<T>{capacity, 0, 0, {}};
     return offset;
   }
   void destroy_ring(Offset offset);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tests/fake_verbs/adapter.h"
+#include "tests/fake_verbs/channels.h"
 
 namespace fake_verbs {
 namespace {
@@ -180,15 +180,18 @@ ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* user, ibv_comp_ch
                       int vector) {
   const Call call;
   if (entries < 1 || static_cast<uint32_t>(entries) > device_of(context).shape->max_cqe ||
-      channel != nullptr || vector != 0) {
+      (channel != nullptr && channel->context != context) || vector != 0) {
     return refuse(EINVAL);
   }
   const Offset ring = call->fabric.create_ring<Completion>(entries);
   if (ring == 0) return refuse(ENOMEM);
-  auto* queue = new CompletionQueue{{}, 0, ring};
+  auto* queue = new CompletionQueue{{}, 0, ring, 0};
   queue->context = context;
   queue->cq_context = user;
   queue->cqe = entries;
+  queue->handle = ++call->completion_queues;
+  queue->channel = channel;
+  if (channel != nullptr) join_channel(*call, *queue);
   ++static_cast<Context*>(context)->users;
   return queue;
 }
@@ -197,6 +200,7 @@ int ibv_destroy_cq(ibv_cq* handle) {
   const Call call;
   auto* queue = static_cast<CompletionQueue*>(handle);
   if (queue->users > 0) return errno = EBUSY;
+  if (queue->channel != nullptr) leave_channel(*call, *queue);
   call->fabric.destroy_ring(queue->ring);
   --static_cast<Context*>(queue->context)->users;
   delete queue;

@@ -36,12 +36,14 @@
 //   stray_datagrams=1     before each datagram come a copy with a bit of its first byte flipped,
 //                         its first half, and a copy with all bytes after the first 16 inverted;
 //                         they take only the receives that the datagram itself leaves over
+//   no_channel=1          ibv_create_comp_channel fails with EMFILE
 //
 // Misuse gets the error that mlx5 gives. Where an adapter would go wrong in silence, the process
 // aborts after a line that starts with "fake verbs: ". Queues hold exactly what was asked for.
 //
 // Nothing is pinned: bytes move by cross-memory calls, so a registration neither goes stale nor
-// counts against `ulimit -l`. RDMA writes, atomics, immediate data and events are left out.
+// counts against `ulimit -l`. RDMA writes, atomics, immediate data and asynchronous events are
+// left out.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -96,6 +98,7 @@ struct Faults {
   uint64_t stall_read = kNever;
   uint64_t link_down = kNever;
   bool stray_datagrams = false;
+  bool no_channel = false;
 };
 
 struct Settings {

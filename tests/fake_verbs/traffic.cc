@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "tests/fake_verbs/channels.h"
 #include "tests/fake_verbs/wire.h"
 
 namespace fake_verbs {
@@ -99,6 +100,7 @@ Elements copy_elements(const ibv_sge* list, int count) {
 void count(Adapter& self, Request& request) {
   Counts& counts = self.counts;
   const Faults& faults = self.settings.faults;
+  counts.solicited_sends += request.solicited;
   if (request.handle != nullptr) {
     ++counts.datagrams;
     request.lost =
@@ -143,6 +145,7 @@ int enqueue(Adapter& self, QueuePair& qp, const ibv_send_wr& wanted) {
   const size_t slot = qp.posted % qp.requests.size();
   request.id = wanted.wr_id;
   request.signalled = qp.signals_all || (wanted.send_flags & IBV_SEND_SIGNALED) != 0;
+  request.solicited = !request.is_read && (wanted.send_flags & IBV_SEND_SOLICITED) != 0;
   request.due = self.polls + kPollsOfDelay;
   request.elements = copy_elements(wanted.sg_list, wanted.num_sge);
   if (request.is_inline) {
@@ -255,6 +258,7 @@ ibv_context_ops data_path() {
   operations.post_recv = post_recv;
   operations.post_srq_recv = post_srq_recv;
   operations.poll_cq = poll_cq;
+  operations.req_notify_cq = request_notification;
   return operations;
 }
 

@@ -1,5 +1,7 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -32,7 +34,8 @@ struct End {
     ibv_srq_init_attr receives{nullptr, {kDepth, 1, 0}};
     ibv_qp_init_attr shape{};
     shape.qp_type = type;
-    shape.send_cq = shape.recv_cq = ibv_create_cq(domain->context, entries, nullptr, nullptr, 0);
+    channel = ibv_create_comp_channel(domain->context);
+    shape.send_cq = shape.recv_cq = ibv_create_cq(domain->context, entries, this, channel, 0);
     shape.srq = ibv_create_srq(domain, &receives);
     shape.cap = {kDepth, 0, 1, 0, 16};
     qp = ibv_create_qp(domain, &shape);
@@ -110,7 +113,25 @@ struct End {
 
   int status_of_send(uint32_t size = 8) { return send(size) == 0 ? status() : kNothing; }
 
+  int arm(bool solicited_only) const { return ibv_req_notify_cq(qp->send_cq, solicited_only); }
+
+  // Makes no call of verbs.
+  bool has_event(int milliseconds = 0) const {
+    pollfd wanted{channel->fd, POLLIN, 0};
+    return poll(&wanted, 1, milliseconds) == 1;
+  }
+
+  // The queue of the next event, or null.
+  ibv_cq* event() const {
+    ibv_cq* queue = nullptr;
+    void* user = nullptr;
+    if (ibv_get_cq_event(channel, &queue, &user) != 0) return nullptr;
+    EXPECT_EQ(user, this);
+    return queue;
+  }
+
   char bytes[64] = {};
+  ibv_comp_channel* channel;
   ibv_mr* region;
   ibv_qp* qp;
   ibv_qp_attr settings{};
@@ -251,6 +272,91 @@ TEST_F(Verbs, ADatagramNeedsTheQkeyAndFollowsTheGrh) {
   EXPECT_EQ(other.status(1), IBV_WC_SUCCESS);
   EXPECT_EQ(other.last.byte_len, 48U);
   EXPECT_EQ(other.bytes[40], 'x');
+}
+
+TEST_F(Verbs, ArmingRaisesOneEventForTheNextCompletionOnly) {
+  connect(a, b);
+  ASSERT_EQ(b.receive() + b.receive(), 0);
+  ASSERT_EQ(a.status_of_send(), IBV_WC_SUCCESS);
+  ASSERT_EQ(b.arm(false) + b.arm(false), 0);
+  EXPECT_FALSE(b.has_event());  // Although a completion is in the queue.
+  ASSERT_EQ(a.send(), 0);
+  ASSERT_TRUE(b.has_event(5000));
+  EXPECT_EQ(b.event(), b.qp->recv_cq);
+  ASSERT_EQ(a.status(), IBV_WC_SUCCESS);
+  ASSERT_EQ(a.status_of_send(), IBV_WC_SUCCESS);
+  EXPECT_FALSE(b.has_event());
+}
+
+TEST_F(Verbs, TakingAnEventBlocksUnlessTheDescriptorSaysOtherwise) {
+  connect(a, b);
+  ASSERT_EQ(a.arm(false), 0);
+  ASSERT_EQ(a.send(), 0);
+  EXPECT_EQ(a.event(), a.qp->send_cq);
+  ASSERT_EQ(fcntl(a.channel->fd, F_SETFL, O_NONBLOCK), 0);
+  EXPECT_EQ(a.event(), nullptr);
+  EXPECT_EQ(errno, EAGAIN);
+}
+
+TEST_F(Verbs, OnlyTheReceiverOfASolicitedSendGetsASolicitedEvent) {
+  for (const ibv_qp_type type : {IBV_QPT_RC, IBV_QPT_UD}) {
+    End one(kInfiniBand, type), other(kInfiniBand, type);
+    connect(one, other);
+    ASSERT_EQ(other.receive() + one.arm(true) + other.arm(true), 0);
+    ASSERT_EQ(one.status_of_send(), IBV_WC_SUCCESS);
+    EXPECT_FALSE(other.has_event());
+    ASSERT_EQ(one.send(8, IBV_SEND_SIGNALED | IBV_SEND_SOLICITED), 0);
+    ASSERT_EQ(one.status(), IBV_WC_SUCCESS);
+    EXPECT_TRUE(other.has_event());
+    EXPECT_FALSE(one.has_event());
+  }
+}
+
+TEST_F(Verbs, ArmingForAnyCompletionOverridesSolicitedOnesInEitherOrder) {
+  connect(a, b);
+  ASSERT_EQ(a.arm(true) + b.arm(false), 0);
+  ASSERT_EQ(a.arm(false) + b.arm(true), 0);
+  ASSERT_EQ(a.status_of_send(), IBV_WC_SUCCESS);
+  EXPECT_TRUE(a.has_event());
+  EXPECT_TRUE(b.has_event());
+}
+
+TEST_F(Verbs, AFailureCountsAsSolicited) {
+  connect(a, b);
+  ASSERT_EQ(a.arm(true) + ibv_destroy_qp(b.qp), 0);
+  ASSERT_EQ(a.send(8, 0), 0);
+  EXPECT_TRUE(a.has_event(5000));
+  EXPECT_EQ(a.status(1), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Verbs, EventsAreAcknowledgedBeforeTheirQueueGoesAndItBeforeItsChannel) {
+  connect(a, b);
+  ibv_cq* queue = a.qp->send_cq;
+  EXPECT_EQ(ibv_create_cq(queue->context, 1, nullptr, b.channel, 0), nullptr);
+  ASSERT_EQ(b.receive() + a.arm(false), 0);
+  ASSERT_EQ(a.status_of_send(), IBV_WC_SUCCESS);
+  ASSERT_EQ(a.arm(false), 0);
+  ASSERT_EQ(a.status_of_send(), IBV_WC_SUCCESS);
+  ASSERT_EQ(a.event(), queue);
+  ASSERT_EQ(ibv_destroy_qp(a.qp), 0);
+  EXPECT_EQ(ibv_destroy_comp_channel(a.channel), EBUSY);
+  EXPECT_DEATH(ibv_destroy_cq(queue), "1 unacknowledged events");
+  EXPECT_DEATH(ibv_ack_cq_events(queue, 2), "2 events are acknowledged where 1 are due");
+  ibv_ack_cq_events(queue, 1);
+  EXPECT_TRUE(a.has_event());
+  EXPECT_EQ(ibv_destroy_cq(queue), 0);
+  EXPECT_FALSE(a.has_event());  // The unread event went with its queue.
+  EXPECT_EQ(ibv_destroy_comp_channel(a.channel), 0);
+}
+
+// In a fresh process, since the settings are read once.
+TEST(VerbsFaults, AChannelIsRefused) {
+  testing::FLAGS_gtest_death_test_style = "threadsafe";
+  const auto arm_without_a_channel = [] {
+    setenv("FAKE_VERBS_FAULTS", "no_channel=1", 1);
+    End().arm(false);
+  };
+  EXPECT_DEATH(arm_without_a_channel(), "without a channel is armed");
 }
 
 }  // namespace

@@ -9,16 +9,17 @@
 namespace fake_verbs {
 namespace {
 
-// In seconds, and far less than an adapter's retries take, to keep tests short.
-constexpr double kPatienceWithTheLost = 0.2;
-constexpr double kRnrPause = 0.001;
+// Far less than an adapter's retries take, to keep tests short. Times are whole nanoseconds, since
+// the program may trap inexact floating point.
+constexpr uint64_t kPatienceWithTheLost = 200'000'000;
+constexpr uint64_t kRnrPause = 1'000'000;
 constexpr uint8_t kRnrForever = 7;
 constexpr size_t kLargestDatagram = 4096;
 
-double seconds_since(double& start) {
+uint64_t time_since(uint64_t& start) {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
-  const double now = time.tv_sec + time.tv_nsec * 1e-9;
+  const uint64_t now = time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec;
   if (start == 0) start = now;
   return now - start;
 }
@@ -43,7 +44,8 @@ bool transfer(decltype(process_vm_readv)& move, const Node& peer, const Elements
 }
 
 // Fills the next receive, which must exist, and returns the status that it got. Needs the lock.
-Outcome deliver(Node& peer, const Endpoint& target, const Elements& payload, ibv_wc arrival) {
+Outcome deliver(Node& peer, const Endpoint& target, const Elements& payload, ibv_wc arrival,
+                bool solicited) {
   Ring<Receive>& receives = peer.ring<Receive>(target.receives);
   const Receive& receive = receives.at(receives.popped);
   if (payload.bytes() > receive.elements.bytes()) {
@@ -57,7 +59,7 @@ Outcome deliver(Node& peer, const Endpoint& target, const Elements& payload, ibv
   arrival.opcode = IBV_WC_RECV;
   arrival.byte_len = payload.bytes();
   arrival.qp_num = target.number;
-  peer.complete(target.receive_completions, {arrival, 0});
+  peer.complete(target.receive_completions, {arrival, 0, solicited});
   return arrival.status;
 }
 
@@ -81,11 +83,11 @@ struct Datagram {
 };
 
 void deliver_datagram(Node& peer, Endpoint& target, Datagram datagram, size_t size,
-                      const ibv_wc& arrival) {
+                      const ibv_wc& arrival, bool solicited) {
   const auto offer = [&](size_t bytes, uint64_t receives_to_leave) {
     if (peer.ring<Receive>(target.receives).size() <= receives_to_leave) return;
     const Elements packet = one_element(&datagram, sizeof datagram.header + bytes);
-    if (deliver(peer, target, packet, arrival) == IBV_WC_LOC_PROT_ERR) peer.fail(target);
+    if (deliver(peer, target, packet, arrival, solicited) == IBV_WC_LOC_PROT_ERR) peer.fail(target);
   };
   const auto offer_changed = [&](size_t begin, size_t end, char bits) {
     for (size_t i = begin; i < end; ++i) datagram.payload[i] ^= bits;
@@ -102,8 +104,8 @@ void deliver_datagram(Node& peer, Endpoint& target, Datagram datagram, size_t si
 
 // A peer that is still connecting gets all the time that the queue pair's attributes give it.
 Outcome unanswered(const QueuePair& qp, Request& request, bool connecting = false) {
-  const double allowed = 4.096e-6 * (uint64_t{1} << qp.timeout) * (qp.retry_count + 1);
-  const double waited = seconds_since(request.silent_since);
+  const uint64_t allowed = (uint64_t{4096} << qp.timeout) * (qp.retry_count + 1);
+  const uint64_t waited = time_since(request.silent_since);
   if (qp.timeout == 0 || waited < (connecting ? allowed : kPatienceWithTheLost)) return {};
   return IBV_WC_RETRY_EXC_ERR;
 }
@@ -138,7 +140,7 @@ Outcome answer_read(const Node& peer, const Endpoint& target, const Request& req
 }
 
 Outcome answer_send(Node& peer, const Endpoint& target, const Request& request) {
-  const Outcome received = deliver(peer, target, request.elements, {});
+  const Outcome received = deliver(peer, target, request.elements, {}, request.solicited);
   if (received == IBV_WC_LOC_LEN_ERR) return IBV_WC_REM_INV_REQ_ERR;
   if (received == IBV_WC_LOC_PROT_ERR) return IBV_WC_REM_OP_ERR;
   return received;
@@ -182,7 +184,7 @@ void send_datagram(Adapter& self, const Endpoint& own, const Request& request) {
   const std::lock_guard lock(peer);
   Endpoint* target = addressee(peer, port, request.remote_number, own);
   if (target != nullptr && listens(*target) && target->qkey == qkey) {
-    deliver_datagram(peer, *target, datagram, size, arrival);
+    deliver_datagram(peer, *target, datagram, size, arrival, request.solicited);
   }
 }
 
@@ -200,7 +202,7 @@ Outcome send_reliably(Adapter& self, QueuePair& qp, Request& request) {
   request.silent_since = 0;
   if (!request.is_read && peer.ring<Receive>(target->receives).size() == 0) {
     self.counts.receiver_not_ready += request.not_ready_since == 0;
-    const double waited = seconds_since(request.not_ready_since);
+    const uint64_t waited = time_since(request.not_ready_since);
     if (qp.rnr_retry == kRnrForever || waited < qp.rnr_retry * kRnrPause) return {};
     return IBV_WC_RNR_RETRY_EXC_ERR;
   }
