@@ -12,6 +12,8 @@ namespace pinion {
 struct Failure {
   std::string reason;
 
+  bool operator==(const Failure&) const = default;
+
   // "what: the text of errno".
   static Failure from_errno(const char* what) {
     const int error = errno;

@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "base/system.h"
+#include "base/thread_sanitizer.h"
 
 namespace pinion {
 
@@ -28,12 +29,19 @@ void spin_until(Condition condition) {
 
 class SpinLock {
  public:
-  bool try_lock() { return !held_.exchange(true, std::memory_order_acquire); }
+  bool try_lock() {
+    if (held_.exchange(true, std::memory_order_acquire)) return false;
+    thread_sanitizer::acquired(this);
+    return true;
+  }
   void lock() {
     if (!try_lock()) [[unlikely]]
       lock_contended();
   }
-  void unlock() { held_.store(false, std::memory_order_release); }
+  void unlock() {
+    thread_sanitizer::releasing(this);
+    held_.store(false, std::memory_order_release);
+  }
   bool held() const { return held_.load(std::memory_order_acquire); }
 
  private:

@@ -50,8 +50,14 @@ void Mapping::Unmap::operator()(std::byte* start) const { munmap(start, size); }
 Thread::Thread(const char* name, std::function<void()> body) : body_(std::move(body)) {
   sigset_t all;
   sigset_t before;
+  pthread_sigmask(SIG_SETMASK, nullptr, &before);
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  // The kernel kills a process whose thread faults with the signal blocked. The program may have a
+  // handler that opens protected pages, as garbage collectors and checkpointers do.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
+    if (sigismember(&before, fault) == 0) sigdelset(&all, fault);
+  }
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);
   const auto run = [](void* self) -> void* {
     static_cast<Thread*>(self)->body_();
     return nullptr;

@@ -18,6 +18,11 @@ namespace pinion {
 
 using Clock = std::chrono::steady_clock;
 
+inline timespec as_timespec(Clock::duration time) {
+  const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(time);
+  return {seconds.count(), std::chrono::nanoseconds(time - seconds).count()};
+}
+
 // Tells the core that this is a spin loop.
 inline void cpu_relax() {
 #if defined(__x86_64__)
@@ -80,7 +85,7 @@ class Mapping {
   std::unique_ptr<std::byte, Unmap> memory_;
 };
 
-// A thread that receives none of the program's signals, joined on destruction.
+// A thread that receives no signal but those of its own faults, joined on destruction.
 class Thread {
  public:
   Thread(const char* name, std::function<void()> body);

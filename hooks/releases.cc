@@ -19,6 +19,7 @@ bool ReleaseQueue::place(const Release& release) {
 void ReleaseQueue::push(const Release& release) {
   if (!place(release)) overflowed_.store(true);
   pending_.store(true);
+  if (ring_wanted_.load() && ring_wanted_.exchange(false)) bell_.ring();
 }
 
 }  // namespace pinion::hooks

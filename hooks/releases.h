@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "base/doorbell.h"
 #include "base/range.h"
 
 namespace pinion::hooks {
@@ -28,10 +29,17 @@ class ReleaseQueue {
  public:
   static constexpr size_t kCapacity = 4096;
 
-  // May run inside a hook: no lock, no allocation, no system call.
+  // May run inside a hook: no lock, no allocation, and no system call but to ring the bell.
   void push(const Release& release);
 
   bool pending() const { return pending_.load(std::memory_order_acquire); }
+
+  // For a consumer that sleeps: it asks for a ring, and then checks `pending` once more.
+  Doorbell& bell() { return bell_; }
+  void ring_at_next_push() {
+    ring_wanted_.store(true);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
 
   // Calls `visit(Release)` for everything pushed so far. An overflow is a release of everything.
   template <class Visit>
@@ -49,6 +57,8 @@ class ReleaseQueue {
 
   std::atomic<bool> pending_{false};
   std::atomic<bool> overflowed_{false};
+  std::atomic<bool> ring_wanted_{false};
+  Doorbell bell_;
   std::array<Group, kCapacity / kSlotsPerGroup> groups_{};
   std::array<Release, kCapacity> slots_{};
 };

@@ -4,8 +4,13 @@
 
 namespace pinion::transport {
 
-Engine::Engine(Routes routes, DeviceAccess& devices, Vigil::Membership membership)
-    : routes_(std::move(routes)), devices_(devices), vigil_(std::move(membership)) {
+Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, HostBuffering buffering,
+               Vigil::Membership membership)
+    : routes_(std::move(routes)),
+      devices_(devices),
+      presence_(presence),
+      buffering_(buffering),
+      vigil_(std::move(membership)) {
   for (Lane* lane : routes_) {
     if (lane && std::find(lanes_.begin(), lanes_.end(), lane) == lanes_.end()) {
       lanes_.push_back(lane);
@@ -16,7 +21,13 @@ Engine::Engine(Routes routes, DeviceAccess& devices, Vigil::Membership membershi
 void Engine::send(Transfer& send, bool synchronous) {
   const bool waits = synchronous || send.memory.device;
   if (!waits && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
-  if (const Failure* loss = vigil_.loss_of(send.peer, 0)) return send.fail(*loss);
+  const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
+  if (fault) return send.fail(*fault);
+  start_send(send, waits);
+  show_work();
+}
+
+void Engine::start_send(Transfer& send, bool waits) {
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
@@ -24,7 +35,7 @@ void Engine::send(Transfer& send, bool synchronous) {
       !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
     if (relay_.is_for(send)) return relay_.announce(send);
-    rendezvous_.announce(send, envelope_header(kReady, send.envelope, 0));
+    rendezvous_.announce(send, announcement_header(kReady, send.envelope, send.may_be_spooled));
   } else {
     counters.messages_eager.add();
     outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
@@ -33,30 +44,37 @@ void Engine::send(Transfer& send, bool synchronous) {
 
 void Engine::receive_slowly(Transfer& receive) {
   if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
-  if (const Failure* loss = vigil_.loss_of(receive.peer, receive.envelope.context))
-    return receive.fail(*loss);
-  post(receive);
+  const Failure* fault = has_faults_ ? fault_of(receive.peer, receive.envelope.context) : nullptr;
+  fault ? receive.fail(*fault) : post(receive);
 }
 
 void Engine::receive(Transfer& receive, Message::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   receive.match(message->envelope, message->peer, message->size);
   if (!message->rendezvous && eager_.deliver(*message, receive)) return;
-  const Failure* loss = vigil_.loss_of(message->peer, 0);
-  if (!message->rendezvous) {
-    if (loss) eager_.abandon(message->peer, *loss);
-  } else if (loss) {
-    receive.fail(*loss);
-  } else {
-    const auto* offer = reinterpret_cast<const Offer*>(message->payload());
-    accept(receive, *message->rendezvous, message->relayed ? offer : nullptr);
+  if (message->spool) {
+    spooler_.attach(*message->spool, receive);
+  } else if (message->rendezvous) {
+    accept(receive, *message);
+  } else if (const Failure* loss = vigil_.loss_of(message->peer, 0)) {
+    eager_.abandon(message->peer, *loss);
   }
+  show_work();
+}
+
+void Engine::accept(Transfer& receive, Message& message) {
+  if (const Failure* loss = vigil_.loss_of(message.peer, 0)) return receive.fail(*loss);
+  const auto* offer = reinterpret_cast<const Offer*>(message.payload());
+  accept(receive, *message.rendezvous, message.relayed ? offer : nullptr);
 }
 
 Message::Owner Engine::take(Message& message) {
   Message::Owner taken = matcher_.take(message);
+  if (message.rendezvous) spooler_.remove(message);
   ++messages_taken_;
+  flood_bound_ = kFloodBound;
   throttle_.on_match(held_bytes());
+  if (shown_ > Presence::kTransfers || !outbox_.empty()) show_work();
   return taken;
 }
 
@@ -65,11 +83,26 @@ void Engine::cancel(Transfer& receive) {
   matcher_.withdraw(receive);
   receive.cancelled = true;
   receive.finish();
+  show_work();
 }
 
-// A rank's messages to itself are in its memory either way.
+inline void Engine::show_work() {
+  show((matcher_.has_receives() ? Presence::kReceives : 0) |
+       (has_transfers() ? Presence::kTransfers : 0) |
+       (spooler_.has_promised() ? Presence::kOffers : 0) | (is_flooded() ? Presence::kFlooded : 0));
+}
+
+bool Engine::has_arrivals() const {
+  std::set<Peer> senders;
+  eager_.list_awaited(senders);
+  bool any = !senders.empty();
+  ledger_.for_each([&](const Transfer* transfer) { any |= transfer->message_size != 0; });
+  return any;
+}
+
+// A flood does not stop the lane to the rank itself, since leaving packets there saves no memory.
 inline bool Engine::poll_lanes(Waiting waiting) {
-  const bool wanted = !is_flooded() || pace_.allows(held_bytes(), waiting, Clock::now());
+  const bool wanted = waiting == Waiting::kYes || !is_flooded();
   bool happened = false;
   for (Lane* lane : lanes_) {
     if (wanted || lane->traits.reach == Lane::Reach::kSelf) [[likely]] {
@@ -84,17 +117,41 @@ inline bool Engine::poll_lanes(Waiting waiting) {
 bool Engine::progress(Waiting waiting) {
   polls_.add();
   completed_in_poll_ = false;
-  if (check_due_.load(std::memory_order_relaxed)) [[unlikely]]
-    check_peers();
   bool happened = poll_lanes(waiting);
   if (!relay_.empty()) happened |= relay_.progress();
   if (!outbox_.empty()) happened |= outbox_.flush();
+  if (spooler_.has_receives()) happened |= spooler_.progress();
   devices_.tidy();
+  if (happened) show_work();
   return happened;
 }
 
+bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
+  // A peer is checked once something has waited for it through one whole period. The period is a
+  // little below the progress thread's longest sleep, so that each of its visits counts.
+  constexpr auto kCheckPeriod = std::chrono::milliseconds(990);
+  for (Lane* lane : lanes_) lane->wake_peers(now);
+  const bool checks = now >= next_check_;
+  if (checks) {
+    next_check_ = now + kCheckPeriod;
+    check_peers();
+  }
+  Message* message = spooler_.take_due(now, waiting == Waiting::kYes);
+  if (message == nullptr) return checks;
+  Transfer& spool = message->spool->transfer;
+  spool.match(message->envelope, message->peer, message->size);
+  accept(spool, *message);
+  show_work();
+  return true;
+}
+
+bool Engine::listen() {
+  bool needs_timer = false;
+  for (Lane* lane : lanes_) needs_timer |= lane->listen();
+  return needs_timer;
+}
+
 void Engine::check_peers() {
-  check_due_.store(false, std::memory_order_relaxed);
   if (standing_down_) return;
   vigil_.end_job_on_untold_loss();
   std::set<Peer> awaited(outbox_.waiting().begin(), outbox_.waiting().end());
@@ -114,17 +171,59 @@ void Engine::on_lost(Peer peer, const Failure& cause, bool was_sent_to) {
   ledger_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
   was_sent_to |= std::ranges::count(outbox_.waiting(), peer) != 0;
   const Failure& loss = vigil_.note_loss(peer, cause, was_sent_to && !in_transfer.contains(peer));
+  has_faults_ = true;
   outbox_.drop(peer);
   relay_.abandon(peer, loss);
   ledger_.fail_all_with(peer, loss);
   eager_.abandon(peer, loss);
-  std::vector<Transfer*> doomed;
+  fail_receives(
+      [&](const Transfer& each) { return vigil_.loss_of(each.peer, each.envelope.context); }, loss);
+  show_work();
+}
+
+template <class Predicate>
+void Engine::fail_receives(Predicate doomed, const Failure& cause) {
+  std::vector<Transfer*> receives;
   matcher_.for_each_receive([&](Transfer& receive) {
-    if (vigil_.loss_of(receive.peer, receive.envelope.context)) doomed.push_back(&receive);
+    if (doomed(receive)) receives.push_back(&receive);
   });
-  for (Transfer* receive : doomed) {
+  for (Transfer* receive : receives) {
     matcher_.withdraw(*receive);
-    receive->fail(loss);
+    receive->fail(cause);
+  }
+}
+
+const Failure* Engine::fault_of(Peer peer, uint64_t context) {
+  return revoked_.contains(context) ? &revocation_ : vigil_.loss_of(peer, context);
+}
+
+// An open transfer cannot simply end, since its peer may be reading or writing the buffer. It runs
+// to its end as a failure; kRevoked has the peer end those that have no receive.
+void Engine::revoke(uint64_t context) {
+  if (!revoked_.insert(context).second) return;
+  has_faults_ = true;
+  fail_receives([&](const Transfer& each) { return each.envelope.context == context; },
+                revocation_);
+  std::set<Peer> peers;
+  ledger_.for_each([&](Transfer* transfer) {
+    if (transfer->is_piece || transfer->envelope.context != context) return;
+    transfer->note(revocation_);
+    peers.insert(transfer->peer);
+  });
+  for (const Peer peer : peers) outbox_.send(peer, {context, 0, 0, kRevoked, Urgency::kAlways});
+  show_work();
+}
+
+void Engine::refuse_messages(uint64_t context) {
+  std::vector<Message*> refused;
+  matcher_.for_each_message([&](Message& message) {
+    if (message.envelope.context == context && message.rendezvous && !message.spool) {
+      refused.push_back(&message);
+    }
+  });
+  for (Message* message : refused) {
+    outbox_.send(message->peer, {message->rendezvous->send_id, message->size, 0, kSettled});
+    take(*message);
   }
 }
 
@@ -143,12 +242,10 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
 [[gnu::noinline]] bool Engine::on_other_packet(Peer from, const Header& header, Bytes payload) {
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
-    case kReady:
-      on_ready(from, envelope_of(header), decode<Ready>(from, payload), nullptr);
-      return false;
+    case kReady: on_ready(from, header, decode<Ready>(from, payload), nullptr); return false;
     case kRelayReady: {
       const auto announcement = decode<RelayReady>(from, payload);
-      on_ready(from, envelope_of(header), announcement.ready, &announcement.offer);
+      on_ready(from, header, announcement.ready, &announcement.offer);
       return false;
     }
     case kPull:
@@ -160,11 +257,13 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
     case kData: return rendezvous_.on_data(from, header, payload);
     case kSettled: return rendezvous_.on_settled(from, header);
     case kThrottle: throttle_.on_packet(from, header); return false;
+    case kRevoked: refuse_messages(header.subject); return false;
     default: reject_packet(from);
   }
 }
 
-void Engine::on_ready(Peer from, const Envelope& envelope, const Ready& ready, const Offer* offer) {
+void Engine::on_ready(Peer from, const Header& header, const Ready& ready, const Offer* offer) {
+  const Envelope envelope = envelope_of(header);
   if (Transfer* receive = matcher_.take_receive(envelope)) {
     receive->match(envelope, from, ready.size);
     return accept(*receive, ready, offer);
@@ -173,6 +272,11 @@ void Engine::on_ready(Peer from, const Envelope& envelope, const Ready& ready, c
   message->rendezvous = ready;
   message->relayed = offer != nullptr;
   if (offer) new (message->payload()) Offer(*offer);
+  if (header.size == kMayBeSpooled) {
+    const bool remote = routes_[from]->traits.reach == Lane::Reach::kNetwork;
+    spooler_.add(*message,
+                 ready.size <= (remote ? buffering_.between_nodes : buffering_.within_node));
+  }
   matcher_.hold(std::move(message));
 }
 

@@ -3,6 +3,11 @@
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 
+#include <mutex>
+
+#include "base/log.h"
+#include "base/result.h"
+
 namespace pinion::transport {
 namespace {
 
@@ -15,26 +20,43 @@ bool have_membarrier() {
 
 }  // namespace
 
-EngineLock::EngineLock(bool concurrent_callers)
-    : biased_(!concurrent_callers && have_membarrier()) {}
+// ThreadSanitizer hears of the SpinLock, but not of the owner's plain stores.
+void EngineLock::add_bias() { biased_ = !thread_sanitizer::is_present() && have_membarrier(); }
 
-void EngineLock::wait_for_visitor() {
-  spin_until([this] { return !spin_.held(); });
+void EngineLock::lock_contended() {
+  ++waiters_;
+  spin_until([this] { return !spin_.held() && try_lock(); });
+  --waiters_;
+}
+
+// Registering waits for a grace period of the kernel's, so MPI_Init does not do it.
+void EngineLock::prepare_visits() {
+  if (is_biased() && !registered_) {
+    registered_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
+  }
+}
+
+// With `spin_` held. Afterwards, either the owner's flag shows here or the owner sees it held.
+bool EngineLock::order_with_owner() {
+  return !is_biased() || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0;
 }
 
 bool EngineLock::try_visit() {
-  // Registering waits for a grace period of the kernel's, so MPI_Init does not do it.
-  if (biased_ && !registered_) {
-    registered_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
+  prepare_visits();
+  if (owner_inside_.load(std::memory_order_relaxed) || is_wanted() || !spin_.try_lock()) {
+    return false;
   }
-  if (owner_inside_.load(std::memory_order_relaxed) || !spin_.try_lock()) return false;
-  // After the barrier, either the owner's flag shows here or the owner sees the lock held.
-  if (!biased_ || (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0 &&
-                   !owner_inside_.load(std::memory_order_acquire))) {
-    return true;
-  }
+  if (order_with_owner() && !owner_inside_.load(std::memory_order_acquire)) return true;
   spin_.unlock();
   return false;
+}
+
+void EngineLock::remove_bias() {
+  prepare_visits();
+  const std::lock_guard guard(spin_);
+  if (!order_with_owner()) fatal("%s", Failure::from_errno("membarrier").reason.c_str());
+  spin_until([this] { return !owner_inside_.load(std::memory_order_acquire); });
+  biased_.store(false, std::memory_order_relaxed);
 }
 
 }  // namespace pinion::transport

@@ -10,7 +10,8 @@ namespace {
 
 TEST(EngineLock, AVisitorNeverMeetsTheOwner) {
   for (const bool concurrent_callers : {false, true}) {
-    EngineLock lock(concurrent_callers);
+    EngineLock lock;
+    if (!concurrent_callers) lock.add_bias();
     volatile long total = 0;
     std::atomic<long> visits = 0;
     long turns = 0;
@@ -35,6 +36,31 @@ TEST(EngineLock, AVisitorNeverMeetsTheOwner) {
     }
     visitor.join();
     EXPECT_EQ(long{total}, turns + visits);
+  }
+}
+
+TEST(EngineLock, ASecondCallerMayRemoveTheBiasWhileTheOwnerWorks) {
+  for (int round = 0; round < 20; ++round) {
+    EngineLock lock;
+    lock.add_bias();
+    volatile long total = 0;
+    std::atomic<bool> done = false;
+    const auto add = [&] {
+      const std::lock_guard guard(lock);
+      const long seen = total;
+      cpu_relax();
+      total = seen + 1;
+    };
+    constexpr long kSecondCallers = 2000;
+    std::thread second([&] {
+      lock.remove_bias();
+      for (long i = 0; i < kSecondCallers; ++i) add();
+      done = true;
+    });
+    long owners = 0;
+    for (; !done; ++owners) add();
+    second.join();
+    EXPECT_EQ(long{total}, owners + kSecondCallers);
   }
 }
 

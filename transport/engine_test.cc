@@ -107,8 +107,11 @@ TEST(Engine, DeliversInOrderWhateverTheLaneDoes) {
   cuda::Driver driver;
   cache::Pool pool;
   DeviceAccess devices(driver, pool);
-  std::array<Engine, 2> engines = {Engine({nullptr, &lanes[0]}, devices),
-                                   Engine({&lanes[1], nullptr}, devices)};
+  std::array<Presence, 2> presences;
+  const HostBuffering buffering{.within_node = 600};
+  std::array<Engine, 2> engines = {Engine({nullptr, &lanes[0]}, devices, presences[0], buffering),
+                                   Engine({&lanes[1], nullptr}, devices, presences[1], buffering)};
+  Clock::time_point now = Clock::now();
   std::array<std::deque<Side>, 2> sends;
   std::array<std::deque<Side>, 2> receives;
 
@@ -120,19 +123,24 @@ TEST(Engine, DeliversInOrderWhateverTheLaneDoes) {
       Side& side = sends[rank].emplace_back(size, random);
       side.transfer.envelope = {7, rank, 0};
       side.transfer.peer = 1 - rank;
-      engines[rank].send(side.transfer, random() % 4 == 0);
+      const bool synchronous = random() % 4 == 0;
+      side.transfer.may_be_spooled = !synchronous;
+      engines[rank].send(side.transfer, synchronous);
       // A send that is done has no further use for its buffer.
       if (side.transfer.done()) std::fill(side.memory.begin(), side.memory.end(), std::byte{});
     } else if (action == 1 && receives[rank].size() < kMessages) {
       Side& side = receives[rank].emplace_back(random() % 4 == 0 ? size : 2048, random);
       side.transfer.envelope = {7, random() % 2 == 0 ? 1 - rank : Envelope::kAny, 0};
       engines[rank].receive(side.transfer);
+    } else if (action == 2) {
+      engines[rank].on_idle(now += std::chrono::milliseconds(1), Waiting::kYes);
     } else {
       engines[rank].progress();
     }
   }
   for (const int rank : {0, 1}) {
     EXPECT_FALSE(engines[rank].busy());
+    EXPECT_EQ(presences[rank].work, 0);
     EXPECT_EQ(lanes[rank].exposures, 0);
     for (size_t i = 0; i < kMessages; ++i) {
       ASSERT_NO_FATAL_FAILURE(expect_delivered(sends[rank].at(i), receives[1 - rank].at(i))) << i;
@@ -171,14 +179,15 @@ bool outlive_loss(Sent sent, int receives) {
   cuda::Driver driver;
   cache::Pool pool;
   DeviceAccess devices(driver, pool);
-  Engine engine({nullptr, &lane}, devices);
+  Presence presence;
+  Engine engine({nullptr, &lane}, devices, presence);
   std::array<Transfer, 3> transfers;
   for (Transfer& transfer : transfers) transfer.match({7, 1, 0}, 1, 0);
   if (sent == Sent::kToTheOutbox) engine.send(transfers[0], false);
   engine.progress();
   for (int i = 1; i <= receives; ++i) engine.receive(transfers[i]);
   for (int period = 0; period < 20; ++period) {
-    engine.ask_for_check();
+    engine.on_idle(Clock::now() + std::chrono::seconds(period), Waiting::kYes);
     engine.progress();
   }
   return transfers[receives].failure != nullptr;

@@ -28,8 +28,9 @@ struct Fabric::Card {
 
   shm::NodeIdentity node;
   shm::SegmentAddress segment;
-  uint64_t secret;  // The first rank's is the job's.
-  bool insists_on_verbs;
+  Processors processors;
+  uint64_t secret;            // The first rank's is the job's.
+  uint64_t insists_on_verbs;  // A whole word, so that no undefined padding is sent.
 };
 
 Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher)
@@ -40,17 +41,20 @@ Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watch
   if (choice_.shm || choice_.verbs) self_lane_ = std::make_unique<SelfLane>(self_);
   auto file = choice_.shm ? shm::SegmentFile::create() : Failure{"not in PINION_LANES"};
   const Card own{shm::NodeIdentity::own(), file ? file->address : shm::SegmentAddress{},
-                 random_number(), choice_.verbs && !choice_.automatic};
+                 Processors::own(), random_number(), choice_.verbs && !choice_.automatic};
   const std::vector<Card> cards = exchange.gather(own);
-  local_ranks_ = std::count_if(cards.begin(), cards.end(), [&](const Card& card) {
-    return card.node.boot_id == own.node.boot_id;
-  });
+  std::vector<Processors> node;
+  for (const Card& card : cards) {
+    if (card.node.boot_id == own.node.boot_id) node.push_back(card.processors);
+  }
+  local_ranks_ = node.size();
+  crowding_ = crowding_of(own.processors, node);
 
   start_shm(exchange, cards, file ? std::nullopt : std::optional(file.failure()));
 
   bool wanted = false;
   for (Peer peer = 0; peer < exchange.ranks; ++peer) {
-    wanted |= cards[peer].insists_on_verbs || (peer > 0 && !share_segment(0, peer));
+    wanted |= cards[peer].insists_on_verbs != 0 || (peer > 0 && !share_segment(0, peer));
   }
   if (wanted) {
     start_verbs(exchange, options, cards[0].secret, *watcher);
@@ -58,6 +62,8 @@ Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watch
     notes_.emplace_back("verbs", "off (no rank is beyond shared memory)");
   }
 }
+
+Fabric::~Fabric() = default;
 
 void Fabric::start_shm(Exchange& exchange, const std::vector<Card>& cards,
                        const std::optional<Failure>& own_failure) {
@@ -71,7 +77,8 @@ void Fabric::start_shm(Exchange& exchange, const std::vector<Card>& cards,
       own_failure ? *own_failure : shm::Segment::attach(cards[node[0].peer].segment, node.size());
   segment_owner_ = exchange.gather(segment ? node[0].peer : kNoSegment);
   if (!segment) return note_failure("shm", choice_.shm, segment.failure());
-  shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_, crowded());
+  shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_,
+                                             crowding_ != Crowding::kNone);
   const auto sharing = std::count(segment_owner_.begin(), segment_owner_.end(), node[0].peer);
   notes_.emplace_back("shm", "on, among " + std::to_string(sharing) + " of " +
                                  std::to_string(exchange.ranks) + " ranks");
@@ -114,6 +121,7 @@ void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t se
                                    "; the cache pins at most " + std::to_string(limits.bytes) +
                                    " bytes in " + std::to_string(limits.regions) + " regions");
   cache_ = &lane->cache();
+  adapter_events_ = &lane->events();
   verbs_lane_ = std::move(*opened);
 }
 
@@ -151,6 +159,13 @@ Routes Fabric::routes() const {
   return routes;
 }
 
-bool Fabric::crowded() const { return local_ranks_ > sysconf(_SC_NPROCESSORS_ONLN); }
+Presence* Fabric::presence_of(Peer peer) {
+  if (share_segment(self_, peer)) return &shm_lane_->presence(peer);
+  return peer == self_ ? unshared_presence_.get() : nullptr;
+}
+
+bool Fabric::has_neighbour_on(int core) const {
+  return shm_lane_ && shm_lane_->has_neighbour_on(core);
+}
 
 }  // namespace pinion::transport

@@ -10,16 +10,23 @@
 #include <vector>
 
 #include "base/options.h"
+#include "base/processors.h"
 #include "base/statistics.h"
 #include "transport/exchange.h"
 #include "transport/ledger.h"
+#include "transport/presence.h"
 
 namespace pinion::transport {
+
+namespace shm {
+class ShmLane;
+}
 
 class Fabric {
  public:
   // `watcher` may be null if the options allow no lane that registers.
   Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher);
+  ~Fabric();
 
   // Whether every pair of `members` has a lane.
   bool connects(std::span<const Peer> members) const;
@@ -32,8 +39,17 @@ class Fabric {
   // Null if no lane registers memory. The engine's lock covers it.
   cache::RegistrationCache* registration_cache() const { return cache_; }
 
-  // Whether this node has more ranks than processors.
-  bool crowded() const;
+  // Null if no lane has an adapter.
+  AdapterEvents* adapter_events() const { return adapter_events_; }
+
+  // Whether this rank has to share its processors with others of the job.
+  Crowding crowding() const { return crowding_; }
+
+  Presence& presence() { return *presence_of(self_); }
+  // Null for a rank beyond shared memory.
+  Presence* presence_of(Peer peer);
+  // Whether another rank of the job last waited on that core.
+  bool has_neighbour_on(int core) const;
 
   // Which lanes are in use on this rank, and why the others are not.
   const Notes& notes() const { return notes_; }
@@ -55,12 +71,15 @@ class Fabric {
   const Peer self_;
   const LaneChoice choice_;
   int local_ranks_ = 0;
+  Crowding crowding_ = Crowding::kNone;
   std::vector<Peer> segment_owner_;  // By rank.
   std::vector<bool> has_verbs_;      // By rank.
   std::unique_ptr<Lane> self_lane_;
-  std::unique_ptr<Lane> shm_lane_;
+  std::unique_ptr<shm::ShmLane> shm_lane_;
   std::unique_ptr<Lane> verbs_lane_;
   cache::RegistrationCache* cache_ = nullptr;
+  AdapterEvents* adapter_events_ = nullptr;
+  const std::unique_ptr<Presence> unshared_presence_ = std::make_unique<Presence>();
   Notes notes_;
   std::optional<Failure> failure_;
 };

@@ -11,6 +11,7 @@
 
 #include "base/buffer.h"
 #include "base/counters.h"
+#include "base/system.h"
 #include "cache/device_regions.h"
 
 namespace pinion::transport {
@@ -23,12 +24,20 @@ using Bytes = std::span<const std::byte>;
 // No lane has a higher eager limit.
 constexpr size_t kMostEagerBytes = 64 * kKiB;
 
+// Whether a packet is worth waking the progress thread of a peer that is away from Pinion.
+enum class Urgency : uint16_t {
+  kNone,
+  kIfReceiving,  // The sender waits for an answer, which a posted receive may give.
+  kAlways,       // The sender waits for an answer that the peer can give now.
+};
+
 // Travels with every packet; packets.h gives the fields their meaning.
 struct Header {
   uint64_t subject;
   uint64_t detail;
   uint32_t size;
-  uint32_t kind;
+  uint16_t kind;
+  Urgency urgency = Urgency::kNone;
 };
 
 // How a peer names exposed memory. An address of 0 means that there is none.
@@ -57,6 +66,19 @@ class Sink {
   // From now on the lane takes no packet for `peer`, brings none from it, and touches no memory on
   // its behalf. `was_sent_to` is false if it never took one.
   virtual void on_lost(Peer peer, const Failure& cause, bool was_sent_to) = 0;
+};
+
+// How an adapter wakes a progress thread. These calls need no lock.
+class AdapterEvents {
+ public:
+  virtual ~AdapterEvents() = default;
+
+  // Sleeps until the event that Lane::listen asked for. False if the time ran out first.
+  virtual bool wait(Clock::duration longest) = 0;
+  // Ends that sleep, and all later ones.
+  virtual void interrupt() = 0;
+  // Whether packets have had to wait since the last call.
+  virtual bool take_backlog_mark() = 0;
 };
 
 class Lane {
@@ -107,6 +129,14 @@ class Lane {
 
   // Starts to find out whether a peer, or with kAnyPeer each one in use, is still there.
   virtual void check(Peer) {}
+
+  // Whether packets for a peer are waiting because `send` has refused them.
+  virtual void note_backlog(Peer, bool /*waiting*/) {}
+  // Now and then while this rank waits: wakes the peers that hold it up.
+  virtual void wake_peers(Clock::time_point /*now*/) {}
+  // The caller will poll once more and then stop: asks the adapter for an event when there is work
+  // again. True if the lane has timeouts running, and so needs a poll soon in any case.
+  virtual bool listen() { return false; }
 
   // Makes memory usable for direct transfers until `conceal`. Empty if it has to be copied.
   virtual Exposure expose(Range memory, cache::Access access) = 0;

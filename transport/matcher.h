@@ -53,6 +53,10 @@ class Matcher {
   Message* find_message(const Envelope& wanted) const {
     return has_messages() ? search_messages(wanted) : nullptr;
   }
+  template <class Visit>
+  void for_each_message(Visit visit) const {
+    arrivals_.for_each(visit);
+  }
   Message::Owner take(Message& message);
   size_t held_bytes() const { return held_bytes_; }
 

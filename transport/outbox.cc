@@ -83,6 +83,7 @@ bool Outbox::flush() {
     moved |= drain(peer, queues.ordered);
     if (queues.ordered.empty()) moved |= drain(peer, queues.streams);
     queues.waiting = !queues.ordered.empty() || !queues.streams.empty();
+    if (!queues.waiting) routes_[peer]->note_backlog(peer, false);
     return !queues.waiting;
   });
   return moved;
@@ -115,7 +116,9 @@ bool Outbox::drain(Peer to, Items& items) {
 
 void Outbox::enqueue(Peer to, Items& items, Item&& item) {
   items.push_back(*new Item(std::move(item)));
-  if (!std::exchange(queues_[to].waiting, true)) waiting_.push_back(to);
+  if (std::exchange(queues_[to].waiting, true)) return;
+  waiting_.push_back(to);
+  routes_[to]->note_backlog(to, true);
 }
 
 // For an item that starts at position 0.

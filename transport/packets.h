@@ -26,23 +26,27 @@ struct Envelope {
 };
 
 // clang-format off
-enum PacketKind : uint32_t {
+enum PacketKind : uint16_t {
   //               subject         detail          size            payload
   kEager,       // context         source and tag  of the message  its first bytes
   kMore,        //                                                 its next bytes
-  kReady,       // context         source and tag                  Ready
+  kReady,       // context         source and tag  kMayBeSpooled   Ready
   kAsk,         // the send's id                                   Ask
   kData,        // the receive's   position                        bytes
   kSettled,     // either's id     a byte count
   kThrottle,    //                 on or off
-  kRelayReady,  // context         source and tag                  RelayReady
+  kRelayReady,  // context         source and tag  kMayBeSpooled   RelayReady
   kPull,        // the send's id                                   Pull
   kPiece,       // the receive's   position                        Ready
   kStaged,      // the receive's                                   Staged
   kVacated,     // the send's id   a slot
   kLost,        // the receive's   a byte count
+  kRevoked,     // context
 };
 // clang-format on
+
+// Of an announcement: the send may complete before it has a receive.
+constexpr uint32_t kMayBeSpooled = 1;
 
 // Some bytes of a message.
 struct Part {
@@ -102,6 +106,13 @@ inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t 
   const uint64_t source = static_cast<uint32_t>(envelope.source);
   return {envelope.context, source << 32 | static_cast<uint32_t>(envelope.tag),
           static_cast<uint32_t>(size), kind};
+}
+
+// Of kReady or kRelayReady.
+inline Header announcement_header(PacketKind kind, const Envelope& envelope, bool may_be_spooled) {
+  Header header = envelope_header(kind, envelope, may_be_spooled ? kMayBeSpooled : 0);
+  header.urgency = Urgency::kIfReceiving;
+  return header;
 }
 
 inline Envelope envelope_of(const Header& header) {

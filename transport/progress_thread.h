@@ -1,36 +1,52 @@
-// Drives the engine while the program does not: inside a call of the host MPI, or computing.
+// Drives the engine while the program does not: when it computes, or waits in a host MPI that has
+// no progress hook.
 //
-// It shares the rank's core, so it is a safety net and not the fast path. It also gives back the
-// registrations of memory that the program has released, and keeps time for the checks on peers.
+// The threads share the rank's core, so they sleep until something can move. One is woken by the
+// node's other ranks, and once a second checks on the peers. With a lane that has an adapter,
+// another is woken by that.
 #pragma once
 
-#include "base/stop_signal.h"
+#include <optional>
+
 #include "base/system.h"
 #include "transport/engine.h"
 #include "transport/engine_lock.h"
 
 namespace pinion::transport {
 
-class ProgressThread {
+class ProgressThreads {
  public:
-  // `inside_host` says whether the program is in a call of the host MPI's.
-  ProgressThread(Engine& engine, EngineLock& lock, const std::atomic<bool>& inside_host);
-  ~ProgressThread() { stop_.raise(); }
+  // Without `while_computing`, they drive the engine only during calls of the host MPI's. `events`
+  // may be null.
+  ProgressThreads(Engine& engine, EngineLock& lock, AdapterEvents* events, bool while_computing);
+  ~ProgressThreads();
 
-  bool started() const { return thread_.started(); }
+  bool started() const {
+    return on_doorbell_->started() && (!on_adapter_ || on_adapter_->started());
+  }
+
+  // How often one has moved something during a call of the host MPI's.
+  uint64_t services_in_host() const { return services_in_host_.value(); }
 
  private:
-  void run();
-  Clock::duration tick(Clock::duration period);
-  bool program_waits();
+  void follow_doorbell();
+  void follow_adapter();
+  void prepare_thread();
+  std::optional<Clock::duration> serve();
+  bool drive(Waiting waiting);
+  void watch_flood(Clock::time_point now);
 
   Engine& engine_;
   EngineLock& lock_;
-  const std::atomic<bool>& inside_host_;
+  Presence& presence_;
+  AdapterEvents* const events_;
+  const bool while_computing_;
+  std::atomic<bool> stopping_{false};
+  Counter services_in_host_;
   uint64_t messages_taken_ = 0;
   Clock::time_point last_take_ = Clock::now();
-  StopSignal stop_;
-  Thread thread_;
+  std::optional<Thread> on_doorbell_;
+  std::optional<Thread> on_adapter_;
 };
 
 }  // namespace pinion::transport

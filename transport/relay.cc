@@ -23,7 +23,8 @@ void Relay::announce(Transfer& send) {
   if (send.memory.device && routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
     announcement.offer.outpost = devices_.gpu().outpost(send.memory);
   }
-  outbox_.send(send.peer, envelope_header(kRelayReady, send.envelope, 0), encode(announcement));
+  outbox_.send(send.peer, announcement_header(kRelayReady, send.envelope, send.may_be_spooled),
+               encode(announcement));
 }
 
 void Relay::accept(Transfer& receive, const Ready& ready, const Offer& offer) {
@@ -44,7 +45,7 @@ void Relay::accept(Transfer& receive, const Ready& ready, const Offer& offer) {
   }
   const Pull pull{receive.id, job.unsettled, static_cast<uint64_t>(job.way), outpost.id,
                   job.piece_size};
-  outbox_.send(receive.peer, {ready.send_id, 0, 0, kPull}, encode(pull));
+  outbox_.send(receive.peer, {ready.send_id, 0, 0, kPull, Urgency::kAlways}, encode(pull));
 }
 
 Relay::Job& Relay::add_job(Transfer& transfer, bool sends, size_t size) {
@@ -158,7 +159,8 @@ bool Relay::stage_next(Job& job) {
   }
   busy |= 1U << slot;
   job.staged[slot] = part.size;
-  outbox_.send(send.peer, {send.peer_id, 0, 0, kStaged}, encode(Staged{part, slot}));
+  outbox_.send(send.peer, {send.peer_id, 0, 0, kStaged, Urgency::kAlways},
+               encode(Staged{part, slot}));
   return true;
 }
 
@@ -169,7 +171,7 @@ void Relay::on_staged(Job& job, const Staged& staged) {
   admit(job, part, Outpost::kSlotSize);
   receive.note(devices_.gpu().unpack(receive.memory, receive.buffer, part.position, part.size,
                                      slot_at(job.mapping, slot)));
-  outbox_.send(receive.peer, {receive.peer_id, slot, 0, kVacated});
+  outbox_.send(receive.peer, {receive.peer_id, slot, 0, kVacated, Urgency::kAlways});
   settle(job, part.size);
 }
 
@@ -187,6 +189,7 @@ bool Relay::place(Job& job, Piece& piece, bool directly) {
   const auto [position, size] = piece.part;
   transfer.peer = whole.peer;
   transfer.message_size = size;
+  transfer.is_piece = true;
   if (directly) {
     transfer.exposure = {whole.exposure.memory + position, whole.exposure.region};
     transfer.borrows_exposure = true;
@@ -218,7 +221,8 @@ bool Relay::send_next(Job& job) {
     job.pieces.pop_back();
     lose(job, part, *failure);
   } else {
-    rendezvous_.announce(piece.transfer, {send.peer_id, part.position, 0, kPiece});
+    rendezvous_.announce(piece.transfer,
+                         {send.peer_id, part.position, 0, kPiece, Urgency::kAlways});
   }
   return true;
 }

@@ -76,7 +76,8 @@ void Rendezvous::on_read(uint64_t receive_id, size_t size) {
 void Rendezvous::ask(Transfer& receive, Part part, uint64_t ticket) {
   const RemoteMemory target = ticket != 0 ? receive.exposure.memory : RemoteMemory{};
   const Ask ask{receive.id, part.position, part.size, ticket, target};
-  outbox_.send(receive.peer, {receive.peer_id, 0, 0, kAsk}, encode(ask));
+  const Urgency urgency = ticket != 0 ? Urgency::kNone : Urgency::kAlways;
+  outbox_.send(receive.peer, {receive.peer_id, 0, 0, kAsk, urgency}, encode(ask));
 }
 
 bool Rendezvous::on_ask(Peer from, const Header& header, const Ask& ask) {
@@ -104,7 +105,9 @@ bool Rendezvous::on_settled(Peer from, const Header& header) {
 }
 
 bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
-  outbox_.send(transfer.peer, {transfer.peer_id, size, 0, kSettled});
+  // The end of a piece makes room for the next.
+  const Urgency urgency = transfer.is_piece ? Urgency::kAlways : Urgency::kNone;
+  outbox_.send(transfer.peer, {transfer.peer_id, size, 0, kSettled, urgency});
   return ledger_.settle(transfer, size);
 }
 

@@ -15,10 +15,12 @@ class Throttle {
  public:
   static constexpr size_t kBudget = 16 * kMiB;
 
-  Throttle(Outbox& outbox, size_t peers) : outbox_(outbox), held_back_(peers), asked_(peers) {}
+  // Messages of up to `small` bytes always stay eager.
+  Throttle(Outbox& outbox, size_t peers, size_t small)
+      : outbox_(outbox), small_(small), held_back_(peers), asked_(peers) {}
 
   // The sender's side.
-  bool allows_eager(Peer to, size_t size) const { return size <= kSmall || !held_back_[to]; }
+  bool allows_eager(Peer to, size_t size) const { return size <= small_ || !held_back_[to]; }
   void on_packet(Peer from, const Header& header) { held_back_[from] = header.detail != 0; }
 
   // The receiver's side. `held` is the size of the pile now.
@@ -37,9 +39,8 @@ class Throttle {
   }
 
  private:
-  static constexpr size_t kSmall = 8 * kKiB;  // What the host MPIs send eagerly within a node.
-
   Outbox& outbox_;
+  const size_t small_;
   std::vector<bool> held_back_;  // By peer: it has asked this rank.
   std::vector<bool> asked_;      // By peer: this rank has asked it.
   std::vector<Peer> to_release_;

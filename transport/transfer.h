@@ -55,6 +55,8 @@ struct Transfer {
   bool cancelled = false;
   bool relayed = false;           // The relay alone settles it, by its pieces.
   bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
+  bool may_be_spooled = false;    // Of a send: a standard-mode one of the program's.
+  bool is_piece = false;          // Of a relayed message.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
   std::unique_ptr<Failure> failure;
@@ -70,7 +72,11 @@ struct Transfer {
   Exposure exposure;
 };
 
+struct Spool;
+
 struct Message {
+  enum class Waitlist : uint8_t { kNone, kPromised, kOther };  // Of the Spooler.
+
   struct Free {
     void operator()(Message* message) const { std::free(message); }
   };
@@ -80,7 +86,7 @@ struct Message {
   static Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity) {
     void* memory = std::malloc(sizeof(Message) + capacity);
     if (memory == nullptr) fatal("out of memory for messages that have no receive yet");
-    return Owner(new (memory) Message{envelope, peer, size, std::nullopt, false, {}, {}});
+    return Owner(new (memory) Message{envelope, peer, size});
   }
 
   size_t footprint() const { return sizeof(Message) + (rendezvous ? 0 : size); }
@@ -89,10 +95,13 @@ struct Message {
   Envelope envelope;
   Peer peer;
   size_t size;
-  std::optional<Ready> rendezvous;  // If set, the bytes are still with the sender.
-  bool relayed;                     // The payload is then an Offer.
-  Link<Message> in_bucket;
-  Link<Message> in_arrivals;
+  std::optional<Ready> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
+  bool relayed = false;               // The payload is then an Offer.
+  Waitlist waitlist = Waitlist::kNone;
+  Spool* spool = nullptr;
+  Link<Message> in_bucket{};
+  Link<Message> in_arrivals{};
+  Link<Message> in_waitlist{};
 };
 
 }  // namespace pinion::transport

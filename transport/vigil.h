@@ -29,8 +29,6 @@ class Vigil {
     return nullptr;
   }
 
-  bool has_losses() const { return !lost_.empty(); }
-
   // `must_report` says that messages may have been lost, and no transfer is about to fail with it.
   const Failure& note_loss(Peer peer, const Failure& cause, bool must_report) {
     const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};

@@ -122,6 +122,12 @@
   X(Parrived, 3)                                                                    \
   X(Intercomm_create, 6)                                                            \
   X(Intercomm_merge, 3)                                                             \
+  X(Comm_set_info, 2)                                                               \
+  X(Comm_accept, 5)                                                                 \
+  X(Comm_connect, 5)                                                                \
+  X(Comm_join, 2)                                                                   \
+  X(Comm_spawn, 8)                                                                  \
+  X(Comm_spawn_multiple, 9)                                                         \
   X(Win_allocate, 6)                                                                \
   X(Win_allocate_shared, 6)                                                         \
   X(Win_create_dynamic, 3)                                                          \
@@ -129,11 +135,21 @@
   X(Win_lock, 4)                                                                    \
   X(Win_start, 3)                                                                   \
   X(Win_wait, 1)                                                                    \
+  X(Win_set_info, 2)                                                                \
+  X(Win_lock_all, 2)                                                                \
+  X(Win_post, 3)                                                                    \
+  X(Win_test, 2)                                                                    \
+  X(Win_sync, 1)                                                                    \
   X(File_open, 5)                                                                   \
   X(File_close, 1)                                                                  \
   X(File_sync, 1)                                                                   \
   X(File_set_size, 2)                                                               \
   X(File_set_view, 6)                                                               \
+  X(File_preallocate, 2)                                                            \
+  X(File_set_info, 2)                                                               \
+  X(File_set_atomicity, 2)                                                          \
+  X(File_seek_shared, 3)                                                            \
+  X(Ibarrier, 2)                                                                    \
   X(Barrier, 1)                                                                     \
   PINION_COLLECTIVE(X, MPIX, Bcast, Ibcast, 5, 6, 7)                                \
   PINION_COLLECTIVE(X, MPIX, Gather, Igather, 8, 9, 10)                             \
@@ -224,6 +240,7 @@ inline constexpr auto kCalls =
 #undef PINION_EXTENSION_INFO
 
 constexpr size_t index_of(Call call) { return static_cast<size_t>(call); }
+constexpr const char* name_of(Call call) { return kCalls[index_of(call)].name + 1; }
 constexpr Call large_form(Call call) { return static_cast<Call>(index_of(call) + 1); }
 constexpr Call plain_form(Call large) { return static_cast<Call>(index_of(large) - 1); }
 

@@ -23,6 +23,7 @@
 #include "transport/outbox.cc"
 #include "transport/relay.cc"
 #include "transport/rendezvous.cc"
+#include "transport/spooler.cc"
 // NOLINTEND(bugprone-suspicious-include)
 
 namespace pinion {
@@ -151,11 +152,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedLane lane(input);
   DeviceAccess devices(driver, pool);
   std::list<Started> transfers;
-  const auto engine = std::make_unique<Engine>(Routes{&lane}, devices);
+  Presence presence;
+  Clock::time_point now;
+  const auto engine = std::make_unique<Engine>(Routes{&lane}, devices, presence);
   try {
     while (input.remaining_bytes() > 0) {
       if (input.ConsumeBool()) {
         engine->progress();
+        engine->on_idle(now += std::chrono::milliseconds(1), Waiting::kYes);
       } else {
         start(*engine, transfers.emplace_back(), input);
       }

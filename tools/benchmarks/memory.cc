@@ -75,7 +75,8 @@ void pinion_cache(benchmark::State& state) {
   Unguarded watcher;
   const Buffers buffers(watcher.pool, state.range());
   cache::RegistrationCache cache(registrar, watcher, {SIZE_MAX, SIZE_MAX});
-  transport::EngineLock lock(false);
+  transport::EngineLock lock;
+  lock.add_bias();
   const uint64_t hits = counters.cache_hits.value();
   buffers.time(state, [&](std::byte* buffer) {
     lock.lock();

@@ -27,8 +27,8 @@ void broadcast(Team& team, const Buffer& buffer, int root);
 void reduce(Team& team, const Reduction& reduction, int root);
 void allreduce(Team& team, const Reduction& reduction);
 
-// `all` has equal parts. Without `own`, this rank's is there already.
-void allgather(Team& team, const Buffer* own, const Buffer& all);
+// The blocks have one size and are evenly spaced. Without `own`, this rank's is there already.
+void allgather(Team& team, const Buffer* own, const Blocks& in);
 
 // With `in_place`, `out` may be the memory of `in`.
 void alltoall(Team& team, const Blocks& out, const Blocks& in, bool in_place);

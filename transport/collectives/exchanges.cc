@@ -9,6 +9,10 @@ namespace {
 // messages would crowd its cache.
 constexpr int kPeersAtOnce = 8;
 
+// Doubling needs a packed copy of a scattered result. Beyond this size its fewer steps gain
+// nothing.
+constexpr size_t kMostForDoubling = 4 * kMiB;
+
 // After each step a rank has the blocks of twice as many ranks, from its own upwards. Those that
 // wrap round the end of the buffer go as a second message.
 void gather_by_doubling(Team& team, const Buffer& all) {
@@ -79,22 +83,23 @@ void barrier(Team& team) {
   }
 }
 
-void allgather(Team& team, const Buffer* own, const Buffer& all) {
-  const size_t block = all.size / team.size;
+void allgather(Team& team, const Buffer* own, const Blocks& in) {
+  const Buffer own_place = in(team.rank);
+  const size_t block = own_place.size;
   if (block == 0) return;
-  const Scratch room(team, all.contiguous() ? 0 : all.size);
-  const Buffer packed = all.contiguous() ? all : Buffer::of(room.data(), all.size);
-  const Buffer own_place = packed.part(team.rank * block, block);
-  if (!all.contiguous()) all.pack(team.rank * block, block, pointer_to(own_place.base));
-  if (team.size <= kPeersAtOnce) {  // In one step.
+  // The way must not depend on the datatype, which may differ between the ranks.
+  if (team.size <= kPeersAtOnce || block * team.size > kMostForDoubling) {
     const auto out = [&](int) { return own ? *own : own_place; };
-    const auto in = [&](int rank) { return packed.part(rank * block, block); };
-    take_steps(team, std::cref(out), std::cref(in), 0, team.size);
-  } else {
-    if (own) team.copy(*own, own_place);
-    gather_by_doubling(team, packed);
+    return alltoall(team, std::cref(out), in, false);
   }
-  if (!all.contiguous()) team.copy(packed, all);
+  const bool dense = own_place.contiguous() && in(1).base - in(0).base == block;
+  const Scratch room(team, dense ? 0 : block * team.size);
+  const Buffer all = Buffer::of(dense ? pointer_to(in(0).base) : room.data(), block * team.size);
+  team.copy(own ? *own : own_place, all.part(team.rank * block, block));
+  gather_by_doubling(team, all);
+  for (int rank = 0; !dense && rank < team.size; ++rank) {
+    team.copy(all.part(rank * block, block), in(rank));
+  }
 }
 
 void alltoall(Team& team, const Blocks& out, const Blocks& in, bool in_place) {

@@ -9,7 +9,7 @@ Scratch::Scratch(Team& team, size_t size) : pool_(team.pool()) {
   if (data_ == nullptr) fatal("out of memory for a collective that needs %zu bytes", size);
 }
 
-// After a failure: nothing in place of something, and something in place of nothing.
+// After a failure a rank sends an empty message where data is expected, and one byte where none is.
 Buffer Team::passed_on(const Buffer& out) const {
   static constexpr std::byte kSomething{};
   return failed() ? Buffer::of(&kSomething, out.size == 0 ? 1 : 0) : out;
@@ -85,16 +85,19 @@ void Team::start_receive(Transfer& receive, int from, const Buffer& in, const Op
 void Team::finish(Transfer& transfer) {
   if (!transfer.done()) means_.wait(transfer);
   if (transfer.failure && !failure) failure = *transfer.failure;
-  if (!failure && transfer.message_size > transfer.buffer.size) truncated = true;
+  if (!failed() && transfer.message_size > transfer.buffer.size) {
+    truncated = {transfer.envelope.source, transfer.message_size, transfer.buffer.size};
+  }
   transfer.failure.reset();
 }
 
 void Team::copy(const Buffer& out, const Buffer& in) {
   constexpr size_t kStep = 16 * kKiB;  // Stays in the first cache.
-  truncated |= out.size > in.size;
+  if (!truncated && out.size > in.size) truncated = {rank, out.size, in.size};
   const size_t bytes = std::min(out.size, in.size);
+  if (in.base == out.base && in.layout == out.layout) return;
   if (in.contiguous()) {
-    if (in.base != out.base || !out.contiguous()) out.pack(0, bytes, pointer_to(in.base));
+    out.pack(0, bytes, pointer_to(in.base));
   } else if (out.contiguous()) {
     in.unpack(0, bytes, pointer_to(out.base));
   } else {

@@ -29,12 +29,17 @@ class Team {
     Wait* wait;
   };
 
-  // `context` is the communicator's; the team's messages do not match any of the program's.
+  // Of a communicator's teams, whose messages must not match any of the program's.
+  static uint64_t context_for(uint64_t context) {
+    return context ^ uint64_t { 1 } << 62;
+  }
+
+  // `context` is the communicator's.
   Team(const Means& means, uint64_t context, std::span<const Peer> members, int own_rank, Kind kind)
       : rank(own_rank),
         size(members.size()),
         means_(means),
-        context_(context ^ uint64_t{1} << 62),
+        context_(context_for(context)),
         tag_(static_cast<int>(kind)),
         members_(members) {}
 
@@ -69,7 +74,13 @@ class Team {
 
   const int rank;
   const int size;
-  bool truncated = false;
+  // The first message that was larger than its place.
+  struct Truncation {
+    int from;
+    size_t size;
+    size_t room;
+  };
+  std::optional<Truncation> truncated;
   std::optional<Failure> failure;
 
  private:

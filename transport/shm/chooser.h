@@ -3,18 +3,24 @@
 // Which one that is depends on where the cores and the data are, and a hypervisor or the program
 // can change either at any moment. So the slower way is tried again, the more seldom the more it
 // lost by.
+//
+// It counts in integers, since the program may have floating-point traps on.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 namespace pinion::transport::shm {
+
+// Picoseconds a byte.
+using Cost = uint32_t;
 
 class Chooser {
  public:
   // Whether the second way is the faster, as far as is known.
   bool best() const { return costs_[1] < costs_[0]; }
-  float best_cost() const { return costs_[best()]; }
+  Cost best_cost() const { return costs_[best()]; }
 
   // The way for the next piece of work, whose cost should be noted. It stands for `pieces` of them.
   bool pick(size_t pieces = 1) {
@@ -22,34 +28,37 @@ class Chooser {
       --trials_left_;
       return on_trial_;
     }
-    const float loss = std::max(costs_[!best()] / best_cost() - 1, kLeastLoss);
+    const uint64_t loss = std::max(kOne * costs_[!best()] / best_cost() - kOne, kLeastLoss);
     credit_ += pieces * share_;
     if (credit_ < kTrialLength * loss) return best();
     credit_ = 0;
-    share_ = std::max(share_ / 2, kLeastShare);
+    share_ = std::max<uint32_t>(share_ / 2, kLeastShare);
     trials_left_ = kTrialLength - 1;
     return on_trial_ = !best();
   }
 
-  // `cost` is in nanoseconds a byte. Interrupts and page faults only ever add to one, so a lower
-  // cost is believed at once, and a higher one in steps.
-  void note(bool way, float cost) {
-    costs_[way] = std::clamp(cost, kLeastCost, costs_[way] * kStep);
+  // Interrupts and page faults only ever add to a cost, so a lower one is believed at once, and a
+  // higher one in steps.
+  void note(bool way, uint64_t cost) {
+    costs_[way] = std::clamp<uint64_t>(cost, kLeastCost, std::min(costs_[way] * kStep, kMostCost));
   }
 
  private:
-  // Of the time, for trials. The first costs are the least sure.
-  static constexpr float kFirstShare = 0.5;
-  static constexpr float kLeastShare = 0.004;
-  static constexpr int kTrialLength = 2;     // The first piece finds the caches cold.
-  static constexpr float kLeastLoss = 0.25;  // A change of ways has its own cost.
-  static constexpr float kStep = 2;
-  static constexpr float kLeastCost = 0.005;
-  static constexpr float kFirstCost = 0.03;  // That of a fast memcpy, so that both ways get a turn.
+  static constexpr uint64_t kOne = 1024;  // Shares and losses are fractions of this.
 
-  std::array<float, 2> costs_{kFirstCost, kFirstCost};
-  float share_ = kFirstShare;
-  float credit_ = 0;
+  // Of the time, for trials. The first costs are the least sure.
+  static constexpr uint64_t kFirstShare = kOne / 2;
+  static constexpr uint64_t kLeastShare = kOne / 256;
+  static constexpr int kTrialLength = 2;            // The first piece finds the caches cold.
+  static constexpr uint64_t kLeastLoss = kOne / 4;  // A change of ways has its own cost.
+  static constexpr Cost kStep = 2;
+  static constexpr Cost kLeastCost = 5;
+  static constexpr Cost kFirstCost = 30;  // That of a fast memcpy, so that both ways get a turn.
+  static constexpr Cost kMostCost = 1'000'000;
+
+  std::array<Cost, 2> costs_{kFirstCost, kFirstCost};
+  uint32_t share_ = kFirstShare;
+  uint32_t credit_ = 0;
   int trials_left_ = 0;
   bool on_trial_ = false;
 };

@@ -6,8 +6,8 @@ namespace pinion::transport::shm {
 namespace {
 
 // The mean cost of a piece.
-float work(Chooser& chooser, std::array<float, 2> costs, int pieces) {
-  float sum = 0;
+double work(Chooser& chooser, std::array<Cost, 2> costs, int pieces) {
+  double sum = 0;
   for (int i = 0; i < pieces; ++i) {
     const bool way = chooser.pick();
     chooser.note(way, costs[way]);
@@ -17,32 +17,32 @@ float work(Chooser& chooser, std::array<float, 2> costs, int pieces) {
 }
 
 TEST(Chooser, SpendsLittleOnTheSlowerWay) {
-  for (const std::array<float, 2> costs : {std::array{0.1F, 0.7F}, {0.7F, 0.1F}, {0.11F, 0.1F}}) {
+  for (const auto costs : {std::array<Cost, 2>{100, 700}, {700, 100}, {110, 100}}) {
     Chooser chooser;
-    EXPECT_LT(work(chooser, costs, 100000), 0.101);
+    EXPECT_LT(work(chooser, costs, 100000), 101);
   }
 }
 
 TEST(Chooser, LeavesAWayThatHasBecomeSlow) {
   Chooser chooser;
-  work(chooser, {0.04, 0.1}, 10000);
+  work(chooser, {40, 100}, 10000);
   ASSERT_FALSE(chooser.best());
-  work(chooser, {0.4, 0.1}, 4);
+  work(chooser, {400, 100}, 4);
   EXPECT_TRUE(chooser.best());
 }
 
 TEST(Chooser, ReturnsToAWayThatHasBecomeFast) {
   Chooser chooser;
-  work(chooser, {0.4, 0.1}, 10000);
+  work(chooser, {400, 100}, 10000);
   ASSERT_TRUE(chooser.best());
-  work(chooser, {0.04, 0.1}, 2000);
+  work(chooser, {40, 100}, 2000);
   EXPECT_FALSE(chooser.best());
 }
 
 TEST(Chooser, PassesOverOneInterruptedPiece) {
   Chooser chooser;
-  work(chooser, {0.04, 0.1}, 10000);
-  chooser.note(false, 100);
+  work(chooser, {40, 100}, 10000);
+  chooser.note(false, 100000);
   EXPECT_FALSE(chooser.best());
 }
 

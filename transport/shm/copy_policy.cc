@@ -12,15 +12,18 @@ constexpr size_t kBytesPerSample = 64 * kKiB;
 // fence.
 constexpr size_t kLeastLongCopy = 8 * kKiB;
 
+// The factors below are in hundredths.
+constexpr uint64_t kSame = 100;
+
 // How much faster a long copy past the caches must be, to be chosen. The reader then waits for
 // memory. And a trial flatters it: ordinary stores take twice their usual time on lines that went
 // past the caches in the last lap.
-constexpr float kHandicap = 2.5;
+constexpr uint64_t kHandicap = 250;
 // The reader's time for lines from memory, as a multiple of the writer's.
-constexpr float kReadFromMemory = 1.75;
+constexpr uint64_t kReadFromMemory = 175;
 
 // The sender's half of a direct transfer is the slower one, and ends up in the wrong core's cache.
-constexpr float kWithWrite = 1.5;
+constexpr uint64_t kWithWrite = 150;
 
 constexpr size_t kLeastLongMessage = 32 * kKiB;
 
@@ -28,8 +31,8 @@ size_t order_of(size_t size, size_t least, size_t orders) {
   return std::min<size_t>(std::bit_width(size / least / 2), orders - 1);
 }
 
-float cost_of(size_t size, std::chrono::nanoseconds time) {
-  return static_cast<float>(time.count()) / size;
+uint64_t cost_of(size_t size, std::chrono::duration<uint64_t, std::pico> time, uint64_t factor) {
+  return time.count() * factor / (size * kSame);
 }
 
 void pack_past_caches(const Buffer& payload, size_t position, size_t size, std::byte* to) {
@@ -61,13 +64,14 @@ void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std:
   pack_by(past_caches, payload, position, size, to);
   if (size < kLeastLongCopy) std::atomic_thread_fence(std::memory_order_seq_cst);
   const bool handicapped = past_caches && size >= kLeastLongCopy && payload.contiguous();
-  chooser.note(past_caches, (handicapped ? kHandicap : 1) * cost_of(size, Clock::now() - start));
+  chooser.note(past_caches, cost_of(size, Clock::now() - start, handicapped ? kHandicap : kSame));
 }
 
-float StorePolicy::pipeline_cost() const {
+Cost StorePolicy::pipeline_cost() const {
   const Chooser& chooser = contiguous_.back().chooser;
-  const float slower_end = chooser.best() ? kReadFromMemory / kHandicap : 1;
-  return 2 * slower_end * chooser.best_cost();
+  const Cost writer = chooser.best_cost();
+  const Cost slower_end = chooser.best() ? writer * kReadFromMemory / kHandicap : writer;
+  return 2 * slower_end;
 }
 
 bool ReadPolicy::prefers_pipeline(size_t size) {
@@ -77,7 +81,7 @@ bool ReadPolicy::prefers_pipeline(size_t size) {
 }
 
 void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
-  choosers_[order_].note(false, (shared ? kWithWrite : 1) * cost_of(size, time));
+  choosers_[order_].note(false, cost_of(size, time, shared ? kWithWrite : kSame));
 }
 
 }  // namespace pinion::transport::shm

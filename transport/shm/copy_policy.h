@@ -21,8 +21,8 @@ class StorePolicy {
   // `to` starts a cache line, and has room for whole ones.
   void pack(const Buffer& payload, size_t position, size_t size, std::byte* to);
 
-  // What a long message takes of both cores together, in nanoseconds a byte.
-  float pipeline_cost() const;
+  // What a long message takes of both cores together.
+  Cost pipeline_cost() const;
 
  private:
   struct Order {
@@ -45,7 +45,7 @@ class ReadPolicy {
   bool prefers_pipeline(size_t size);
 
   // The sender's StorePolicy::pipeline_cost.
-  void note_pipeline(float cost) { pipeline_cost_ = cost; }
+  void note_pipeline(Cost cost) { pipeline_cost_ = cost; }
   // One cross-memory call has read a part of such a message, while the sender may be writing
   // another.
   void note_read(size_t size, Clock::duration time, bool shared);
@@ -53,7 +53,7 @@ class ReadPolicy {
  private:
   std::array<Chooser, 10> choosers_;  // By powers of two.
   size_t order_ = 0;                  // Of the latest message.
-  float pipeline_cost_ = 0;
+  Cost pipeline_cost_ = 0;
 };
 
 }  // namespace pinion::transport::shm

@@ -28,7 +28,7 @@ static_assert(sizeof(Cell) == kCacheLine);
 // A send that its rank waits for, with what the writer knows of its own speed.
 struct alignas(uint64_t) Attended {
   uint32_t send_id;
-  float pipeline_cost;
+  uint32_t pipeline_cost;
 };
 
 // Two lines each, because processors fetch lines in pairs.
@@ -37,6 +37,7 @@ struct RingControl {
   std::atomic<uint32_t> bytes_read;
   alignas(2 * kCacheLine) std::atomic<uint64_t> ticket;  // The reader's open offer, or 0.
   alignas(2 * kCacheLine) std::array<std::atomic<Attended>, 64> attended;  // The writer's, by id.
+  alignas(2 * kCacheLine) std::atomic<bool> backlog;  // The writer has packets that did not fit.
 };
 
 // Processors prefetch up to such a boundary. A long payload starts on one, or its reader would
@@ -66,6 +67,9 @@ class RingEnd {
   std::atomic<Attended>& attended(uint64_t send_id) const {
     return control_->attended[send_id % control_->attended.size()];
   }
+
+  uint32_t packets() const { return cell_count_; }
+  bool has_backlog() const { return control_->backlog.load(std::memory_order_relaxed); }
 
   // Gets all of the ring's pages at once, which is faster than by faults. Those would also spoil
   // the measure of its speed.
@@ -134,6 +138,14 @@ class RingWriter : public RingEnd {
     cell.sequence.store(cell_count_ + 1, std::memory_order_release);
     step(size);
     if (cell_count_ % kCellsAhead == 0) take_cells_ahead();
+  }
+
+  void set_backlog(bool waiting) { control_->backlog.store(waiting, std::memory_order_relaxed); }
+
+  // `packet` is what `packets` returned after it was committed.
+  bool has_been_read(uint32_t packet) const {
+    return cell_count_ - packet >=
+           cell_count_ - control_->cells_read.load(std::memory_order_relaxed);
   }
 
  private:

@@ -54,7 +54,9 @@ Segment::Segment(int ranks)
       shape_(shape_for(ranks)),
       door_size_(round_up(sizeof(uint32_t) + ranks, alignof(RingControl))) {}
 
-size_t Segment::rings_offset() const { return round_up(ranks_ * door_size_, kPrefetchSpan); }
+size_t Segment::rings_offset() const {
+  return round_up(ranks_ * (door_size_ + sizeof(Presence)), kPrefetchSpan);
+}
 
 size_t Segment::size() const { return rings_offset() + ranks_ * ranks_ * shape_.footprint(); }
 
@@ -83,6 +85,10 @@ Result<Segment> Segment::attach(const SegmentAddress& address, int ranks) {
 Door Segment::door(int receiver) const {
   auto* knocks = reinterpret_cast<std::atomic<uint32_t>*>(memory_.data() + receiver * door_size_);
   return {*knocks, reinterpret_cast<std::atomic<uint8_t>*>(knocks + 1)};
+}
+
+Presence& Segment::presence(int rank) const {
+  return reinterpret_cast<Presence*>(memory_.data() + ranks_ * door_size_)[rank];
 }
 
 std::byte* Segment::ring(int sender, int receiver) const {

@@ -1,4 +1,5 @@
-// The memory that the ranks of a node share: a ring for each ordered pair, and a door for each.
+// The memory that the ranks of a node share: a ring for each ordered pair, and a door and a
+// Presence for each rank.
 //
 // It is a memfd of the first rank, which the others open through /proc. So it has no name that
 // another user could open, needs no room in /dev/shm, and leaves nothing behind a killed job. Only
@@ -10,6 +11,7 @@
 
 #include "base/result.h"
 #include "base/system.h"
+#include "transport/presence.h"
 #include "transport/shm/ring.h"
 
 namespace pinion::transport::shm {
@@ -51,6 +53,7 @@ class Segment {
 
   RingShape shape() const { return shape_; }
   Door door(int receiver) const;
+  Presence& presence(int rank) const;
   std::byte* ring(int sender, int receiver) const;
 
  private:

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/tools_present.h"
 
 namespace pinion::transport::shm {
 namespace {
@@ -37,9 +38,10 @@ bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
   return open_ticket.compare_exchange_strong(ticket, 0);
 }
 
-// A process that has ended can be signalled until its launcher collects it.
+// A process that has ended can be signalled until its launcher collects it. Valgrind before 3.20
+// warns about pidfd_open.
 bool has_ended(pid_t pid) {
-  const Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  const Descriptor process(under_valgrind() ? -1 : syscall(SYS_pidfd_open, pid, 0));
   pollfd exit{process.get(), POLLIN, 0};
   return process ? ::poll(&exit, 1, 0) > 0 : kill(pid, 0) != 0 && errno == ESRCH;
 }
@@ -58,7 +60,8 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self,
   for (const Neighbour& neighbour : node) {
     const int index = pairs_.size();
     pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
-                      RingReader(segment_.ring(index, own_index_), segment_.shape()), neighbour});
+                      RingReader(segment_.ring(index, own_index_), segment_.shape()),
+                      Waker(segment_.presence(index)), neighbour});
     by_peer_[neighbour.peer] = &pairs_.back();
   }
 }
@@ -77,6 +80,7 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
   with.out.commit(header, size);
   if (!with.knocked) [[unlikely]]
     knock(with);
+  with.waker.on_sent(with.out, header.urgency);
   return true;
 }
 
@@ -85,6 +89,7 @@ void ShmLane::knock(Pair& pair) {
   door.knocked[own_index_].store(1, std::memory_order_relaxed);
   door.knocks.fetch_add(1, std::memory_order_release);
   pair.knocked = true;
+  if (!pair.heard) in_use_.push_back(&pair);
 }
 
 void ShmLane::answer_door() {
@@ -93,6 +98,7 @@ void ShmLane::answer_door() {
     if (pairs_[i].heard || door_.knocked[i].load(std::memory_order_relaxed) == 0) continue;
     pairs_[i].heard = true;
     polled_.push_back(&pairs_[i]);
+    if (!pairs_[i].knocked) in_use_.push_back(&pairs_[i]);
   }
 }
 
@@ -116,6 +122,22 @@ bool ShmLane::poll(Sink& sink) {
   if (!unreported_.empty()) [[unlikely]]
     report_ended(sink);
   return happened;
+}
+
+void ShmLane::note_backlog(Peer to, bool waiting) { pair(to).out.set_backlog(waiting); }
+
+void ShmLane::wake_peers(Clock::time_point now) {
+  for (Pair* with : in_use_) {
+    if (!with->ended) with->waker.look(with->out, with->in, now);
+  }
+}
+
+bool ShmLane::has_neighbour_on(int core) const {
+  for (int index = 0; index < std::ssize(pairs_); ++index) {
+    const int seen = segment_.presence(index).core.load(std::memory_order_relaxed) - 1;
+    if (index != own_index_ && seen == core) return true;
+  }
+  return false;
 }
 
 void ShmLane::check(Peer peer) {
@@ -179,7 +201,9 @@ bool ShmLane::write(Peer to, Range source, RemoteMemory target) {
   return copy(process_vm_writev, to, source, target.address);
 }
 
+// Valgrind does not see what another process writes here, and so would call it undefined.
 uint64_t ShmLane::offer(Peer to) {
+  if (under_valgrind()) return 0;
   pair(to).offered = true;
   pair(to).in.ticket().store(++last_ticket_, std::memory_order_release);
   return last_ticket_;
@@ -190,11 +214,13 @@ bool ShmLane::retract(Peer to, uint64_t ticket) {
   return take_ticket(pair(to).in.ticket(), ticket);
 }
 
+// Valgrind would report the padding of structs that process_vm_writev sends.
 bool ShmLane::claim(Peer from, uint64_t ticket) {
-  return take_ticket(pair(from).out.ticket(), ticket);
+  return !under_valgrind() && take_ticket(pair(from).out.ticket(), ticket);
 }
 
 bool ShmLane::copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remote) {
+  const Showing busy(segment_.presence(own_index_).copying);
   while (cross_memory_allowed_ && !local.empty()) {  // One call moves less than 2 GiB.
     const iovec here{pointer_to(local.begin), local.size()};
     const iovec there{pointer_to(remote), local.size()};

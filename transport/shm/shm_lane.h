@@ -10,6 +10,7 @@
 #include "transport/lane.h"
 #include "transport/shm/copy_policy.h"
 #include "transport/shm/segment.h"
+#include "transport/shm/waker.h"
 
 namespace pinion::transport::shm {
 
@@ -24,10 +25,17 @@ class ShmLane final : public Lane {
   // `crowded` node the two ends of a pipeline would seldom run at the same time.
   ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded);
 
+  // Of any rank of the node. These two need no lock.
+  Presence& presence(Peer peer) const { return by_peer_[peer]->waker.peer(); }
+  // Whether another one was last seen on that core.
+  bool has_neighbour_on(int core) const;
+
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
             size_t size) override;
   bool poll(Sink& sink) override;
   void check(Peer peer) override;
+  void note_backlog(Peer to, bool waiting) override;
+  void wake_peers(Clock::time_point now) override;
 
   Exposure expose(Range memory, cache::Access access) override;
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
@@ -45,6 +53,7 @@ class ShmLane final : public Lane {
   struct Pair {
     RingWriter out;
     RingReader in;
+    Waker waker;
     Neighbour neighbour;
     bool knocked = false;
     bool heard = false;
@@ -69,6 +78,7 @@ class ShmLane final : public Lane {
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;
   std::vector<Pair*> polled_;
+  std::vector<Pair*> in_use_;      // In either direction.
   std::vector<Pair*> unreported_;  // Those that have ended, until their last packet is taken.
   uint32_t knocks_answered_ = 0;
   uint64_t last_ticket_ = 0;

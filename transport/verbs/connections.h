@@ -89,6 +89,7 @@ class Connections {
   }
   Connection* with_queue_pair(uint32_t number);
 
+  bool any_connecting() const { return !connecting_.empty(); }
   size_t count() const { return all_.size(); }
   template <class Visit>
   void for_each(Visit visit) {

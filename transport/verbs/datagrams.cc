@@ -23,21 +23,23 @@ uint32_t slots_for(const Device& device) {
 
 }  // namespace
 
-Datagrams::Datagrams(const Device& device, Peer self, uint64_t secret, Slots slots)
+Datagrams::Datagrams(const Device& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
+                     Slots slots)
     : device_(device),
       self_(self),
       secret_(secret),
       depth_(slots_for(device)),
       slots_(std::move(slots)),
-      completions_(device.create_cq(2 * depth_)) {
+      completions_(device.create_cq(2 * depth_, channel)) {
   for (size_t slot = 0; slot < depth_; ++slot) free_send_slots_.push_back(depth_ + slot);
 }
 
-Result<std::unique_ptr<Datagrams>> Datagrams::open(const Device& device, Peer self,
-                                                   uint64_t secret) {
+Result<std::unique_ptr<Datagrams>> Datagrams::open(const Device& device, ibv_comp_channel& channel,
+                                                   Peer self, uint64_t secret) {
   auto slots = device.create_slots(size_t{2} * slots_for(device), kDatagramSlot);
   if (!slots) return slots.failure();
-  std::unique_ptr<Datagrams> endpoint(new Datagrams(device, self, secret, std::move(*slots)));
+  std::unique_ptr<Datagrams> endpoint(
+      new Datagrams(device, channel, self, secret, std::move(*slots)));
   bool good = endpoint->completions_ && endpoint->create_queue_pair();
   for (size_t slot = 0; good && slot < endpoint->depth_; ++slot)
     good = endpoint->post_receive(slot);
@@ -93,6 +95,7 @@ void Datagrams::send(Peer to, Datagram datagram) {
   request.sg_list = &element;
   request.num_sge = 1;
   request.opcode = IBV_WR_SEND;
+  request.send_flags = IBV_SEND_SOLICITED;
   request.wr.ud = {path->second.get(), addresses_[to].datagram_qp, queue_key(secret_)};
   ibv_send_wr* rejected = nullptr;
   if (ibv_post_send(qp_.get(), &request, &rejected) == 0) free_send_slots_.pop_back();

@@ -2,8 +2,8 @@
 // wants an answer repeats the question.
 #pragma once
 
+#include <map>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "transport/lane.h"
@@ -25,8 +25,10 @@ struct Datagram {
 
 class Datagrams {
  public:
-  static Result<std::unique_ptr<Datagrams>> open(const Device& device, Peer self, uint64_t secret);
+  static Result<std::unique_ptr<Datagrams>> open(const Device& device, ibv_comp_channel& channel,
+                                                 Peer self, uint64_t secret);
 
+  ibv_cq& completions() const { return *completions_; }
   Address own_address() const;
   void learn(std::vector<Address> addresses) { addresses_ = std::move(addresses); }
   const Address& address_of(Peer peer) const { return addresses_[peer]; }
@@ -40,7 +42,8 @@ class Datagrams {
   std::optional<Datagram> receive();
 
  private:
-  Datagrams(const Device& device, Peer self, uint64_t secret, Slots slots);
+  Datagrams(const Device& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
+            Slots slots);
   bool create_queue_pair();
   bool post_receive(size_t slot);
 
@@ -51,7 +54,7 @@ class Datagrams {
   std::vector<Address> addresses_;
   Slots slots_;
   std::vector<size_t> free_send_slots_;
-  std::unordered_map<Peer, Owned<ibv_ah>> paths_;
+  std::map<Peer, Owned<ibv_ah>> paths_;
   Owned<ibv_cq> completions_;
   Owned<ibv_qp> qp_{nullptr, nullptr};
 };

@@ -70,8 +70,12 @@ void Device::deregister(const cache::Registration& registration) {
   hooks::dropping_fork_advice = false;
 }
 
-Owned<ibv_cq> Device::create_cq(int entries) const {
-  return {verbs_.create_cq(context_.get(), entries, nullptr, nullptr, 0), verbs_.destroy_cq};
+Owned<ibv_comp_channel> Device::create_comp_channel() const {
+  return {verbs_.create_comp_channel(context_.get()), verbs_.destroy_comp_channel};
+}
+
+Owned<ibv_cq> Device::create_cq(int entries, ibv_comp_channel& channel) const {
+  return {verbs_.create_cq(context_.get(), entries, nullptr, &channel, 0), verbs_.destroy_cq};
 }
 
 Owned<ibv_srq> Device::create_srq(uint32_t entries) const {

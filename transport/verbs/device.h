@@ -41,7 +41,8 @@ class Device final : public cache::DeviceRegistrar {
   void deregister(const cache::Registration& registration) override;
 
   // Null, with errno, on failure.
-  Owned<ibv_cq> create_cq(int entries) const;
+  Owned<ibv_comp_channel> create_comp_channel() const;
+  Owned<ibv_cq> create_cq(int entries, ibv_comp_channel& channel) const;
   Owned<ibv_srq> create_srq(uint32_t entries) const;
   Owned<ibv_qp> create_qp(ibv_qp_init_attr& attributes) const;
   Owned<ibv_ah> create_ah(const Address& peer) const;

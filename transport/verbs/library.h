@@ -33,6 +33,10 @@ struct Library : Symbols {
   PINION_REQUIRED(dealloc_pd, ibv_dealloc_pd);
   PINION_REQUIRED(reg_mr, ibv_reg_mr);
   PINION_REQUIRED(dereg_mr, ibv_dereg_mr);
+  PINION_REQUIRED(create_comp_channel, ibv_create_comp_channel);
+  PINION_REQUIRED(destroy_comp_channel, ibv_destroy_comp_channel);
+  PINION_REQUIRED(get_cq_event, ibv_get_cq_event);
+  PINION_REQUIRED(ack_cq_events, ibv_ack_cq_events);
   PINION_REQUIRED(create_cq, ibv_create_cq);
   PINION_REQUIRED(destroy_cq, ibv_destroy_cq);
   PINION_REQUIRED(create_srq, ibv_create_srq);

@@ -31,7 +31,7 @@ std::byte* SendQueues::reserve(const Connection& connection, size_t size) {
   return free_slots_.size() > kept ? slots_.at(free_slots_.back()) : nullptr;
 }
 
-void SendQueues::commit(Connection& connection, size_t size, bool watched) {
+void SendQueues::commit(Connection& connection, size_t size, Flags flags) {
   const bool without_slot = goes_inline(connection, size);
   const uint16_t slot = without_slot ? kNothing : free_slots_.back();
   ibv_sge element{address_of(inline_packet_.data()), static_cast<uint32_t>(size), 0};
@@ -43,9 +43,10 @@ void SendQueues::commit(Connection& connection, size_t size, bool watched) {
   ibv_send_wr& request = append(connection, element, slot);
   request.opcode = IBV_WR_SEND;
   request.send_flags = size <= connection.inline_size ? IBV_SEND_INLINE : 0;
+  if (flags.solicited) request.send_flags |= IBV_SEND_SOLICITED;
   if (batching_ && chained_ < kLongestChain) return;
   // Requests that wait for a later completion must never fill either queue.
-  post_chain(!without_slot || watched || outstanding_ > room_ / 2 ||
+  post_chain(!without_slot || flags.watched || outstanding_ > room_ / 2 ||
              connection.posted - connection.signalled >= connection.depth / 4);
 }
 

@@ -19,14 +19,19 @@ class SendQueues {
 
   // Where to write a packet of `size` bytes for `commit`. Null while there is no room.
   std::byte* reserve(const Connection& connection, size_t size);
-  // A packet that is `watched` gets a completion of its own, and so shows a dead peer.
-  void commit(Connection& connection, size_t size, bool watched = false);
+  struct Flags {
+    bool watched = false;    // It gets a completion of its own, and so shows a dead peer.
+    bool solicited = false;  // It wakes the peer's progress thread, if that is listening.
+  };
+  void commit(Connection& connection, size_t size, Flags flags);
 
   void begin_batch() { batching_ = true; }
   void end_batch();
 
   // False while there is no room.
   bool read(Connection& connection, RemoteMemory source, ibv_sge target, uint64_t token);
+
+  bool has_reads() const { return free_reads_.size() < kMostReads; }
 
   static bool is_own(const ibv_wc& completion) { return (completion.wr_id & kOwnBit) != 0; }
   static Peer peer_of(const ibv_wc& completion) { return (completion.wr_id & ~kOwnBit) >> 32; }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/tools_present.h"
 
 namespace pinion::transport::verbs {
 namespace {
@@ -82,15 +83,19 @@ std::optional<Failure> VerbsLane::create_queues(const Settings& settings) {
   auto slots = device_->create_slots(receive_slots_ + kSendSlots, kSlotSize);
   if (!slots) return slots.failure();
   slots_ = std::move(*slots);
-  completions_ = device_->create_cq(entries);
+  auto channel = CompletionChannel::open(*device_);
+  if (!channel) return channel.failure();
+  channel_ = std::move(*channel);
+  completions_ = device_->create_cq(entries, channel_->get());
   if (!completions_) return Failure::from_errno("cannot make a completion queue");
   receives_ = device_->create_srq(receive_slots_);
   bool good = receives_ != nullptr;
   for (size_t slot = 0; good && slot < receive_slots_; ++slot) good = post_receives({&slot, 1});
   if (!good) return Failure::from_errno("cannot make a shared receive queue");
-  auto datagrams = Datagrams::open(*device_, self_, settings.secret);
+  auto datagrams = Datagrams::open(*device_, channel_->get(), self_, settings.secret);
   if (!datagrams) return datagrams.failure();
   datagrams_ = std::move(*datagrams);
+  channel_->serve(*completions_, datagrams_->completions());
   connections_.emplace(Connections::Parts{*device_, *datagrams_, *completions_, *receives_, cache_},
                        std::chrono::seconds(settings.options.connect_timeout_seconds));
   sends_.emplace(slots_, receive_slots_, kSendSlots, entries - receive_slots_);
@@ -124,7 +129,8 @@ bool VerbsLane::send(Peer to, const Header& header, const Buffer& payload, size_
   payload.pack(position, size, packet + kPayloadOffset);
   connection.credits.spend();
   connection.sent_to = true;
-  sends_->commit(connection, kPayloadOffset + size);
+  const bool needs_peer = header.urgency != Urgency::kNone || !connection.credits.available();
+  sends_->commit(connection, kPayloadOffset + size, {.solicited = needs_peer});
   return true;
 }
 
@@ -132,7 +138,7 @@ bool VerbsLane::send_credits(Connection& connection, bool watched) {
   std::byte* packet = sends_->reserve(connection, sizeof(Prefix));
   if (packet == nullptr) return false;
   write_prefix(connection, packet);
-  sends_->commit(connection, sizeof(Prefix), watched);
+  sends_->commit(connection, sizeof(Prefix), {.watched = watched});
   return true;
 }
 
@@ -150,7 +156,22 @@ void VerbsLane::check(Peer peer) {
   peer == kAnyPeer ? connections_->for_each(knock) : knock(connections_->to(peer));
 }
 
+void VerbsLane::note_backlog(Peer, bool waiting) {
+  waiting ? ++backlogs_ : --backlogs_;
+  if (waiting) channel_->note_backlog();
+}
+
+bool VerbsLane::listen() {
+  using Arming = CompletionChannel::Arming;
+  const bool has_own_work =
+      backlogs_ > 0 || sends_->has_reads() || !waiting_reads_.empty() || !owed_credits_.empty();
+  channel_->arm(has_own_work ? Arming::kAny : Arming::kSolicited);
+  return connections_->any_connecting();
+}
+
+// Valgrind does not see what the adapter writes, and so would call it undefined.
 Exposure VerbsLane::expose(Range memory, cache::Access access) {
+  if ((access & cache::kLocalWrite) != 0 && under_valgrind()) return {};
   cache::Region* region = cache_.acquire(memory, access);
   return region ? Exposure{{memory.begin, region->registration.remote_key}, region} : Exposure{};
 }
@@ -165,6 +186,7 @@ Lane::Read VerbsLane::read(Peer from, RemoteMemory source, const Exposure& targe
                             {start, start + size},
                             target.region->registration.local_key,
                             token});
+  channel_->widen();
   post_reads();
   return Read::kStarted;
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "transport/lane.h"
+#include "transport/verbs/completion_channel.h"
 #include "transport/verbs/send_queues.h"
 
 namespace pinion::transport::verbs {
@@ -32,6 +33,7 @@ class VerbsLane final : public Lane {
   Datagrams& datagrams() { return *datagrams_; }
   Connections& connections() { return *connections_; }
   cache::RegistrationCache& cache() { return cache_; }
+  AdapterEvents& events() { return *channel_; }
   const Device& device() const { return *device_; }
 
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
@@ -41,6 +43,8 @@ class VerbsLane final : public Lane {
   bool poll(Sink& sink) override;
   void tend() override;
   void check(Peer peer) override;
+  void note_backlog(Peer to, bool waiting) override;
+  bool listen() override;
 
   Exposure expose(Range memory, cache::Access access) override;
   void conceal(const Exposure& exposure) override;
@@ -78,6 +82,7 @@ class VerbsLane final : public Lane {
   cache::RegistrationCache cache_;
   size_t receive_slots_ = 0;
   Slots slots_;
+  std::unique_ptr<CompletionChannel> channel_;
   Owned<ibv_cq> completions_{nullptr, nullptr};
   Owned<ibv_srq> receives_{nullptr, nullptr};
   std::unique_ptr<Datagrams> datagrams_;
@@ -86,6 +91,7 @@ class VerbsLane final : public Lane {
 
   std::deque<WaitingRead> waiting_reads_;
   std::vector<Connection*> owed_credits_;
+  size_t backlogs_ = 0;
 };
 
 }  // namespace pinion::transport::verbs

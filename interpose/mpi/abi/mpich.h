@@ -55,9 +55,7 @@ constexpr int kErrPending = 18;
 constexpr int kErrBase = 46;
 constexpr int kErrNoMem = 34;
 constexpr int kErrUnsupported = 44;
-
-// Whether a scattered receive fails if its message ends inside an element.
-constexpr bool kDemandsWholeElements = true;
+constexpr int kErrRevoked = 103;
 
 constexpr int kCombinerNamed = 1;
 constexpr int kOrderC = 56;
@@ -88,7 +86,9 @@ struct Handles {
   static constexpr MessageHandle no_message{0x2c000000};
   static constexpr Info no_info{0x1c000000};
   static constexpr Op no_op{0x5800000e};
+  static constexpr Errhandler errors_are_fatal{0x54000000};
   static constexpr Errhandler errors_return{0x54000001};
+  static constexpr Errhandler errors_abort{0x54000003};
 };
 
 }  // namespace pinion::mpi::mpich

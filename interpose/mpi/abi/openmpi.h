@@ -54,8 +54,7 @@ constexpr int kErrPending = 19;
 constexpr int kErrBase = 24;
 constexpr int kErrNoMem = 39;
 constexpr int kErrUnsupported = 52;
-
-constexpr bool kDemandsWholeElements = false;
+constexpr int kErrRevoked = 77;
 
 constexpr int kCombinerNamed = 0;
 constexpr int kOrderC = 0;
@@ -86,6 +85,8 @@ struct Handles {
         no_message(static_cast<MessageHandle>(library.variable("ompi_message_null"))),
         no_info(static_cast<Info>(library.variable("ompi_mpi_info_null"))),
         no_op(static_cast<Op>(library.variable("ompi_mpi_op_no_op"))),
+        errors_are_fatal(static_cast<Errhandler>(library.variable("ompi_mpi_errors_are_fatal"))),
+        errors_abort(static_cast<Errhandler>(library.variable("ompi_mpi_errors_abort"))),
         errors_return(static_cast<Errhandler>(library.variable("ompi_mpi_errors_return"))) {}
 
   Comm world{};
@@ -96,6 +97,8 @@ struct Handles {
   MessageHandle no_message{};
   Info no_info{};
   Op no_op{};
+  Errhandler errors_are_fatal{};
+  Errhandler errors_abort{};  // Null before Open MPI 5.
   Errhandler errors_return{};
 };
 

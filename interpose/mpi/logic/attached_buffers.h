@@ -54,6 +54,8 @@ struct AttachedBuffers {
   }
 
   std::map<uint64_t, AttachedBuffer> by_key;
+  // For the standard-mode sends that the host would have copied into a buffer of its own.
+  AttachedBuffer for_absent_receivers{nullptr, 2 * kMiB};
 };
 
 }  // namespace pinion::mpi::PINION_ABI

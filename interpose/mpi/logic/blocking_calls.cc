@@ -1,5 +1,5 @@
-// Calls that are the host's alone, and may wait for another rank. They pass through Pinion only so
-// that it knows that the program is waiting: see transport/pace.h.
+// Calls that are the host's alone, and in which it may advance or wait for another rank. They pass
+// through Pinion only for the sake of progress: see host_call.h.
 
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/invocation.h"
@@ -16,9 +16,12 @@ void set_all(CallTable& table) {
 
 void implement_blocking_calls(CallTable& table) {
   using enum Call;
-  set_all<Intercomm_create, Intercomm_merge, Win_allocate, Win_allocate_shared, Win_create_dynamic,
-          Win_free, Win_lock, Win_start, Win_wait, File_open, File_close, File_sync, File_set_size,
-          File_set_view>(table);
+  set_all<Ibarrier, Intercomm_create, Intercomm_merge, Comm_set_info, Comm_accept, Comm_connect,
+          Comm_join, Comm_spawn, Comm_spawn_multiple>(table);
+  set_all<Win_allocate, Win_allocate_shared, Win_create_dynamic, Win_free, Win_set_info, Win_lock,
+          Win_lock_all, Win_post, Win_start, Win_wait, Win_test, Win_sync>(table);
+  set_all<File_open, File_close, File_sync, File_set_size, File_preallocate, File_set_view,
+          File_set_info, File_set_atomicity, File_seek_shared>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -75,13 +75,15 @@ int start_flush(RequestHandle* request) {
   return note_flushed(host.run<Call::Buffer_iflush>(request), kProcess);
 }
 
-int stand_in(Comm comm) { return runtime ? kSuccess : host.raise(comm, kErrUnsupported); }
+int stand_in(Call call, Comm comm) {
+  return runtime ? kSuccess : raise_error(call, comm, kErrUnsupported);
+}
 
 template <class Count>
 int attach_to(Comm comm, void* start, Count size) {
   const int error = host.has(Call::Comm_attach_buffer)
                         ? forward<Call::Comm_attach_buffer>(comm, start, size)
-                        : stand_in(comm);
+                        : stand_in(form_for<Count>(Call::Comm_attach_buffer), comm);
   return note_attached(error, key_of(comm), start, size);
 }
 
@@ -89,16 +91,17 @@ template <Call call, class Count>
 int detach_from(Comm comm, void** start, Count* size) {
   const AttachedBuffer buffer = take_attached(key_of(comm));
   if (host.has(call)) return host.run<call>(comm, start, size);
-  if (start == nullptr || size == nullptr) return host.raise(comm, kErrArg);
+  if (start == nullptr || size == nullptr) return raise_error(call, comm, kErrArg);
   *start = buffer.start;
   *size = static_cast<Count>(buffer.size);
-  return stand_in(comm);
+  return stand_in(call, comm);
 }
 
 int flush_for(Comm comm) {
   const bool hosts = host.has(Call::Comm_flush_buffer);
-  return note_flushed(hosts ? host.run<Call::Comm_flush_buffer>(comm) : stand_in(comm),
-                      key_of(comm));
+  return note_flushed(
+      hosts ? host.run<Call::Comm_flush_buffer>(comm) : stand_in(Call::Comm_flush_buffer, comm),
+      key_of(comm));
 }
 
 int start_flush_for(Comm comm, RequestHandle* request) {

@@ -45,6 +45,7 @@ struct Communicator {
   bool runs_collectives;  // Pinion does, and not the host.
   std::vector<transport::Peer> members;
   uint64_t duplicates = 0;
+  Comm revocable{};  // Its handle, once it has been used on a host that can revoke it.
   // While the host frees it, the callbacks on that thread may still use it; to any other thread
   // the handle can only mean a new communicator.
   std::thread::id freeing_thread{};
@@ -67,9 +68,22 @@ class Communicators {
     return communicator;
   }
 
+  // Calls on a revoked communicator go to the host, which fails them.
   const Communicator* find_carried(Comm comm) const {
-    const Communicator* communicator = find(comm);
-    return communicator && communicator->carried ? communicator : nullptr;
+    Communicator* communicator = find(comm);
+    if (communicator == nullptr || !communicator->carried) return nullptr;
+    if (host.is_revoked == nullptr) return communicator;
+    communicator->revocable = comm;
+    return is_revoked(comm) ? nullptr : communicator;
+  }
+
+  // Calls `visit(context)`.
+  template <class Visit>
+  void for_each_revoked(Visit visit) const {
+    known_.for_each([&](const Communicator* each) {
+      const bool exists = each->revocable != Comm{} && each->freeing_thread == std::thread::id();
+      if (exists && is_revoked(each->revocable)) visit(each->context);
+    });
   }
 
   // True also if that communicator has been freed.
@@ -97,6 +111,13 @@ class Communicators {
 
  private:
   static constexpr int kRankBits = 24;
+
+  // Open MPI only reads a flag here, so the engine's lock may be held.
+  static bool is_revoked(Comm comm) {
+    int flag = 0;
+    host.is_revoked(comm, &flag);
+    return flag != 0;
+  }
 
   PointerMap<Communicator> known_;
   uint64_t serial_ = 0;

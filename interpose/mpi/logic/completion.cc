@@ -1,5 +1,6 @@
 // The wait and test calls that take an array of requests.
 
+#include "interpose/mpi/logic/host_progress.h"
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/request_array.h"
 #include "interpose/mpi/logic/single_requests.h"
@@ -9,14 +10,19 @@ namespace {
 
 using Effect = RequestArray::Effect;
 
-// Whether the host may have the whole call. While the engine has work, Pinion keeps the call so as
-// to drive it, which the progress thread would do more slowly. A bad count is the host's to report.
+// Whether the host may have the whole call. A bad count is the host's to report.
 template <Call call>
 bool is_hosts(const RequestArray& array, int count) {
-  return host.has(call) && !array.has_own() && (count <= 0 || !runtime || !runtime->busy());
+  return host.has(call) && !array.has_own() &&
+         (count <= 0 || !runtime || !runtime->must_keep_waits());
 }
 
-int raise_null_argument() { return host.raise(host.world, kErrArg); }
+int raise_null_argument(Call call) { return raise_error(call, host.world, kErrArg); }
+
+// The calls that complete "some" requests report all that have arrived, as the hosts do.
+void take_arrivals(int count) {
+  if (runtime && count > 1) runtime->catch_up();
+}
 
 int wait_all(int count, RequestHandle* handles, Status* statuses) {
   RequestArray array(count, handles, Effect::kRetire);
@@ -24,8 +30,9 @@ int wait_all(int count, RequestHandle* handles, Status* statuses) {
     return host.run<Call::Waitall>(count, handles, statuses);
   }
   array.attend();
+  if (has_progress_hook()) array.wait_for_hosts(statuses);
   wait_until([&] { return array.try_each_of_hosts(statuses) && array.try_all(statuses); });
-  return array.result(true);
+  return array.result(Call::Waitall, true);
 }
 
 int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
@@ -33,9 +40,9 @@ int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
   if (is_hosts<Call::Waitany>(array, count)) {
     return host.run<Call::Waitany>(count, handles, index, status);
   }
-  if (!index) return raise_null_argument();
+  if (!index) return raise_null_argument(Call::Waitany);
   wait_until([&] { return array.try_any(*index, status); });
-  return array.result(false);
+  return array.result(Call::Waitany, false);
 }
 
 int wait_some(int count, RequestHandle* handles, int* completed, int* indices, Status* statuses) {
@@ -43,9 +50,10 @@ int wait_some(int count, RequestHandle* handles, int* completed, int* indices, S
   if (is_hosts<Call::Waitsome>(array, count)) {
     return host.run<Call::Waitsome>(count, handles, completed, indices, statuses);
   }
-  if (!completed || !indices) return raise_null_argument();
+  if (!completed || !indices) return raise_null_argument(Call::Waitsome);
+  take_arrivals(count);
   wait_until([&] { return array.try_some(*completed, indices, statuses); });
-  return array.result(true);
+  return array.result(Call::Waitsome, true);
 }
 
 template <Call call, Effect effect>
@@ -54,9 +62,9 @@ int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
   if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, flag, statuses);
   }
-  if (!flag) return raise_null_argument();
+  if (!flag) return raise_null_argument(call);
   *flag = poll_for([&] { return array.try_all(statuses); });
-  return array.result(true);
+  return array.result(call, true);
 }
 
 template <Call call, Effect effect>
@@ -66,9 +74,9 @@ template <Call call, Effect effect>
   if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, index, flag, status);
   }
-  if (!index || !flag) return raise_null_argument();
+  if (!index || !flag) return raise_null_argument(call);
   *flag = poll_for([&] { return array.try_any(*index, status); });
-  return array.result(false);
+  return array.result(call, false);
 }
 
 // Programs poll between small steps of work, often on one request: that needs no RequestArray.
@@ -80,7 +88,7 @@ int test_any_or_only(int count, RequestHandle* handles, int* index, int* flag, S
   *index = kUndefined;
   if (!look_at(*only, flag, status)) return kSuccess;
   *index = 0;
-  return runtime->requests.retire(*only, *handles, status).raise();
+  return runtime->requests.retire(*only, *handles, status).raise(Call::Testany);
 }
 
 template <Call call, Effect effect>
@@ -89,9 +97,10 @@ int test_some(int count, RequestHandle* handles, int* completed, int* indices, S
   if (is_hosts<call>(array, count)) {
     return host.run<call>(count, handles, completed, indices, statuses);
   }
-  if (!completed || !indices) return raise_null_argument();
+  if (!completed || !indices) return raise_null_argument(call);
+  take_arrivals(count);
   poll_for([&] { return array.try_some(*completed, indices, statuses); });
-  return array.result(true);
+  return array.result(call, true);
 }
 
 }  // namespace

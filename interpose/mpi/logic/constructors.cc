@@ -5,12 +5,10 @@
 #include <utility>
 
 #include "interpose/mpi/logic/implement.h"
-#include "interpose/mpi/logic/runtime.h"
+#include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
-
-using transport::Envelope;
 
 // One collective tells the members, and the id that the new rank 0 hands out.
 int adopt(Comm comm) {
@@ -91,37 +89,19 @@ int comm_idup_with_info(Comm parent, Info hints, Comm* made, RequestHandle* requ
                          made);
 }
 
-// Some hosts report a communicator that is freed with a message that no one can receive any more.
-// They get one such message in place of Pinion's, and so do as they would. None looks while other
-// threads may be in MPI, whose requests could not be examined here either.
-void show_host_unmatched(Comm comm) {
-  if (runtime->threaded) return;
-  int own_rank = 0;
-  runtime->catch_up();
-  {
-    const std::lock_guard guard(runtime->lock);
-    const Communicator* known = runtime->communicators.find_carried(comm);
-    if (known == nullptr) return;
-    if (!runtime->engine.probe({known->context, Envelope::kAny, Envelope::kAny}) ||
-        runtime->requests.any_receives_on(known->context)) {
-      return;
-    }
-    own_rank = known->rank;
-  }
-  host.run<Call::Send>(nullptr, 0, host.byte, own_rank, 0, comm);
-  host.run<Call::Probe>(own_rank, 0, comm, status_ignore());
-}
-
 template <Call call>
 int destroy(Comm* comm) {
   if (runtime == nullptr || comm == nullptr) return host.run<call>(comm);
   const Comm handle = *comm;
   const std::thread::id self = std::this_thread::get_id();
-  show_host_unmatched(handle);
   {
     const std::lock_guard guard(runtime->lock);
     runtime->attached_buffers.by_key.erase(key_of(handle));
-    if (Communicator* known = runtime->communicators.find(handle)) known->freeing_thread = self;
+    if (Communicator* known = runtime->communicators.find(handle)) {
+      const bool revoked = known->carried && !runtime->communicators.find_carried(handle);
+      if (revoked) runtime->revoke(known->context);
+      known->freeing_thread = self;
+    }
   }
   const int error = host.run<call>(comm);
   const std::lock_guard guard(runtime->lock);
@@ -130,6 +110,37 @@ int destroy(Comm* comm) {
     known->freeing_thread = {};
     if (error == kSuccess) runtime->communicators.remove(handle);
   }
+  return error;
+}
+
+// A request that nothing matches is the program's error, and most hosts go on. After the barrier
+// every member has started all of its messages, so one that can end does so soon.
+void finish_freed_requests(uint64_t context) {
+  constexpr auto kPatience = std::chrono::seconds(2);
+  Clock::time_point deadline = Clock::now() + kPatience;
+  wait_until([&] {
+    runtime->requests.reap();
+    const std::lock_guard guard(runtime->lock);
+    if (!runtime->requests.has_abandoned_on(context)) return true;
+    if (runtime->engine.has_backlog() || runtime->engine.has_arrivals()) {
+      deadline = Clock::now() + kPatience;
+    }
+    return Clock::now() > deadline;
+  });
+}
+
+// Afterwards the program may use the buffers of the requests that it has freed.
+int disconnect(Comm* comm) {
+  std::optional<uint64_t> context;
+  if (runtime && comm && *comm != host.world && *comm != host.self) {
+    const std::lock_guard guard(runtime->lock);
+    if (const auto* carried = runtime->communicators.find_carried(*comm))
+      context = carried->context;
+  }
+  if (!context) return destroy<Call::Comm_disconnect>(comm);
+  if (const int error = host.run<Call::Barrier>(*comm)) return error;
+  const int error = destroy<Call::Comm_disconnect>(comm);
+  if (error == kSuccess) finish_freed_requests(*context);
   return error;
 }
 
@@ -144,7 +155,7 @@ void implement_constructors(CallTable& table) {
   set<Call::Comm_idup>(table, comm_idup);
   set<Call::Comm_idup_with_info>(table, comm_idup_with_info);
   set<Call::Comm_free>(table, destroy<Call::Comm_free>);
-  set<Call::Comm_disconnect>(table, destroy<Call::Comm_disconnect>);
+  set<Call::Comm_disconnect>(table, disconnect);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

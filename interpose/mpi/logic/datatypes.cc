@@ -17,7 +17,6 @@ KnownType::KnownType(const FlatType& flat)
     : layout_(flat.layout),
       extent_(flat.extent),
       size_(layout_->size()),
-      granule_(flat.granule),
       offset_(layout_->first_offset()),
       dense_(layout_->contiguous() && extent_ == static_cast<ptrdiff_t>(size_)) {}
 
@@ -41,12 +40,6 @@ Datatypes::~Datatypes() {
   types_.for_each([](KnownType* type) { delete type; });
 }
 
-size_t Datatypes::granule_of(Datatype type) {
-  const std::lock_guard guard(lock_);
-  const KnownType* known = find(type);
-  return known ? known->granule() : 1;
-}
-
 void Datatypes::free_key() {
   host.Type_free_keyval(&key_);
   has_key_ = false;
@@ -64,7 +57,7 @@ int Datatypes::on_free(Datatype type, int, void*, void* owner) {
 
 // Whether the handle is good, and the type committed.
 bool Datatypes::host_accepts(Datatype type, int count) const {
-  return host.run<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
+  return host.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
 }
 
 Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype type,
@@ -87,7 +80,7 @@ Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype 
     return Verdict::kGood;
   }
   const std::lock_guard guard(lock_);
-  delete types_.erase(key_of(type));  // Another thread's.
+  delete types_.erase(key_of(type));  // Another thread may have flattened it meanwhile.
   types_.insert(key_of(type), known.release());
   return Verdict::kGood;
 }

@@ -29,7 +29,6 @@ class KnownType {
   }
 
   ptrdiff_t extent() const { return extent_; }
-  size_t granule() const { return granule_; }
 
  private:
   void describe_scattered(const void* data, size_t count, Buffer& buffer) const;
@@ -37,7 +36,6 @@ class KnownType {
   Layout::Ref layout_;
   ptrdiff_t extent_;
   size_t size_;
-  size_t granule_;
   ptrdiff_t offset_;
   bool dense_;  // Any number of elements are one block.
 };
@@ -60,9 +58,6 @@ class Datatypes {
 
   // Like KnownType::describe, for a type that may be new. Takes the lock, and calls the host.
   Verdict describe(const void* data, size_t count, Datatype type, Buffer& buffer);
-
-  // FlatType::granule, or 1 for a type that is not known. Takes the lock.
-  size_t granule_of(Datatype type);
 
  private:
   static int on_free(Datatype type, int key, void* value, void* extra);

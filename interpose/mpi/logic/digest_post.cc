@@ -47,7 +47,7 @@ std::optional<DigestPost::Way> DigestPost::way_of(const MessageArguments& messag
 void DigestPost::announce(const Way& way, const std::optional<check::Digest>& digest) {
   using enum check::Notice::Kind;
   if (over_) return;
-  const auto kind = !digest ? kUnknown : runtime->threaded ? kUnordered : kInOrder;
+  const auto kind = !digest ? kUnknown : host.is_thread_multiple() ? kUnordered : kInOrder;
   std::list<Letter> letter{{{way.channel, digest.value_or(check::Digest{}), kind}}};
   if (host.run<Call::Isend>(&letter.front().notice, int{sizeof(check::Notice)}, host.byte, way.peer,
                             kTag, runtime->private_comm, &letter.front().request) != kSuccess) {

@@ -22,7 +22,7 @@ void set_pair(CallTable& table) {
 
 template <Call call>
 int end_split(File file, void* buffer, Status* status) {
-  return end_epoch(file, std::nullopt, [&] { return host.run<call>(file, buffer, status); });
+  return end_epoch(call, file, std::nullopt, [&] { return host.run<call>(file, buffer, status); });
 }
 
 template <Call... calls>

@@ -1,6 +1,5 @@
 #include "interpose/mpi/logic/flatten.h"
 
-#include <numeric>
 #include <vector>
 
 #include "interpose/mpi/logic/host.h"
@@ -56,13 +55,15 @@ class Contents {
     for (size_t i = 0; i < types.size(); ++i) {
       const bool repeated = i > 0 && types[i] == types[i - 1];
       auto element = repeated ? std::optional(elements.back()) : flatten(types[i]);
-      if (!element) return;
+      if (!element) break;
       elements.push_back(*element);
     }
+    complete = elements.size() == types.size();
     for (size_t i = 0; i < types.size(); ++i) {
-      if (!elements[i].predefined) host.Type_free(&types[i]);
+      const bool predefined =
+          complete ? elements[i].predefined : TypeEnvelope(types[i]).predefined();
+      if (!predefined) host.Type_free(&types[i]);
     }
-    complete = true;
   }
 
   long long integer() { return integers_[next_integer_++]; }
@@ -216,17 +217,14 @@ std::optional<FlatType> flatten(Datatype type) {
   host.Type_size_x(type, &size);
   host.Type_get_extent_x(type, &lower_bound, &extent);
   Layout::Ref layout;
-  size_t granule = sizeof(int);  // Larger predefined types include pairs, which may be cut in two.
   if (size == 0 || envelope.predefined()) {
     layout = size == 0 ? Layout::bytes(0) : predefined_layout(type);
-    granule = std::gcd(granule, size);
   } else {
     Contents contents(type, envelope);
     layout = derived_layout(contents, envelope.combiner);
-    for (const FlatType& element : contents.elements) granule = std::gcd(granule, element.granule);
   }
   if (!layout || layout->size() != static_cast<size_t>(size)) return std::nullopt;
-  return FlatType{std::move(layout), extent, envelope.predefined(), granule};
+  return FlatType{std::move(layout), extent, envelope.predefined()};
 }
 
 }  // namespace pinion::mpi::PINION_ABI

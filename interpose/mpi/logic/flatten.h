@@ -12,7 +12,6 @@ struct FlatType {
   Layout::Ref layout;
   ptrdiff_t extent;
   bool predefined;
-  size_t granule;  // Divides the size of every message that matches the type.
 };
 
 // Nothing if a constructor is one that Pinion does not know. Calls the host.

@@ -2,11 +2,15 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-Host::Host(const HostLibrary& library)
-    : Handles(library),
-      roll_call(reinterpret_cast<decltype(roll_call)>(library.function(kRollCallFunction))) {
+Host::Host(const HostLibrary& loaded)
+    : Handles(loaded),
+      library(new HostLibrary(loaded)),
+      roll_call(extension<int(Comm, Group, int, Comm*)>(kRollCallFunction)),
+      stream_progress(extension<int(int)>("PMPIX_Stream_progress")),
+      opal_progress(extension<void()>("opal_progress")),
+      is_revoked(extension<int(Comm, int*)>("PMPIX_Comm_is_revoked")) {
   for (size_t call = 0; call < kCalls.size(); ++call) {
-    calls[call] = library.function(kCalls[call].name);
+    calls[call] = loaded.function(kCalls[call].name);
   }
   for (size_t call = 0; call < kCalls.size(); ++call) {  // Either name of a persistent collective.
     if (!std::string_view(kCalls[call].name).starts_with("PMPIX_")) continue;
@@ -15,7 +19,7 @@ Host::Host(const HostLibrary& library)
     standard = calls[call] = standard ? standard : calls[call];
   }
 #define PINION_FIND_MEMBER(name, parameters) \
-  name = reinterpret_cast<decltype(name)>(library.function("PMPI_" #name));
+  name = reinterpret_cast<decltype(name)>(loaded.function("PMPI_" #name));
   PINION_HOST_FUNCTIONS(PINION_FIND_MEMBER)
 #undef PINION_FIND_MEMBER
 }

@@ -1,11 +1,11 @@
 // Calls into the host MPI. None may be made with the engine's lock held: the host calls back.
 #pragma once
 
-#include <atomic>
 #include <climits>
 
 #include "interpose/mpi/calls.h"
 #include "interpose/mpi/logic/abi.h"
+#include "interpose/mpi/logic/host_call.h"
 
 namespace pinion::mpi::PINION_ABI {
 
@@ -47,7 +47,13 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Error_string, (int, char*, int*))                                                             \
   X(Add_error_code, (int, int*))                                                                  \
   X(Add_error_string, (int, const char*))                                                         \
-  X(Ibarrier, (Comm, RequestHandle*))                                                             \
+  X(Error_class, (int, int*))                                                                     \
+  X(Comm_get_errhandler, (Comm, Errhandler*))                                                     \
+  X(Win_get_errhandler, (Win, Errhandler*))                                                       \
+  X(File_get_errhandler, (File, Errhandler*))                                                     \
+  X(Errhandler_free, (Errhandler*))                                                               \
+  X(Comm_get_name, (Comm, char*, int*))                                                           \
+  X(Get_library_version, (char*, int*))                                                           \
   X(Info_get, (Info, const char*, int, char*, int*))                                              \
   X(Type_create_keyval, (CopyAttribute<Datatype>*, DeleteAttribute<Datatype>*, int*, void*))      \
   X(Type_free_keyval, (int*))                                                                     \
@@ -63,54 +69,74 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
                           long long*, Datatype*))
 // clang-format on
 
-// A hint for the progress thread. It may be false when the calls of several threads overlap.
-inline constinit std::atomic<bool> inside_host{false};
-inline constinit thread_local int host_call_depth = 0;
+// No message has this tag on the private communicator.
+constexpr int kUnusedTag = 2;
 
 // A function that the host's version of MPI lacks is null.
 struct Host : Handles {
   Host() = default;
-  explicit Host(const HostLibrary& library);
+  explicit Host(const HostLibrary& loaded);
 
   bool has(Call call) const { return calls[index_of(call)] != nullptr; }
 
-  // One of the calls that Pinion exports. The arguments' types must be the parameters'.
+  // One of the calls that Pinion exports, on the program's behalf. The arguments' types must be the
+  // parameters'.
   template <Call call, class... Arguments>
   int run(Arguments... arguments) const {
-    static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
-    return enter(call, arguments...);
+    const HostCall in_host(call);
+    return ask<call>(arguments...);
   }
 
   template <class... Arguments>
   int enter(Call call, Arguments... arguments) const {
-    ++host_call_depth;
-    inside_host.store(true, std::memory_order_relaxed);
-    const int error = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
-    inside_host.store(--host_call_depth > 0, std::memory_order_relaxed);
-    return error;
+    const HostCall in_host(call);
+    return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
   }
 
-  // Gives an error of Pinion's to the object's handler, and returns it.
-  int raise(Comm comm, int error) const {
-    Comm_call_errhandler(comm, error);
-    return error;
+  // As `run`, for a call that waits for no other rank, and that Pinion makes for its own purposes
+  // or while it drives the engine.
+  template <Call call, class... Arguments>
+  int ask(Arguments... arguments) const {
+    static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
+    return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
   }
 
-  int raise(Win window, int error) const {
-    Win_call_errhandler(window, error);
-    return error;
-  }
-  int raise(File file, int error) const {
-    File_call_errhandler(file, error);
-    return error;
+  // Runs the host's progress engine once. A host with no call for that runs it before it says that
+  // there is no such message.
+  void advance(Comm private_comm) const {
+    if (opal_progress) return opal_progress();
+    int found = 0;
+    if (stream_progress) {
+      stream_progress(kNullStream);
+    } else {
+      ask<Call::Iprobe>(0, kUnusedTag, private_comm, &found, status_ignore());
+    }
   }
 
-  bool takes_device_memory() const { return HostLibrary::find()->takes_cuda(); }
+  // A function that only some hosts have, or null.
+  template <class Function>
+  Function* extension(const char* name) const {
+    return reinterpret_cast<Function*>(library->function(name));
+  }
+
+  bool is_thread_multiple() const {
+    int level = 0;
+    Query_thread(&level);
+    return level == kThreadMultiple;
+  }
+
+  bool takes_device_memory() const { return library->takes_cuda(); }
 
   unsigned largest_tag = 0;  // Known from MPI_Init on.
   bool finalized = false;
+  bool frees_requests = true;  // Not those that MPI_Finalize has taken with it.
+  const HostLibrary* library = nullptr;
   CallTable calls{};
   int (*roll_call)(Comm, Group, int tag, Comm*) = nullptr;
+  static constexpr int kNullStream = 0x3c000000;  // MPICH's MPIX_STREAM_NULL.
+  int (*stream_progress)(int stream) = nullptr;
+  void (*opal_progress)() = nullptr;
+  int (*is_revoked)(Comm, int* flag) = nullptr;
   // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define PINION_HOST_MEMBER(name, parameters) int(*name) parameters = nullptr;
   PINION_HOST_FUNCTIONS(PINION_HOST_MEMBER)
@@ -119,11 +145,20 @@ struct Host : Handles {
 
 inline constinit Host host;
 
+// In MPI_COMM_WORLD, for messages to the user.
+inline constinit int process_rank = 0;
+
 // An attribute that stays with its object.
 template <class Object>
 int never_copy(Object, int, void*, void*, void*, int* flag) {
   *flag = 0;
   return kSuccess;
+}
+
+// The form of `call` that takes such counts.
+template <class Count>
+constexpr Call form_for(Call call) {
+  return std::is_same_v<Count, LargeCount> ? large_form(call) : call;
 }
 
 namespace detail {

@@ -21,6 +21,7 @@ Invocation::Invocation(const Recipe& recipe, std::span<const Word> words)
       large_(is_large_form(recipe.call)),
       narrowing_(large_ && !host.has(recipe.call)),
       staging_(may_need_staging()),
+      given_call_(recipe.call),
       target_call_(narrowing_ ? plain_form(recipe.call) : recipe.call) {
   std::copy(words.begin(), words.end(), words_.begin());
 }
@@ -183,9 +184,9 @@ int Invocation::end(Ending ending) {
 }
 
 int Invocation::raise(int error) const {
-  return window_ ? host.raise(*window_, error)
-         : file_ ? host.raise(file_, error)
-                 : host.raise(comm_, error);
+  return window_ ? raise_error(given_call_, *window_, error)
+         : file_ ? raise_error(given_call_, file_, error)
+                 : raise_error(given_call_, comm_, error);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

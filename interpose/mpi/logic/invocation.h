@@ -102,6 +102,7 @@ class Invocation {
   const bool narrowing_;
   bool staging_;
   Listing* listing_ = nullptr;  // Gets the buffers, which are then not staged.
+  const Call given_call_;
   const Call target_call_;
   int error_ = kSuccess;
   std::shared_ptr<Shadows> shadows_;
@@ -124,12 +125,12 @@ inline bool may_need_staging() { return runtime != nullptr && runtime->driver.gp
 // Runs a call of the host's that completes the operations of a window or a file, on `target` or on
 // all targets.
 template <class Object, class Synchronize>
-int end_epoch(Object object, std::optional<int> target, Synchronize synchronize) {
+int end_epoch(Call call, Object object, std::optional<int> target, Synchronize synchronize) {
   if (runtime == nullptr || runtime->epochs.empty()) return synchronize();
   int error = kSuccess;
   const auto failure = runtime->epochs.complete(
       key_of(object), target, [&] { return (error = synchronize()) == kSuccess; });
-  return failure ? host.raise(object, error_for(*failure)) : error;
+  return failure ? raise_error(call, object, error_for(*failure)) : error;
 }
 
 template <Call call, Shape* shape, Ending ending, Performer* performer,

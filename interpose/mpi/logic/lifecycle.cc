@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "check/releases.h"
 #include "interpose/mpi/logic/digest_post.h"
+#include "interpose/mpi/logic/host_progress.h"
 #include "interpose/mpi/logic/implement.h"
 #include "interpose/mpi/logic/sessions.h"
 #include "interpose/mpi/logic/waiting.h"
@@ -18,7 +19,7 @@ namespace {
 
 bool is_complete(RequestHandle& request) {
   int done = 0;
-  if (host.run<Call::Test>(&request, &done, status_ignore()) != kSuccess) {
+  if (host.ask<Call::Test>(&request, &done, status_ignore()) != kSuccess) {
     fatal("the host MPI failed one of Pinion's own collectives");
   }
   return done != 0;
@@ -33,7 +34,7 @@ class HostExchange final : public transport::Exchange {
   void gather_bytes(const void* own, void* all, size_t size, const Meanwhile& meanwhile) override {
     const int bytes = size;
     RequestHandle request{};
-    if (host.run<Call::Iallgather>(own, bytes, host.byte, all, bytes, host.byte, comm_, &request) !=
+    if (host.ask<Call::Iallgather>(own, bytes, host.byte, all, bytes, host.byte, comm_, &request) !=
         kSuccess) {
       fatal("the host MPI refused one of Pinion's own collectives");
     }
@@ -67,39 +68,60 @@ Comm call_the_roll(int rank) {
   return comm;
 }
 
+void barrier() {
+  RequestHandle request{};
+  host.ask<Call::Ibarrier>(runtime->private_comm, &request);
+  wait_until([&] {
+    if (digest_post) digest_post->collect();
+    return is_complete(request);
+  });
+}
+
+void wait_for_engine(bool (transport::Engine::*has_work)() const) {
+  runtime->catch_up();
+  wait_until([&] {
+    const std::lock_guard guard(runtime->lock);
+    return !(runtime->engine.*has_work)();
+  });
+}
+
+// The program may have freed the requests at both ends of a message, and read its buffer after
+// MPI_Finalize.
+void finish_transfers() {
+  if (digest_post) digest_post->flush();
+  wait_for_engine(&transport::Engine::has_backlog);
+  barrier();  // Every message has now been announced, and those that anyone waits for have arrived.
+  wait_for_engine(&transport::Engine::has_arrivals);
+  if (digest_post) digest_post->conclude();
+  barrier();
+  {
+    const std::lock_guard guard(runtime->lock);
+    runtime->engine.stand_down();
+  }
+  barrier();  // No rank has another's device memory open when that is freed.
+}
+
 bool needs_winding_down = false;
 
 // Runs when MPI_Finalize deletes the attributes of MPI_COMM_SELF. Pinion's was set first and so
 // goes last, after the program's callbacks, which may still send.
 int wind_down(Comm, int, void*, void*) {
   if (!std::exchange(needs_winding_down, false)) return kSuccess;
-  const auto barrier = [] {
-    RequestHandle request{};
-    host.Ibarrier(runtime->private_comm, &request);
-    wait_until([&] {
-      if (digest_post) digest_post->collect();
-      return is_complete(request);
-    });
-  };
-  if (digest_post) digest_post->flush();
-  barrier();  // Every message that anyone waits for has now arrived.
-  if (digest_post) digest_post->conclude();
-  {
-    const std::lock_guard guard(runtime->lock);
-    runtime->engine.stand_down();
-  }
-  barrier();  // And no rank has another's device memory open when that is freed.
-  runtime->release_host_objects();
+  if (runtime->model == Runtime::Model::kWorld) finish_transfers();
+  runtime->release_host_objects(comm_after_finalize());
   return kSuccess;
 }
 
 // The engine lasts through the host's call, whose callbacks may still communicate.
 int finalize() {
   process().driver.clear_mark();
+  comm_after_finalize();  // The host cannot start a session from within its MPI_Finalize.
+  prepare_progress_for_finalize();
   const int error = host.run<Call::Finalize>();
   if (error != kSuccess) return error;
   wind_down(host.self, 0, nullptr, nullptr);  // MPICH 4.0 leaves that until its last session ends.
   host.finalized = true;
+  showing_host_calls = false;
   leave_runtime_to_sessions();
   flush_statistics();
   return kSuccess;
@@ -120,12 +142,18 @@ void stop_on_error(transport::Exchange& exchange, Comm comm, const std::string& 
   std::exit(1);
 }
 
-void announce(const Runtime& started, int ranks) {
-  const LogLevel level = started.rank == 0 ? LogLevel::kInfo : LogLevel::kDebug;
-  log(level, "rank %d of %d: Pinion %s, on the %s ABI", started.rank, ranks, kVersion, kAbiName);
-  for (const auto& [topic, sentence] : started.notes) {
-    log(level, "rank %d: %s: %s", started.rank, topic.c_str(), sentence.c_str());
+void announce(int ranks) {
+  const LogLevel level = process_rank == 0 ? LogLevel::kInfo : LogLevel::kDebug;
+  log(level, "rank %d of %d: Pinion %s, on the %s ABI", process_rank, ranks, kVersion, kAbiName);
+  for (const auto& [topic, sentence] : runtime->notes) {
+    log(level, "rank %d: %s: %s", process_rank, topic.c_str(), sentence.c_str());
   }
+}
+
+bool was_spawned() {
+  Comm parent = host.no_comm;
+  host.Comm_get_parent(&parent);
+  return parent != host.no_comm;
 }
 
 // One exchange gives the job its id, and tells which ranks check.
@@ -141,29 +169,53 @@ Identity introduce(transport::Exchange& exchange) {
     for (const Greeting& each : greetings) checking.push_back(each.checks != 0);
     digest_post = new DigestPost(std::move(checking));
   }
-  Comm parent = host.no_comm;
-  host.Comm_get_parent(&parent);
-  return {greetings[0].job, exchange.rank, exchange.ranks, parent != host.no_comm};
+  return {greetings[0].job, exchange.rank, exchange.ranks, was_spawned()};
+}
+
+void log_warnings() {
+  for (const std::string& warning : process().warnings)
+    log(LogLevel::kError, "%s", warning.c_str());
+}
+
+// MPI_Alloc_mem is safe from any thread at every level, and under `register` it takes the lock.
+bool has_concurrent_callers() {
+  return host.is_thread_multiple() || process().options.alloc_mem == AllocMem::kRegister;
+}
+
+Identity start_world_runtime(int rank, int ranks) {
+  const Comm comm = call_the_roll(rank);
+  HostExchange exchange(comm, rank, ranks);
+  stop_on_error(exchange, comm, process().error);
+  if (exchange.first_rank_with(!process().warnings.empty()) == rank) log_warnings();
+  if (!has_concurrent_callers()) bias_lock_unless_sessions();
+  runtime = new Runtime(exchange, comm, Runtime::Model::kWorld);
+  stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
+  if (runtime->fabric.connects(std::array{rank})) start_progress();
+  return introduce(exchange);
+}
+
+// Which operations fail after a rank has died, and with which error, is then the host's to say. Any
+// collective of Pinion's own could meet a dead rank, so there is none.
+Identity leave_job_to_host(int rank, int ranks) {
+  if (!process().error.empty()) fatal("%s", process().error.c_str());
+  if (rank == 0) log_warnings();
+  Comm alone{};
+  host.ask<Call::Comm_split>(host.self, 0, 0, &alone);
+  host.Comm_set_errhandler(alone, host.errors_return);
+  runtime = start_local_runtime(alone);
+  runtime->notes = {{"MPI_COMM_WORLD", "forwarded (the host MPI runs with fault tolerance)"}};
+  return {job_from_launcher(), rank, ranks, was_spawned()};
 }
 
 void start_runtime() {
-  int rank = 0;
   int ranks = 0;
-  host.Comm_rank(host.world, &rank);
+  host.Comm_rank(host.world, &process_rank);
   host.Comm_size(host.world, &ranks);
-  const Comm comm = call_the_roll(rank);
-  HostExchange exchange(comm, rank, ranks);
-
-  stop_on_error(exchange, comm, process().error);
-  if (exchange.first_rank_with(!process().warnings.empty()) == rank) {
-    for (const std::string& warning : process().warnings) {
-      log(LogLevel::kError, "%s", warning.c_str());
-    }
-  }
-  runtime = new Runtime(exchange, comm, Runtime::Model::kWorld);
-  stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
-  announce(*runtime, ranks);
-  schedule_statistics(introduce(exchange), runtime->notes);
+  const Identity identity = HostSettings::read().tolerates_faults
+                                ? leave_job_to_host(process_rank, ranks)
+                                : start_world_runtime(process_rank, ranks);
+  announce(ranks);
+  schedule_statistics(identity, runtime->notes);
 
   int key = 0;
   needs_winding_down = true;

@@ -12,7 +12,7 @@ void MatchedMessages::free_spare_handles() {
     for (const Entry* entry : spare) by_handle_.erase(key_of(entry->handle));
   }
   for (Entry* entry : spare) {
-    host.run<Call::Mrecv>(nullptr, 0, host.byte, &entry->handle, status_ignore());
+    host.ask<Call::Mrecv>(nullptr, 0, host.byte, &entry->handle, status_ignore());
   }
 }
 
@@ -20,13 +20,13 @@ MessageHandle MatchedMessages::new_handle() {
   constexpr int kTag = 1;
   RequestHandle send{};
   MessageHandle handle{};
-  if (host.run<Call::Isend>(nullptr, 0, host.byte, own_rank_, kTag, private_comm_, &send) !=
+  if (host.ask<Call::Isend>(nullptr, 0, host.byte, own_rank_, kTag, private_comm_, &send) !=
           kSuccess ||
-      host.run<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
+      host.ask<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
           kSuccess) {
     fatal("the host MPI has no more message handles");
   }
-  host.run<Call::Request_free>(&send);
+  host.ask<Call::Request_free>(&send);
   return handle;
 }
 

@@ -49,7 +49,8 @@ int alloc_mem(Aint size, Info hints, void** block) {
   }
   const size_t alignment = hints == host.no_info ? 1 : alignment_in(hints);
   *block = own.pool.allocate(size, alignment, &counters.alloc_mem_calls);
-  if (*block == nullptr) return host.raise(host.world, kErrNoMem);
+  if (*block == nullptr)
+    return raise_error(Call::Alloc_mem, host.world, kErrNoMem, std::to_string(size) + " bytes");
   if (auto* cache = registering_cache(own.options); cache && size > 0) {
     register_block(*cache, Range::of(*block, size));
   }
@@ -63,7 +64,7 @@ int free_mem(void* block) {
   }
   if (auto* cache = registering_cache(own.options)) deregister_block(*cache, block);
   const size_t size = own.pool.deallocate(block);
-  if (size == 0) return host.raise(host.world, kErrBase);
+  if (size == 0) return raise_error(Call::Free_mem, host.world, kErrBase);
   if (own.options.dereg == Dereg::kFree) {
     hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
   }

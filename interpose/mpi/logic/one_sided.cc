@@ -46,16 +46,16 @@ void set_accesses(CallTable& table) {
 
 template <Call call>
 int complete_all(Win window) {
-  return end_epoch(window, std::nullopt, [&] { return host.run<call>(window); });
+  return end_epoch(call, window, std::nullopt, [&] { return host.run<call>(window); });
 }
 
 template <Call call>
 int complete_target(int rank, Win window) {
-  return end_epoch(window, rank, [&] { return host.run<call>(rank, window); });
+  return end_epoch(call, window, rank, [&] { return host.run<call>(rank, window); });
 }
 
 int fence(int assertions, Win window) {
-  return end_epoch(window, std::nullopt,
+  return end_epoch(Call::Win_fence, window, std::nullopt,
                    [&] { return host.run<Call::Win_fence>(assertions, window); });
 }
 
@@ -88,12 +88,12 @@ int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* 
   } else if (refused != 0) {
     forward<Call::Win_create>(nullptr, Aint{0}, unit, hints, comm, window);
   }
-  if (refused != 0) return host.raise(comm, window_error());
+  if (refused != 0) return raise_error(form_for<Unit>(Call::Win_create), comm, window_error());
   return forward<Call::Win_create>(base, size, unit, hints, comm, window);
 }
 
 int attach_to_window(Win window, void* base, Aint size) {
-  if (is_beyond_the_host(base, size)) return host.raise(window, window_error());
+  if (is_beyond_the_host(base, size)) return raise_error(Call::Win_attach, window, window_error());
   return host.run<Call::Win_attach>(window, base, size);
 }
 

@@ -67,6 +67,7 @@ bool Operation::begin() {
   transfer_.message_size = 0;
   transfer_.envelope = plan_.envelope;
   transfer_.peer = plan_.peer;
+  transfer_.may_be_spooled = plan_.arguments.mode == Mode::kStandard && !claim_;
   if (plan_.route == Route::kUnsupported) {
     log(LogLevel::kError, "a datatype was made by a constructor that Pinion does not know");
     outcome_.fail(kErrType);
@@ -106,7 +107,11 @@ void Operation::send_buffered() {
   outcome_.reset();
   transfer_.finish();
   AttachedBuffer::Claim claim;
-  if (!claim_room(claim)) return outcome_.fail(kErrBuffer);
+  claim_room(claim) ? send_copy(std::move(claim)) : outcome_.fail(kErrBuffer);
+}
+
+// The copy goes by a request of its own, which nobody waits for.
+void Operation::send_copy(AttachedBuffer::Claim claim) {
   Plan plan = plan_;
   plan.arguments.mode = Mode::kStandard;
   plan.buffered_here = false;
@@ -116,6 +121,40 @@ void Operation::send_buffered() {
   request.start();
   outcome_ = request.main->outcome_;
   runtime->requests.abandon(request);
+}
+
+// A receiver that is in MPI takes the message, or spools it.
+bool Operation::is_receiver_away() const {
+  const transport::Presence* receiver = runtime->fabric.presence_of(plan_.peer);
+  if (receiver == nullptr) return false;
+  constexpr size_t kBytesPerNanosecond = 64;  // The patience is a small part of the copy's time.
+  const auto patience = std::chrono::microseconds(5) +
+                        std::chrono::nanoseconds(plan_.buffer.size / kBytesPerNanosecond);
+  const auto is_in_mpi = [receiver] {
+    return receiver->has(transport::Presence::kReceives) || receiver->is_attended() ||
+           receiver->is_in_host();
+  };
+  for (const Clock::time_point deadline = Clock::now() + patience; !is_in_mpi(); runtime->poll()) {
+    if (plan_.peer == runtime->rank || Clock::now() > deadline) return true;
+  }
+  return false;
+}
+
+void Operation::start_without_waiting_long() {
+  const size_t size = plan_.buffer.size;
+  if (plan_.route != Route::kCarried || plan_.memory.device ||
+      size > runtime->host_settings.copied_by_sender ||
+      size <= runtime->engine.eager_limit(plan_.peer) || !is_receiver_away()) {
+    return start();
+  }
+  runtime->requests.reap();
+  std::unique_lock guard(runtime->lock);
+  AttachedBuffer::Claim claim = runtime->attached_buffers.for_absent_receivers.claim(size);
+  guard.unlock();
+  if (!claim) return start();
+  transfer_.finish();
+  send_copy(std::move(claim));
+  if (outcome_.error == kErrNoMem) start();
 }
 
 // The program may know that an earlier message has been received before word of that is here.
@@ -151,7 +190,7 @@ void Operation::start_matched(MessageHandle* forwarded_message) {
 bool Operation::test_host() {
   int flag = 0;
   host_status_ = {};
-  outcome_.note_host(host.run<Call::Test>(&host_request_, &flag, &host_status_));
+  outcome_.note_host(host.ask<Call::Test>(&host_request_, &flag, &host_status_));
   if (flag == 0 && !failed()) return false;
   with_host_ = false;
   has_host_request_ = host_request_ != host.no_request;  // An error may have freed it.
@@ -169,7 +208,6 @@ Outcome Operation::finish(Status* status) {
     const bool hosts_count = plan_.route != Route::kCarried && !is_staged();
     const size_t size = hosts_count ? transfer_.message_size : transfer_.accepted_size();
     if (size < transfer_.message_size) outcome_.fail(kErrTruncate);
-    if (plan_.granule > 1 && size % plan_.granule != 0) outcome_.fail(kErrType);
     if (delivers_late()) deliver(size);
     set_status(status, transfer_.envelope.source, transfer_.envelope.tag, size);
   }
@@ -177,7 +215,16 @@ Outcome Operation::finish(Status* status) {
     outcome_.note(*transfer_.failure);
   outcome_.comm = plan_.arguments.comm;
   if (plan_.route != Route::kForwarded) outcome_.context = plan_.envelope.context;
+  if (failed()) outcome_.message = facts();
   return outcome_;
+}
+
+MessageFacts Operation::facts() const {
+  using Role = MessageFacts::Role;
+  const Arguments& given = plan_.arguments;
+  if (!plan_.receives()) return {Role::kSend, given.rank, given.tag, plan_.buffer.size};
+  if (transfer_.message_size > 0) return MessageFacts::of_receive(transfer_);
+  return {Role::kReceive, given.rank, given.tag, 0, plan_.buffer.size};
 }
 
 // As in the host MPIs, a send is never cancelled: it completes as usual.
@@ -190,9 +237,9 @@ void Operation::cancel() {
   }
 }
 
-int complete(Operation& operation, Status* status) {
+int complete(Call call, Operation& operation, Status* status) {
   wait_until([&] { return operation.done(); });
-  return operation.finish(status).raise();
+  return operation.finish(status).raise(call);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -20,7 +20,7 @@ class Operation {
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   ~Operation() {
-    if (has_host_request_ && !host.finalized) host.run<Call::Request_free>(&host_request_);
+    if (has_host_request_ && host.frees_requests) host.ask<Call::Request_free>(&host_request_);
   }
 
   // The send then reads the program's buffer only while it starts.
@@ -35,6 +35,8 @@ class Operation {
   void prepare();
 
   void start();
+  // In place of `start`, for MPI_Send where the host would not wait for a receiver that computes.
+  void start_without_waiting_long();
   void start_matched(transport::Message::Owner message);
   void start_matched(MessageHandle* forwarded_message);
 
@@ -52,8 +54,8 @@ class Operation {
   bool delivers_late() const { return plan_.receives() && is_staged(); }
 
   bool receives() const { return plan_.receives(); }
-  bool receives_on(uint64_t context) const {
-    return plan_.receives() && plan_.route == Route::kCarried && plan_.envelope.context == context;
+  bool is_on(uint64_t context) const {
+    return plan_.route == Route::kCarried && plan_.envelope.context == context;
   }
 
  private:
@@ -70,8 +72,11 @@ class Operation {
   void fill_staging();
   void deliver(size_t size);
   void send_buffered();
+  void send_copy(AttachedBuffer::Claim claim);
+  bool is_receiver_away() const;
   bool claim_room(AttachedBuffer::Claim& claim);
   bool test_host();
+  MessageFacts facts() const;
 
   Plan plan_;
   transport::Transfer transfer_;
@@ -87,6 +92,6 @@ class Operation {
 };
 
 // Waits for a started operation, as a blocking call does.
-int complete(Operation& operation, Status* status);
+int complete(Call call, Operation& operation, Status* status);
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -4,14 +4,25 @@
 
 #include <optional>
 
-#include "base/result.h"
-#include "interpose/mpi/logic/host.h"
+#include "interpose/mpi/logic/errors.h"
+#include "transport/transfer.h"
 
 namespace pinion::mpi::PINION_ABI {
 
-// An error code of class MPI_ERR_OTHER whose string, where the host allows, names this rank and
-// `cause`. A cause is also logged, the first time.
-int error_for(const Failure& cause);
+// What a fatal error says about the message. Ranks are those of its communicator.
+struct MessageFacts {
+  enum class Role : uint8_t { kUnknown, kSend, kReceive, kProbe };
+  static constexpr int kNoTag = INT_MIN;  // Of a collective's message.
+
+  static MessageFacts of_receive(const transport::Transfer& receive);
+  std::string describe() const;
+
+  Role role = Role::kUnknown;
+  int rank = 0;
+  int tag = 0;
+  size_t size = 0;
+  size_t room = 0;
+};
 
 struct Outcome {
   static constexpr uint64_t kNoContext = UINT64_MAX;  // The communicator is not a carried one.
@@ -32,15 +43,17 @@ struct Outcome {
     raised = true;
   }
 
-  int raise() const { return error == kSuccess || raised ? error : call_handler(); }
+  // `call` is the program's.
+  int raise(Call call) const { return error == kSuccess || raised ? error : call_handler(call); }
 
   int error = kSuccess;
   bool raised = false;  // By the host.
   Comm comm{};
   uint64_t context = kNoContext;
+  MessageFacts message{};
 
  private:
-  int call_handler() const;
+  int call_handler(Call call) const;
 };
 
 }  // namespace pinion::mpi::PINION_ABI

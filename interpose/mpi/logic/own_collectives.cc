@@ -23,7 +23,7 @@ class Collective {
       : call_(call), large_(large), words_(words), comm_at_(comm_at) {
     if (runtime == nullptr) return;
     const std::lock_guard guard(runtime->lock);
-    communicator_ = runtime->communicators.find(comm());
+    communicator_ = runtime->communicators.find_carried(comm());
   }
 
   bool is_ours() const { return communicator_ != nullptr && communicator_->runs_collectives; }
@@ -53,13 +53,19 @@ class Collective {
   int run(Kind kind, Algorithm algorithm) const {
     Team team({runtime->engine, runtime->lock, process().pool, wait_for}, communicator_->context,
               communicator_->members, rank(), kind);
-    runtime->threaded ? counters.collectives.add_shared() : counters.collectives.add();
+    runtime->lock.is_biased() ? counters.collectives.add() : counters.collectives.add_shared();
     algorithm(team);
-    if (!team.failed()) return kSuccess;
-    return host.raise(comm(), team.failure ? error_for(*team.failure) : kErrTruncate);
+    return team.failed() ? raise(team) : kSuccess;
   }
 
  private:
+  int raise(const Team& team) const {
+    if (team.failure) return raise_error(call_, comm(), error_for(*team.failure));
+    const auto [from, size, room] = *team.truncated;
+    const MessageFacts facts{MessageFacts::Role::kReceive, from, MessageFacts::kNoTag, size, room};
+    return raise_error(call_, comm(), kErrTruncate, facts.describe());
+  }
+
   Comm comm() const { return get<Comm>(comm_at_); }
 
   const Call call_;
@@ -81,10 +87,9 @@ bool describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) {
   return verdict == Verdict::kGood && (buffer.size == 0 || buffer.first_address() != 0);
 }
 
-// For a buffer that is followed by its count, of which it holds `times` as many, and its type.
-bool describe(Buffer& buffer, const Collective& call, size_t at, int times = 1) {
-  return describe(buffer, call.get<Word>(at), call.count(at + 1) * times,
-                  call.get<Datatype>(at + 2));
+// For a buffer that is followed by its count and its type.
+bool describe(Buffer& buffer, const Collective& call, size_t at) {
+  return describe(buffer, call.get<Word>(at), call.count(at + 1), call.get<Datatype>(at + 2));
 }
 
 long long extent_of(Datatype type) {
@@ -98,7 +103,7 @@ long long extent_of(Datatype type) {
   return extent;
 }
 
-// One side of an all-to-all. With displacements, the counts are an array too.
+// One side of an all-to-all or an allgather. With displacements, the counts are an array too.
 class Side {
  public:
   Side(const Collective& call, size_t at, bool displaced)
@@ -127,7 +132,9 @@ class Side {
       block = largest_;
       block.base += rank * each_ * extent_;
     } else if (counts_[rank] > 0) {
-      describe(block, data_ + offsets_[rank] * extent_, counts_[rank], type_);
+      // The displacement comes last: under MPI_BOTTOM the sum could be MPI_IN_PLACE's value.
+      runtime->datatypes.describe(pointer_to(data_), counts_[rank], type_, block);
+      block.base += offsets_[rank] * extent_;
     }
     return block;
   }
@@ -211,16 +218,15 @@ std::optional<int> allgather(Call which, bool large, const Words& words) {
   const Collective call(which, large, words, 6);
   const bool in_place = call.is_in_place(0);
   Buffer own;
-  Buffer all;
-  if (!call.is_ours() || !describe(all, call, 3, call.size()) ||
-      (!in_place && !describe(own, call, 0))) {
-    return std::nullopt;
-  }
-  const bool aliased = own.size > 0 && all.contiguous() &&
-                       own.base == all.base + all.size / call.size() * call.rank();
+  if (!call.is_ours()) return std::nullopt;
+  const Side in(call, 3, false);
+  if (!in.valid() || (!in_place && !describe(own, call, 0))) return std::nullopt;
+  const Buffer own_place = in(call.rank());
+  const bool aliased = own.size > 0 && own_place.contiguous() && own.base == own_place.base;
   if (aliased && call.host_refuses_alias(3)) return std::nullopt;
-  return call.run(Kind::kAllgather,
-                  [&](Team& team) { algorithms::allgather(team, in_place ? nullptr : &own, all); });
+  return call.run(Kind::kAllgather, [&](Team& team) {
+    algorithms::allgather(team, in_place ? nullptr : &own, std::cref(in));
+  });
 }
 
 std::optional<int> alltoall(Call which, bool large, const Words& words) {

@@ -25,10 +25,10 @@ StagedRequest* staged(RequestHandle handle) {
 // Stages the partitions that `nth` names, and then makes the call on the host's request.
 template <Call call, class Nth, class... Arguments>
 int mark_ready(RequestHandle handle, int count, Nth nth, Arguments... arguments) {
-  if (!host.has(call)) return host.raise(host.world, kErrUnsupported);
+  if (!host.has(call)) return raise_error(call, host.world, kErrUnsupported);
   StagedRequest* request = staged(handle);
   for (int i = 0; request && i < count; ++i) {
-    if (const int error = request->copy_partition(nth(i)).raise()) return error;
+    if (const int error = request->copy_partition(nth(i)).raise(call)) return error;
   }
   return host.run<call>(arguments..., request ? request->hosts() : handle);
 }
@@ -49,11 +49,12 @@ int ready_list(int count, const int* partitions, RequestHandle handle) {
 }
 
 int arrived(RequestHandle handle, int partition, int* flag) {
-  if (!host.has(Call::Parrived)) return host.raise(host.world, kErrUnsupported);
+  if (!host.has(Call::Parrived)) return raise_error(Call::Parrived, host.world, kErrUnsupported);
   StagedRequest* request = staged(handle);
   const int error = host.run<Call::Parrived>(request ? request->hosts() : handle, partition, flag);
-  return request && error == kSuccess && *flag != 0 ? request->copy_partition(partition).raise()
-                                                    : error;
+  return request && error == kSuccess && *flag != 0
+             ? request->copy_partition(partition).raise(Call::Parrived)
+             : error;
 }
 
 }  // namespace

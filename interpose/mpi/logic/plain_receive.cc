@@ -5,7 +5,8 @@
 namespace pinion::mpi::PINION_ABI {
 
 Outcome PlainReceive::finish_badly(Status* status) const {
-  Outcome outcome{.comm = comm_, .context = context()};
+  Outcome outcome{
+      .comm = comm_, .context = context(), .message = MessageFacts::of_receive(transfer_)};
   if (transfer_.cancelled) {
     set_status(status, kAnySource, kAnyTag, 0, true);
     return outcome;

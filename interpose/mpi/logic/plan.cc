@@ -41,6 +41,7 @@ Plan::Plan(const Arguments& given) : arguments(given) {
   if (type == nullptr) [[unlikely]]
     describe_buffer();
   classify_buffer();
+  if (route == Route::kForwarded) note_host_in_use();
 }
 
 Plan::Plan(const Arguments& given, Route known_route, uint64_t context)
@@ -68,9 +69,6 @@ void Plan::classify_buffer() {
     return;
   }
   memory = runtime->classify(first);
-  if (kDemandsWholeElements && !buffer.contiguous()) {
-    granule = runtime->datatypes.granule_of(arguments.type);
-  }
 }
 
 void Plan::count_forwarded() const {

@@ -47,7 +47,6 @@ struct Plan {
   Arguments arguments;
   Route route = Route::kForwarded;
   bool buffered_here = false;  // A buffered send whose copy is Pinion's to make.
-  uint8_t granule = 1;         // A message of another size than a multiple is an error.
   Buffer buffer;
   cache::MemoryType memory;
   transport::Envelope envelope;

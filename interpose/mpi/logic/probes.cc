@@ -10,24 +10,30 @@ class Probe {
  public:
   // With a `handle` to fill, it also takes the message.
   Probe(int source, int tag, Comm comm, MessageHandle* handle, Status* status)
-      : outcome_{.comm = comm}, handle_(handle), status_(status) {
+      : outcome_{.comm = comm, .message = {MessageFacts::Role::kProbe, source, tag}},
+        handle_(handle),
+        status_(status) {
     if (runtime == nullptr) return;
     const std::lock_guard guard(runtime->lock);
     const Communicator* communicator = runtime->communicators.find_carried(comm);
-    if (communicator) wanted_ = communicator->from(source, tag);
+    if (communicator == nullptr) {
+      note_host_in_use();
+      return;
+    }
+    wanted_ = communicator->from(source, tag);
   }
 
   bool is_hosts() const { return !wanted_; }
 
   int wait() {
     wait_until([this] { return look(); });
-    return outcome_.raise();
+    return outcome_.raise(handle_ ? Call::Mprobe : Call::Probe);
   }
 
   int test(int& flag) {
     if (handle_) *handle_ = host.no_message;
     flag = poll_for([this] { return look(); }) && outcome_.error == kSuccess;
-    return outcome_.raise();
+    return outcome_.raise(handle_ ? Call::Improbe : Call::Iprobe);
   }
 
  private:
@@ -96,20 +102,26 @@ int receive_matched(void* data, Count count, Datatype type, MessageHandle* handl
   Plan plan(
       {Mode::kReceive, data, count, type, kAnySource, kAnyTag, origin ? origin->comm : host.world},
       origin ? Route::kCarried : Route::kForwarded, origin ? origin->context : 0);
-  if (origin && plan.route == Route::kInvalid) {  // The host must not consume Pinion's handle.
-    return Outcome{count < 0 ? kErrCount : kErrType, false, origin->comm, origin->context}.raise();
+  // The message keeps its handle, which the host must not consume.
+  constexpr Call kGiven = form_for<Count>(call);
+  if (origin && plan.route != Route::kCarried) {
+    return Outcome{count < 0 ? kErrCount : kErrType, false, origin->comm, origin->context}.raise(
+        kGiven);
+  }
+  if (call == Call::Imrecv && result == nullptr && !plan.is_hosts()) {
+    return raise_error(kGiven, host.world, kErrArg);
   }
   if (plan.is_hosts()) return forward_receive<call>(data, count, type, handle, result);
 
   if constexpr (call == Call::Mrecv) {
     Operation operation(std::move(plan));
     start_matched(operation, handle, origin.has_value());
-    return complete(operation, result);
+    return complete(kGiven, operation, result);
   } else {
     Request& request = runtime->requests.create(std::move(plan));
     request.active = true;
     start_matched(*request.main, handle, origin.has_value());
-    return runtime->requests.hand_over(request, *result);
+    return runtime->requests.hand_over(kGiven, request, *result);
   }
 }
 

@@ -57,10 +57,10 @@ void RequestArray::copy_back() {
 int RequestArray::ask_host_some(int* completed, int* indices, Status* statuses) {
   const int count = hosts_.size();
   if (effect_ == Effect::kRetire) {
-    return host.run<Call::Testsome>(count, hosts_.data(), completed, indices, statuses);
+    return host.ask<Call::Testsome>(count, hosts_.data(), completed, indices, statuses);
   }
   if (host.has(Call::Request_get_status_some)) {
-    return host.run<Call::Request_get_status_some>(count, hosts_.data(), completed, indices,
+    return host.ask<Call::Request_get_status_some>(count, hosts_.data(), completed, indices,
                                                    statuses);
   }
   *completed = 0;
@@ -68,7 +68,7 @@ int RequestArray::ask_host_some(int* completed, int* indices, Status* statuses) 
     int done = 0;
     if (hosts_[i] == host.no_request) continue;
     const int error =
-        host.run<Call::Request_get_status>(hosts_[i], &done, element(statuses, *completed));
+        host.ask<Call::Request_get_status>(hosts_[i], &done, element(statuses, *completed));
     if (error != kSuccess) return error;
     if (done != 0) indices[(*completed)++] = i;
   }
@@ -77,7 +77,7 @@ int RequestArray::ask_host_some(int* completed, int* indices, Status* statuses) 
 
 int RequestArray::ask_host_any(int* index, int* flag, Status* status) {
   if (effect_ == Effect::kRetire) {
-    return host.run<Call::Testany>(static_cast<int>(hosts_.size()), hosts_.data(), index, flag,
+    return host.ask<Call::Testany>(static_cast<int>(hosts_.size()), hosts_.data(), index, flag,
                                    status);
   }
   std::vector<int> indices(hosts_.size());
@@ -92,12 +92,12 @@ int RequestArray::ask_host_any(int* index, int* flag, Status* status) {
 
 int RequestArray::ask_host_all(int* flag, Status* statuses) {
   if (effect_ == Effect::kRetire) {
-    return host.run<Call::Testall>(static_cast<int>(hosts_.size()), hosts_.data(), flag, statuses);
+    return host.ask<Call::Testall>(static_cast<int>(hosts_.size()), hosts_.data(), flag, statuses);
   }
   int error = kSuccess;
   *flag = 1;
   for (size_t i = 0; i < hosts_.size() && *flag != 0 && error == kSuccess; ++i) {
-    error = host.run<Call::Request_get_status>(hosts_[i], flag, element(statuses, i));
+    error = host.ask<Call::Request_get_status>(hosts_[i], flag, element(statuses, i));
   }
   return error;
 }
@@ -123,12 +123,12 @@ void RequestArray::advance_hosts(Status* statuses) {
   if (hosts_.empty() || effect_ != Effect::kRetire) return;
   int flag = 0;
   RequestHandle& endless = hosts_.emplace_back();
-  host.run<Call::Irecv>(nullptr, 0, host.byte, kAnySource, Runtime::kUnusedTag,
-                        runtime->private_comm, &endless);
+  host.ask<Call::Irecv>(nullptr, 0, host.byte, kAnySource, kUnusedTag, runtime->private_comm,
+                        &endless);
   std::vector<Status> hosts_statuses(hosts_.size());
   host_error_ = ask_host_all(&flag, hosts_statuses.data());
-  host.run<Call::Cancel>(&endless);
-  host.run<Call::Wait>(&endless, status_ignore());
+  host.ask<Call::Cancel>(&endless);
+  host.ask<Call::Wait>(&endless, status_ignore());
   hosts_.pop_back();
   copy_back();
   hosts_done_ = host_error_ != kSuccess;
@@ -136,6 +136,13 @@ void RequestArray::advance_hosts(Status* statuses) {
     statuses[i] = hosts_statuses[i];
     if (is_active(i)) statuses[i].error = kErrPending;
   }
+}
+
+void RequestArray::wait_for_hosts(Status* statuses) {
+  if (hosts_.empty() || has_staged_) return;
+  host_error_ = host.run<Call::Waitall>(static_cast<int>(hosts_.size()), hosts_.data(), statuses);
+  copy_back();
+  hosts_done_ = true;
 }
 
 bool RequestArray::try_each_of_hosts(Status* statuses) {
@@ -147,7 +154,7 @@ bool RequestArray::try_each_of_hosts(Status* statuses) {
     if (own_[i] || completed_[i]) continue;
     Status* status = element(statuses, i);
     int flag = 0;
-    const int error = host.run<Call::Test>(&handles_[i], &flag, status);
+    const int error = host.ask<Call::Test>(&handles_[i], &flag, status);
     if (is_wanted(status)) status->error = error;
     if (error != kSuccess) host_error_ = kErrInStatus;
     completed_[i] = flag != 0 || error != kSuccess;
@@ -222,9 +229,9 @@ bool RequestArray::try_some(int& completed, int* indices, Status* statuses) {
   return completed != 0 || host_error_ != kSuccess;
 }
 
-int RequestArray::result(bool errors_in_statuses) const {
+int RequestArray::result(Call call, bool errors_in_statuses) const {
   if (first_failure_.error == kSuccess) return host_error_;
-  const int error = first_failure_.raise();
+  const int error = first_failure_.raise(call);
   return errors_in_statuses ? kErrInStatus : error;
 }
 

@@ -24,6 +24,9 @@ class RequestArray {
   // The caller will wait for all of them.
   void attend();
 
+  // For a wait, where the host drives the engine meanwhile: has it complete all of its own.
+  void wait_for_hosts(Status* statuses);
+
   bool try_all(Status* statuses);
   // For a wait, before `try_all`: completes those of the host's that are done, and is true when
   // that is all of them. Some advance only while they are tested. MPI_Testall will not do, since
@@ -33,7 +36,7 @@ class RequestArray {
   bool try_some(int& completed, int* indices, Status* statuses);
 
   // The call's return value. It runs the error handler, so it comes last.
-  int result(bool errors_in_statuses) const;
+  int result(Call call, bool errors_in_statuses) const;
 
  private:
   bool is_active(size_t i) const { return own_[i] != nullptr && own_[i]->active; }

@@ -29,7 +29,7 @@ void Requests::free_spare_handles() {
     while (const Request* request = pop_spare()) handles.push_back(request->handle);
     for (const RequestHandle handle : handles) by_handle_.erase(key_of(handle));
   }
-  for (RequestHandle& handle : handles) host.run<Call::Request_free>(&handle);
+  for (RequestHandle& handle : handles) host.ask<Call::Request_free>(&handle);
 }
 
 inline Request& Requests::take_spare(Request::Kind kind) {
@@ -61,17 +61,16 @@ Request& Requests::create(std::unique_ptr<StagedRequest> staged) {
   return request;
 }
 
-bool Requests::any_receives_on(uint64_t context) const {
-  return std::any_of(all_.begin(), all_.end(), [&](const Request& request) {
-    return request.kind == Request::Kind::kPlain
-               ? request.plain.context() == context
-               : request.main && request.main->receives_on(context);
+bool Requests::has_abandoned_on(uint64_t context) const {
+  return std::ranges::any_of(abandoned_, [&](const Request* request) {
+    return request->kind == Request::Kind::kPlain ? request->plain.context() == context
+                                                  : request->main && request->main->is_on(context);
   });
 }
 
 Request* Requests::add_request() {
   RequestHandle handle{};
-  if (host.run<Call::Recv_init>(nullptr, 0, host.byte, 0, 0, private_comm_, &handle) != kSuccess) {
+  if (host.ask<Call::Recv_init>(nullptr, 0, host.byte, 0, 0, private_comm_, &handle) != kSuccess) {
     fatal("the host MPI has no more request handles");
   }
   const std::lock_guard guard(lock_);

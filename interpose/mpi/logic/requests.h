@@ -93,9 +93,9 @@ class Requests {
   Request& create(std::unique_ptr<StagedRequest> staged);
 
   // Gives the program a new request with one operation, or the error with which that began.
-  int hand_over(Request& request, RequestHandle& handle) {
+  int hand_over(Call call, Request& request, RequestHandle& handle) {
     handle = request.handle;
-    return request.main->failed() ? retire(request, handle, status_ignore()).raise() : kSuccess;
+    return request.main->failed() ? retire(request, handle, status_ignore()).raise(call) : kSuccess;
   }
 
   // Null for a request of the host's. Needs the engine's lock.
@@ -134,8 +134,8 @@ class Requests {
   // Ends the abandoned requests that are done.
   void reap();
 
-  // Whether any request can still receive on that communicator. Needs the engine's lock.
-  bool any_receives_on(uint64_t context) const;
+  // Whether one of those on that communicator is left. Needs the engine's lock.
+  bool has_abandoned_on(uint64_t context) const;
 
  private:
   // Needs the engine's lock.

@@ -5,6 +5,7 @@
 #include "check/page_audit.h"
 #include "check/releases.h"
 #include "interpose/mpi/process.h"
+#include "transport/collectives/team.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -17,22 +18,15 @@ int find_largest_tag() {
   return found != 0 ? *value : kLeastAllowed;
 }
 
-bool is_thread_multiple() {
-  int level = 0;
-  host.Query_thread(&level);
-  return level == kThreadMultiple;
-}
-
-// A process has one watcher at most, so the sessions do without.
+// A process has one watcher at most, so a local runtime does without.
 std::optional<cache::HostWatcher> watcher_for(Runtime::Model model) {
-  if (model == Runtime::Model::kSessions) return std::nullopt;
+  if (model == Runtime::Model::kLocal) return std::nullopt;
   return std::optional<cache::HostWatcher>(std::in_place, process().pool, process().options.dereg);
 }
 
-// The sessions have no lane.
 Options options_for(Runtime::Model model) {
   Options options = process().options;
-  if (model == Runtime::Model::kSessions) {
+  if (model == Runtime::Model::kLocal) {
     options.lanes = {.automatic = false, .shm = false, .verbs = false};
   }
   return options;
@@ -43,16 +37,15 @@ Options options_for(Runtime::Model model) {
 Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
     : private_comm(job_comm),
       rank(exchange.rank),
-      threaded(kind != Model::kWorld || is_thread_multiple()),
       driver(process().driver),
-      // MPI_Alloc_mem is safe from any thread at every level, and in this mode it takes the lock.
-      lock(threaded || process().options.alloc_mem == AllocMem::kRegister),
+      host_settings(HostSettings::read()),
       model(kind),
       watcher(watcher_for(kind)),
       fabric(exchange, options_for(kind), watcher ? &*watcher : nullptr),
-      crowded(fabric.crowded()),
+      presence(fabric.presence()),
+      wait_policy(process().options.wait, fabric.crowding(), host_settings),
       devices(driver, process().pool),
-      engine(fabric.routes(), devices,
+      engine(fabric.routes(), devices, presence, host_settings.buffering,
              [this](uint64_t context, transport::Peer peer) {
                return communicators.may_have(context, peer);
              }),
@@ -60,16 +53,13 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
       requests(lock, private_comm),
       matched_messages(lock, private_comm, rank),
       notes(fabric.notes()) {
-  if (model == Model::kSessions) return;
+  if (model == Model::kLocal) return;
   host.largest_tag = find_largest_tag();
   if (!check::is_running()) requests.make_sent_request();  // The checks tell sends by handle.
   reductions.emplace(datatypes);
   add_predefined_communicators(exchange.ranks);
   settle_watcher();
-  if (fabric.connects(std::array{rank}) &&
-      !progress_thread.emplace(engine, lock, inside_host).started()) {
-    log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", rank);
-  }
+  if (auto* cache = fabric.registration_cache()) release_collector.emplace(*cache, lock);
 }
 
 void Runtime::add_predefined_communicators(int ranks) {
@@ -97,7 +87,7 @@ void Runtime::settle_watcher() {
 cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
   cuda::Gpu* gpu = driver.gpu();
   if (gpu == nullptr) return {};
-  if (model == Model::kSessions) return gpu->query(address);
+  if (model == Model::kLocal) return gpu->query(address);
   const std::lock_guard guard(lock);
   if (!watcher) watcher.emplace(process().pool, process().options.dereg);
   return memory_types.classify(address, *gpu, *watcher, fabric.registration_cache());
@@ -111,28 +101,34 @@ void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
   communicators.add(comm, {context, own_rank, carried, runs_collectives, std::move(members)});
 }
 
-// A duplicate would run the program's callbacks.
+// MPI_Comm_split, since MPI_Comm_dup would run the program's attribute copy callbacks.
 Comm Runtime::private_self() {
   std::call_once(made_private_self_, [this] {
-    host.run<Call::Comm_split>(host.self, 0, 0, &private_self_);
+    host.ask<Call::Comm_split>(host.self, 0, 0, &private_self_);
     host.Comm_set_errhandler(private_self_, host.errors_return);
   });
   return private_self_;
 }
 
-void Runtime::release_host_objects() {
+void Runtime::release_host_objects(Comm successor) {
   if (private_self_ != host.no_comm) host.run<Call::Comm_free>(&private_self_);
   requests.free_spare_handles();
   matched_messages.free_spare_handles();
   datatypes.free_key();
-  host.run<Call::Comm_free>(&private_comm);
-  private_comm = host.world;  // For the callbacks that the host runs later still.
+  Comm released = std::exchange(private_comm, successor);
+  // With a session open, another thread may be in a call on it.
+  if (successor == host.world) host.run<Call::Comm_free>(&released);
 }
 
-// The host makes progress before it says that there is no such message.
-void Runtime::give_host_a_turn() const {
-  int found = 0;
-  host.run<Call::Iprobe>(rank, kUnusedTag, private_comm, &found, status_ignore());
+void Runtime::look_for_revocations(Clock::time_point now) {
+  if (host.is_revoked == nullptr || now < next_look_for_revocations_) return;
+  next_look_for_revocations_ = now + std::chrono::milliseconds(1);
+  communicators.for_each_revoked([this](uint64_t context) { revoke(context); });
+}
+
+void Runtime::revoke(uint64_t context) {
+  engine.revoke(context);
+  engine.revoke(transport::collectives::Team::context_for(context));
 }
 
 }  // namespace pinion::mpi::PINION_ABI

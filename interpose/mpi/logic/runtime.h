@@ -13,20 +13,22 @@
 #include "interpose/mpi/logic/matched_messages.h"
 #include "interpose/mpi/logic/reductions.h"
 #include "interpose/mpi/logic/requests.h"
+#include "interpose/mpi/logic/wait_policy.h"
 #include "interpose/mpi/process.h"
 #include "transport/engine.h"
 #include "transport/fabric.h"
 #include "transport/progress_thread.h"
+#include "transport/release_collector.h"
 
 namespace pinion::mpi::PINION_ABI {
 
 struct Runtime {
-  static constexpr int kUnusedTag = 2;  // On the private communicator.
+  // A local one has no lane and never talks to another rank. It stages device buffers and counts,
+  // for sessions and for a job that Pinion must leave to the host.
+  enum class Model { kWorld, kLocal };
 
-  enum class Model { kWorld, kSessions };
-
-  // Collective. `job_comm` is Pinion's alone. It has the ranks of MPI_COMM_WORLD, or for sessions,
-  // which are all forwarded, only this one.
+  // Collective. `job_comm` is Pinion's alone. It has the ranks of MPI_COMM_WORLD, or for a local
+  // runtime only this one.
   Runtime(transport::Exchange& exchange, Comm job_comm, Model kind);
 
   // Whether all members of `comm` are ranks of this job.
@@ -51,41 +53,48 @@ struct Runtime {
                         std::vector<transport::Peer> members);
 
   // Drives the engine once. True if anything happened.
-  bool poll(transport::Waiting waiting = transport::Waiting::kPolling) {
+  bool poll() {
     const std::lock_guard guard(lock);
-    return engine.progress(waiting);
+    return engine.progress();
   }
+
+  bool is_flooded() const { return presence.has(transport::Presence::kFlooded); }
 
   // Takes what has arrived, within bounds.
   void catch_up() {
     constexpr int kMostPolls = 256;
-    for (int polls = 0; polls < kMostPolls && poll();) ++polls;
+    for (int polls = 0; polls < kMostPolls && poll() && !is_flooded();) ++polls;
   }
 
-  // Whether Pinion has work that a wait inside the host would hold up.
-  bool busy() {
-    const std::lock_guard guard(lock);
-    return engine.busy() || requests.awaits_deliveries();
+  // Whether a wait for the host's requests had better stay in Pinion, which then tests them.
+  bool must_keep_waits() const {
+    return requests.awaits_deliveries() ||
+           (showing_host_calls.load(std::memory_order_relaxed) && presence.has(UINT8_MAX));
   }
 
-  // Frees what Pinion holds of the host's, while that is still allowed. Calls keep working.
-  void release_host_objects();
+  // Fails what is pending on revoked communicators, at most once a millisecond. Needs the lock.
+  void look_for_revocations(Clock::time_point now);
+  void revoke(uint64_t context);
+
+  // Frees what Pinion holds of the host's, while that is still allowed. Calls keep working,
+  // with `successor` in place of the private communicator.
+  void release_host_objects(Comm successor = host.world);
 
   // A communicator of this rank alone, on which errors return. Made at the first call.
   Comm private_self();
 
-  // Lets the host MPI advance.
-  void give_host_a_turn() const;
+  // One for the process, since a thread may be in a call while the runtime is replaced.
+  static inline constinit transport::EngineLock lock;
 
   Comm private_comm;
   const int rank;
-  const bool threaded;  // Several threads may be in MPI at once.
   cuda::Driver& driver;
-  transport::EngineLock lock;
+  const HostSettings host_settings;
   const Model model;
   std::optional<cache::HostWatcher> watcher;  // For a lane that registers, or a CUDA driver.
   transport::Fabric fabric;
-  const bool crowded;
+  transport::Presence& presence;
+  const WaitPolicy wait_policy;
   transport::DeviceAccess devices;
   transport::Engine engine;
   cache::MemoryTypes memory_types;
@@ -98,13 +107,16 @@ struct Runtime {
   Epochs epochs;
   PointerMap<cache::Region> registered_blocks;  // Under PINION_ALLOC_MEM=register, by address.
   Notes notes;
-  std::optional<transport::ProgressThread> progress_thread;  // Last, so that it stops first.
+  // Last, so that they stop first.
+  std::optional<transport::ReleaseCollector> release_collector;
+  std::optional<transport::ProgressThreads> progress_threads;
 
  private:
   void add_predefined_communicators(int ranks);
   void settle_watcher();
   cache::MemoryType classify_slowly(uintptr_t address);
 
+  Clock::time_point next_look_for_revocations_;
   std::once_flag made_private_self_;
   Comm private_self_ = host.no_comm;
 };

@@ -7,11 +7,12 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-int perform(Plan&& plan, Status* status) {
+int perform(Call call, Plan&& plan, Status* status) {
+  const bool is_standard_send = plan.arguments.mode == Mode::kStandard;
   Operation operation(std::move(plan));
   operation.attend();
-  operation.start();
-  return complete(operation, status);
+  is_standard_send ? operation.start_without_waiting_long() : operation.start();
+  return complete(call, operation, status);
 }
 
 // The general paths are functions of their own, so that the plain ones need few registers, and
@@ -21,7 +22,7 @@ template <Call call, Mode mode, class Count>
 [[gnu::noinline]] int send_any(const void* data, Count count, Datatype type, int rank, int tag,
                                Comm comm) {
   Plan plan({mode, data, count, type, rank, tag, comm});
-  if (!plan.is_hosts()) return perform(std::move(plan), status_ignore());
+  if (!plan.is_hosts()) return perform(form_for<Count>(call), std::move(plan), status_ignore());
   plan.count_forwarded();
   return forward<call>(data, count, type, rank, tag, comm);
 }
@@ -37,7 +38,7 @@ template <class Count>
 [[gnu::noinline]] int receive_any(void* data, Count count, Datatype type, int rank, int tag,
                                   Comm comm, Status* status) {
   Plan plan({Mode::kReceive, data, count, type, rank, tag, comm});
-  if (!plan.is_hosts()) return perform(std::move(plan), status);
+  if (!plan.is_hosts()) return perform(form_for<Count>(Call::Recv), std::move(plan), status);
   return forward_receive<Call::Recv>(data, count, type, rank, tag, comm, status);
 }
 
@@ -48,7 +49,7 @@ int receive(void* data, Count count, Datatype type, int rank, int tag, Comm comm
     return receive_any(data, count, type, rank, tag, comm, status);
   }
   wait_until([&] { return plain.done(); });
-  return plain.finish(status).raise();
+  return plain.finish(status).raise(form_for<Count>(Call::Recv));
 }
 
 template <Call call, Mode mode, class Count>
@@ -61,7 +62,7 @@ template <Call call, Mode mode, class Count>
   }
   Request& request = runtime->requests.create(std::move(plan));
   request.start();
-  return runtime->requests.hand_over(request, *handle);
+  return runtime->requests.hand_over(form_for<Count>(call), request, *handle);
 }
 
 template <Call call, Mode mode, class Count>
@@ -83,7 +84,7 @@ int persistent(const void* data, Count count, Datatype type, int rank, int tag, 
   Request& request = runtime->requests.create(std::move(plan));
   request.main->prepare();
   request.persistent = !request.main->failed();
-  return runtime->requests.hand_over(request, *handle);
+  return runtime->requests.hand_over(form_for<Count>(call), request, *handle);
 }
 
 template <Mode mode, Call nonblocking_call, Call persistent_call>

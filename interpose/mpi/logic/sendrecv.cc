@@ -26,6 +26,7 @@ void start_halves(Operation& send, Operation& receive, bool one_buffer) {
 template <Call call, class Result, class... Given>
 int exchange(Halves&& halves, Result* result, Given... given) {
   constexpr bool kBlocking = std::is_same_v<Result, Status>;
+  constexpr Call kGiven = (std::is_same_v<Given, LargeCount> || ...) ? large_form(call) : call;
   if (halves.is_hosts() && host.has(call)) {
     halves.send.count_forwarded();
     return forward_receive<call>(given..., result);
@@ -36,8 +37,8 @@ int exchange(Halves&& halves, Result* result, Given... given) {
     send.attend();
     start_halves(send, receive, halves.one_buffer);
     wait_until([&] { return receive.done() && send.done(); });
-    const int error = receive.finish(result).raise();
-    return error != kSuccess ? error : send.finish(status_ignore()).raise();
+    const int error = receive.finish(result).raise(kGiven);
+    return error != kSuccess ? error : send.finish(status_ignore()).raise(kGiven);
   } else {
     const Comm comm = halves.send.arguments.comm;
     if (halves.invalid()) {  // The host has only the blocking form, which finds the fault too.
@@ -45,8 +46,8 @@ int exchange(Halves&& halves, Result* result, Given... given) {
           call == Call::Isendrecv_replace ? Call::Sendrecv_replace : Call::Sendrecv;
       return forward<kTwin>(given..., status_ignore());
     }
-    if (runtime == nullptr) return host.raise(comm, kErrUnsupported);
-    if (result == nullptr) return host.raise(comm, kErrArg);
+    if (runtime == nullptr) return raise_error(kGiven, comm, kErrUnsupported);
+    if (result == nullptr) return raise_error(kGiven, comm, kErrArg);
     Request& request = runtime->requests.create(std::move(halves.receive));
     request.active = true;
     start_halves(request.send_half.emplace(std::move(halves.send)), *request.main,

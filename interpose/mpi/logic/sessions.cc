@@ -24,6 +24,8 @@ constinit std::mutex mutex;
 int open_sessions = 0;
 Session own_session{};
 Runtime* own_runtime = nullptr;
+// The world's runtime after MPI_Finalize, while a thread that uses a session may still be in it.
+Runtime* retired_runtime = nullptr;
 
 Group members_of(const char* set) {
   Group group{};
@@ -51,12 +53,19 @@ Runtime* start_own_runtime() {
   }
   host.Group_free(&self);
   host.Group_free(&everyone);
-  Alone alone;
-  auto* started = new Runtime(alone, comm, Runtime::Model::kSessions);
-  if (!host.finalized) {
+  process_rank = rank;
+  Runtime* started = start_local_runtime(comm);
+  if (!host.finalized && runtime == nullptr) {
     schedule_statistics({job_from_launcher(), rank, ranks}, {{"sessions", "forwarded"}});
   }
   return started;
+}
+
+// MPI_Finalize has freed the host's requests that its operations still hold.
+void delete_world_runtime(Runtime* world) {
+  host.frees_requests = false;
+  delete world;
+  host.frees_requests = true;
 }
 
 // Needs the mutex.
@@ -69,6 +78,7 @@ void provide_runtime() {
 int init_session(Info hints, Errhandler handler, Session* session) {
   if (!host.has(Call::Session_init)) return kErrUnsupported;
   const std::lock_guard guard(mutex);
+  Runtime::lock.remove_bias();
   const int error = host.run<Call::Session_init>(hints, handler, session);
   if (error == kSuccess) ++open_sessions;
   provide_runtime();
@@ -81,18 +91,44 @@ int finalize_session(Session* session) {
   const int error = host.run<Call::Session_finalize>(session);
   const std::lock_guard guard(mutex);
   if (error != kSuccess || --open_sessions > 0 || own_runtime == nullptr) return error;
-  if (runtime == own_runtime) runtime = nullptr;
+  // Freed requests end here, and those on device memory need the runtime.
   own_runtime->release_host_objects();
+  if (runtime == own_runtime) runtime = nullptr;
+  delete_world_runtime(std::exchange(retired_runtime, nullptr));
   delete std::exchange(own_runtime, nullptr);
   return host.run<Call::Session_finalize>(&own_session);
 }
 
 }  // namespace
 
-void leave_runtime_to_sessions() {
+Runtime* start_local_runtime(Comm alone) {
+  Alone exchange;
+  return new Runtime(exchange, alone, Runtime::Model::kLocal);
+}
+
+void bias_lock_unless_sessions() {
   const std::lock_guard guard(mutex);
-  if (runtime != own_runtime) delete std::exchange(runtime, own_runtime);
-  provide_runtime();
+  if (open_sessions == 0) Runtime::lock.add_bias();
+}
+
+Comm comm_after_finalize() {
+  const std::lock_guard guard(mutex);
+  if (open_sessions == 0 || !process().options.enable) return host.world;
+  if (own_runtime == nullptr) own_runtime = start_own_runtime();
+  return own_runtime->private_comm;
+}
+
+void leave_runtime_to_sessions() {
+  comm_after_finalize();
+  const std::lock_guard guard(mutex);
+  if (runtime == own_runtime) return;
+  Runtime* world = nullptr;
+  {
+    const std::lock_guard engine_guard(Runtime::lock);
+    world = std::exchange(runtime, own_runtime);
+  }
+  if (open_sessions == 0) return delete_world_runtime(world);
+  retired_runtime = world;
 }
 
 void implement_sessions(CallTable& table) {

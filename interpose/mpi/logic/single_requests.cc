@@ -7,10 +7,11 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
+template <Call call>
 int start(RequestHandle* handle) {
   Request* request = find_own(handle);
   if (request == nullptr) return host.run<Call::Start>(handle);
-  if (!request->persistent || request->active) return host.raise(host.world, kErrRequest);
+  if (!request->persistent || request->active) return raise_error(call, host.world, kErrRequest);
   request->start();
   return kSuccess;
 }
@@ -20,7 +21,7 @@ int start_all(int count, RequestHandle* handles) {
   for (int i = 0; handles && i < count && !any_own; ++i) any_own = find_own(&handles[i]) != nullptr;
   if (!any_own) return host.run<Call::Startall>(count, handles);
   int error = kSuccess;
-  for (int i = 0; i < count && error == kSuccess; ++i) error = start(&handles[i]);
+  for (int i = 0; i < count && error == kSuccess; ++i) error = start<Call::Startall>(&handles[i]);
   return error;
 }
 
@@ -39,13 +40,13 @@ int request_free(RequestHandle* handle) {
   return kSuccess;
 }
 
-// The progress thread would finish the engine's work too, but more slowly.
 int wait_for_host(RequestHandle* handle, Status* status) {
-  if (runtime == nullptr || !runtime->busy()) return host.run<Call::Wait>(handle, status);
+  if (runtime == nullptr || !runtime->must_keep_waits())
+    return host.run<Call::Wait>(handle, status);
   int error = kSuccess;
   wait_until([&] {
     int done = 0;
-    error = host.run<Call::Test>(handle, &done, status);
+    error = host.ask<Call::Test>(handle, &done, status);
     return done != 0 || error != kSuccess;
   });
   return error;
@@ -60,17 +61,16 @@ int wait(RequestHandle* handle, Status* status) {
   }
   request->attend();
   wait_until([&] { return request->done(); });
-  return runtime->requests.retire(*request, *handle, status).raise();
+  return runtime->requests.retire(*request, *handle, status).raise(Call::Wait);
 }
 
 int test(RequestHandle* handle, int* flag, Status* status) {
   Request* request = find_own(handle);
   if (request == nullptr || flag == nullptr) {
-    if (runtime) runtime->poll();
     return forward_receive<Call::Test>(handle, flag, status);
   }
   if (!look_at(*request, flag, status)) return kSuccess;
-  return runtime->requests.retire(*request, *handle, status).raise();
+  return runtime->requests.retire(*request, *handle, status).raise(Call::Test);
 }
 
 int get_status(RequestHandle handle, int* flag, Status* status) {
@@ -85,7 +85,7 @@ int get_status(RequestHandle handle, int* flag, Status* status) {
 }  // namespace
 
 void implement_single_requests(CallTable& table) {
-  set<Call::Start>(table, start);
+  set<Call::Start>(table, start<Call::Start>);
   set<Call::Startall>(table, start_all);
   set<Call::Cancel>(table, cancel);
   set<Call::Request_free>(table, request_free);

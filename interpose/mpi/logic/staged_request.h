@@ -16,7 +16,7 @@ class StagedRequest {
   StagedRequest(const StagedRequest&) = delete;
   StagedRequest& operator=(const StagedRequest&) = delete;
   ~StagedRequest() {
-    if (request_ != host.no_request && !host.finalized) host.run<Call::Request_free>(&request_);
+    if (request_ != host.no_request && host.frees_requests) host.ask<Call::Request_free>(&request_);
   }
 
   // For a persistent one.
@@ -33,7 +33,7 @@ class StagedRequest {
   bool done() {
     if (done_) return true;
     int flag = 0;
-    outcome_.note_host(host.run<Call::Test>(&request_, &flag, &status_));
+    outcome_.note_host(host.ask<Call::Test>(&request_, &flag, &status_));
     return done_ = flag != 0 || failed();
   }
 

@@ -1,83 +1,106 @@
-// How a rank waits: it drives the engine, gives the host MPI its turns, and yields its core.
+// How a rank waits: it drives the engine, gives the host MPI its turns, wakes the peers that hold
+// it up, and spends its core as the WaitPolicy says.
 #pragma once
-
-#include <sched.h>
 
 #include "interpose/mpi/logic/runtime.h"
 
 namespace pinion::mpi::PINION_ABI {
 
-// A turn of the host's costs about as much as ten polls, and a message that comes meanwhile waits.
-constexpr unsigned kPollsPerHostTurn = 256;
-// Some tens of microseconds. The peer may be waiting for this core although the node has enough.
-constexpr unsigned kPollsBeforeYielding = 4096;
-// The host cannot answer during a yield, so yields stay rare.
-constexpr unsigned kHostTurnsPerYield = 64;
-// On a crowded node the host has a turn at every poll after this many.
-// Not sooner, since that turn may yield the core a second time.
-constexpr unsigned kYieldsOfShortWait = 64;
-// A test stands for more time than a poll: the program works between two of them.
-constexpr unsigned kPollsPerTest = 16;
+// The chores (a turn of the host's, and Engine::on_idle) cost about as much as ten polls, and a
+// message that comes meanwhile waits.
+constexpr unsigned kPollsPerChores = 256;
 
-inline constinit thread_local unsigned polls_since_host_turn = 0;
+// The host's progress hook does nothing during a turn that Pinion gives it.
+inline constinit thread_local bool giving_host_a_turn = false;
 
-// Counts across calls, so that the host also advances under a loop of calls that end quickly.
-inline void pass_time(unsigned polls) {
-  if ((polls_since_host_turn += polls) < kPollsPerHostTurn) return;
-  polls_since_host_turn = 0;
-  runtime->give_host_a_turn();
+inline void give_host_a_turn() {
+  const bool nested = std::exchange(giving_host_a_turn, true);
+  host.advance(runtime->private_comm);
+  giving_host_a_turn = nested;
 }
 
-// What a waiting rank does after `idle_polls` empty polls in a row.
-inline void idle(unsigned idle_polls) {
-  // In a long wait, the peer may be in one-sided calls, each of which needs this rank's host.
-  if (runtime->crowded) {
-    sched_yield();
-    pass_time(idle_polls < kYieldsOfShortWait ? kPollsPerTest : kPollsPerHostTurn);
-  } else if (idle_polls >= kPollsBeforeYielding) {
-    runtime->give_host_a_turn();
-    if (idle_polls % kHostTurnsPerYield == 0) sched_yield();
-  } else if (idle_polls % kPollsPerHostTurn == 0) {
-    runtime->give_host_a_turn();
+// Returns the time.
+Clock::time_point do_chores();
+
+// Counts across calls, so that the chores are also done under a loop of calls that end quickly.
+inline void pass_time(unsigned polls) {
+  static constinit thread_local unsigned polls_since_chores = 0;
+  if ((polls_since_chores += polls) < kPollsPerChores) return;
+  polls_since_chores = 0;
+  do_chores();
+}
+
+// The empty polls of one wait.
+class Idling {
+ public:
+  Idling() = default;
+  Idling(const Idling&) = delete;
+  Idling& operator=(const Idling&) = delete;
+  ~Idling() {
+    if (shown_in_) [[unlikely]]
+      shown_in_->waiting.store(false, std::memory_order_relaxed);
   }
+
+  void restart() {
+    polls_ = 0;
+    next_chores_ = 0;
+  }
+
+  void after_empty_poll() {
+    if (++polls_ >= kPollsPerChores || runtime->wait_policy.yields) return in_long_wait();
+    if (host_in_use.load(std::memory_order_relaxed)) serve_host();
+  }
+
+ private:
+  void serve_host();
+  void in_long_wait();
+  void sleep(Clock::time_point now);
+
+  uint64_t polls_ = 0;        // In a row. A turn of the host's counts as several.
+  uint64_t next_chores_ = 0;  // Not 0 once the wait is a long one.
+  transport::Presence* shown_in_ = nullptr;
+  Clock::time_point since_;
+  std::optional<uint32_t> rings_;  // Once it has asked its peers to wake it.
+};
+
+inline void after_wait() {
+  if (host_in_use.load(std::memory_order_relaxed)) {
+    host_is_behind.store(true, std::memory_order_relaxed);
+  }
+  if (thread_sanitizer::is_present()) [[unlikely]] {  // It has not seen Transfer::done's acquire.
+    const std::lock_guard guard(Runtime::lock);
+  }
+  runtime->requests.deliver_abandoned();
 }
 
 // Drives the engine and the host until `done()`, which is called without the engine's lock.
 template <class Condition>
 void wait_until(Condition done) {
   if (runtime == nullptr) return spin_until(done);
-  // A short wait pays for the host's turn at its start, when no answer can be there yet.
+  // A short wait pays for the chores at its start, when no answer can be there yet.
   constexpr unsigned kPollsPerWait = 4;
   pass_time(kPollsPerWait);
-  for (unsigned idle_polls = 0; !done();) {
-    if (runtime->poll(transport::Waiting::kBlocked)) {
-      idle_polls = 0;
-    } else {
-      idle(++idle_polls);
-    }
-  }
-  runtime->requests.deliver_abandoned();
+  for (Idling idling; !done();) runtime->poll() ? idling.restart() : idling.after_empty_poll();
+  after_wait();
 }
 
-// The same for a call that must not wait: goes on only while that achieves something.
+void pass_time_of_test();
+void after_failed_test();
+
+// The same for a call that must not wait: goes on only while that achieves something. Beyond the
+// bound on floods it polls once, which takes about as many messages as a test of the host's would.
 template <class Condition>
 [[gnu::always_inline]] inline bool poll_for(Condition done) {
   constexpr int kMostPolls = 64;
-  static constinit thread_local unsigned idle_polls = 0;
   if (runtime == nullptr) return done();
-  pass_time(kPollsPerTest);
   for (int polls = 0; !done(); ++polls) {
-    if (polls == kMostPolls) return false;
-    if (runtime->poll()) continue;
-    // A program may test between all its steps of work: only a rare test may cost a system call.
-    if (++idle_polls >= kPollsBeforeYielding || runtime->crowded) {
-      sched_yield();
-      idle_polls = 0;
+    if (polls == kMostPolls || (polls > 0 && runtime->is_flooded()) || !runtime->poll()) {
+      after_failed_test();
+      return false;
     }
-    return false;
   }
-  idle_polls = 0;
-  runtime->requests.deliver_abandoned();
+  pass_time(1);
+  after_wait();
   return true;
 }
 

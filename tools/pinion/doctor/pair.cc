@@ -57,7 +57,7 @@ Rank::Rank(transport::Exchange& between, const Options& options)
       watcher(pool, options.dereg),
       fabric(exchange, options, &watcher),
       devices(driver, pool),
-      engine(fabric.routes(), devices) {}
+      engine(fabric.routes(), devices, fabric.presence()) {}
 
 std::string Rank::note_on(LaneName lane) const {
   for (const auto& [topic, sentence] : fabric.notes()) {

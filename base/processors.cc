@@ -1,0 +1,91 @@
+#include "base/processors.h"
+
+#include <sched.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+#include "base/system.h"
+
+namespace pinion {
+namespace {
+
+constexpr uint64_t kWholeProcessor = 1000;
+
+// In thousandths of a processor; 0 for no limit, which version 2 writes as "max" and version 1
+// as -1.
+uint64_t quota_in(const std::string& folder, bool version_2) {
+  const std::string text = version_2 ? read_short_file(folder + "/cpu.max")
+                                     : read_short_file(folder + "/cpu.cfs_quota_us") +
+                                           read_short_file(folder + "/cpu.cfs_period_us");
+  char* rest = nullptr;
+  const long long time = std::strtoll(text.c_str(), &rest, 10);
+  const long long period = std::strtoll(rest, nullptr, 10);
+  return time > 0 && period > 0 ? time * kWholeProcessor / period : 0;
+}
+
+// Splits off the text before the next `separator`.
+std::string take_field(std::string_view& text, char separator) {
+  std::string field(text.substr(0, text.find(separator)));
+  text.remove_prefix(std::min(field.size() + 1, text.size()));
+  return field;
+}
+
+}  // namespace
+
+Processors Processors::own() {
+  Processors processors;
+  cpu_set_t allowed;
+  // The call fails on a machine with more processors than a cpu_set_t holds.
+  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  for (size_t cpu = 0; cpu < processors.mask.size(); ++cpu) {
+    processors.mask[cpu] = !known || CPU_ISSET(cpu, &allowed);
+  }
+  processors.read_quota(read_short_file("/proc/self/cgroup"), "/sys/fs/cgroup");
+  return processors;
+}
+
+// A line is "ID:CONTROLLERS:PATH", with no controllers for version 2. A container may see its own
+// group at the root, whatever the path says; the walk upwards ends there.
+void Processors::read_quota(const std::string& membership, const std::string& root) {
+  for (std::string_view lines = membership; !lines.empty();) {
+    const std::string line = take_field(lines, '\n');
+    std::string_view path = line;
+    take_field(path, ':');
+    const std::string controllers = take_field(path, ':');
+    const bool version_2 = controllers.empty();
+    if (!version_2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    for (bool at_root = false; !at_root; path = path.substr(0, path.rfind('/'))) {
+      at_root = !path.starts_with('/');
+      const std::string folder = root + (version_2 ? "" : "/cpu") + std::string(path);
+      const uint64_t found = quota_in(folder, version_2);
+      struct stat status {};
+      if (found != 0 && (quota == 0 || found <= quota) && stat(folder.c_str(), &status) == 0) {
+        quota = found;
+        quota_group = status.st_ino;
+      }
+    }
+  }
+}
+
+Crowding crowding_of(const Processors& own, std::span<const Processors> node) {
+  const auto confined_to = [&](const auto& cores) {
+    return std::ranges::count_if(
+        node, [&](const Processors& each) { return (each.mask & ~cores).none(); });
+  };
+  auto nearby = own.mask;  // With the cores of the processes that it shares one with.
+  for (const Processors& each : node) {
+    if ((each.mask & own.mask).any()) nearby |= each.mask;
+  }
+  if (std::cmp_greater(confined_to(own.mask), own.mask.count()) ||
+      std::cmp_greater(confined_to(nearby), nearby.count())) {
+    return Crowding::kSharedCores;
+  }
+  const uint64_t sharing = std::ranges::count(node, own.quota_group, &Processors::quota_group);
+  const bool over = own.quota_group != 0 && sharing > 1 && sharing * kWholeProcessor > own.quota;
+  return over ? Crowding::kOverQuota : Crowding::kNone;
+}
+
+}  // namespace pinion

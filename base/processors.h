@@ -1,0 +1,32 @@
+// The processors that a process may use: its affinity mask, and the CPU quota of its cgroup.
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace pinion {
+
+struct Processors {
+  static Processors own();
+
+  // Reads the quota from the cgroup file systems under `root`. `membership` is the text of
+  // /proc/self/cgroup. Of nested groups, the one with the lowest quota counts.
+  void read_quota(const std::string& membership, const std::string& root);
+
+  std::bitset<1024> mask;
+  uint64_t quota_group = 0;  // The inode of the cgroup that has the quota, or 0.
+  uint64_t quota = 0;        // In thousandths of a processor.
+};
+
+enum class Crowding {
+  kNone,
+  kSharedCores,  // There are more processes than cores in their masks.
+  kOverQuota,    // They have cores, but may not keep them all busy.
+};
+
+// Of the process `own`, which is among the processes of `node`.
+Crowding crowding_of(const Processors& own, std::span<const Processors> node);
+
+}  // namespace pinion

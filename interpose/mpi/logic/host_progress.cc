@@ -1,0 +1,159 @@
+#include "interpose/mpi/logic/host_progress.h"
+
+#include "interpose/mpi/logic/waiting.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+using transport::Presence;
+using transport::Waiting;
+
+constinit std::atomic<bool> hooked{false};
+
+// True if anything happened.
+bool drive_from_host() {
+  constexpr unsigned kPollsPerLook = 32;
+  static constinit unsigned idle_polls = 0;  // The engine's lock covers it.
+  if (giving_host_a_turn || !hooked.load(std::memory_order_relaxed)) return false;
+  if (!is_mpi_thread && Runtime::lock.is_biased()) return false;
+  const std::lock_guard guard(Runtime::lock);
+  if (runtime == nullptr) return false;
+  return runtime->engine.progress() || (++idle_polls % kPollsPerLook == 0 &&
+                                        runtime->engine.on_idle(Clock::now(), Waiting::kYes));
+}
+
+bool install_hook() {
+  if (auto* add = host.extension<int(int (*)())>("opal_progress_register")) {
+    return add([] { return drive_from_host() ? 1 : 0; }) == kSuccess;
+  }
+  const auto poll = [](void*) {  // 1 is MPIX_ASYNC_DONE.
+    drive_from_host();
+    return hooked.load(std::memory_order_relaxed) ? 0 : 1;
+  };
+  auto* start = host.extension<int(int (*)(void*), void*, int)>("PMPIX_Async_start");
+  return start != nullptr && start(poll, nullptr, Host::kNullStream) == kSuccess;
+}
+
+void start_threads() {
+  const bool started =
+      runtime->progress_threads
+          .emplace(runtime->engine, Runtime::lock, runtime->fabric.adapter_events(),
+                   process().options.progress_thread)
+          .started();
+  if (started) return;
+  log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", runtime->rank);
+}
+
+// A wake-up costs more than a short wait for the peer. So where the thread was needed during a kind
+// of call, the rank drives the engine for a moment before the next ones, until that has been in
+// vain several times.
+constexpr uint8_t kLingersInVain = 4;
+constinit std::array<std::atomic<uint8_t>, kCalls.size()> lingers_left{};
+
+void linger(std::atomic<uint8_t>& left) {
+  constexpr auto kLongestSilence = std::chrono::microseconds(15);
+  constexpr auto kLongest = std::chrono::microseconds(500);
+  const Clock::time_point start = Clock::now();
+  Clock::time_point last_event = start;
+  for (Clock::time_point now = start;
+       now - last_event < kLongestSilence && now - start < kLongest &&
+       runtime->presence.has(Presence::kReceives | Presence::kTransfers);) {
+    const bool happened = runtime->poll();
+    now = Clock::now();
+    if (happened) last_event = now;
+  }
+  if (last_event == start) left.store(std::max(left - 1, 0), std::memory_order_relaxed);
+}
+
+// After this, whatever comes wakes the progress thread.
+void hand_over_to_thread() {
+  constexpr int kMostPolls = 64;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  const std::lock_guard guard(Runtime::lock);
+  transport::Engine& engine = runtime->engine;
+  bool more = true;
+  bool needs_timer = false;
+  for (int polls = 0; more && polls < kMostPolls; ++polls) {
+    needs_timer = engine.listen();
+    more = engine.progress();
+  }
+  if (engine.has_transfers()) more |= engine.on_idle(Clock::now(), Waiting::kYes);
+  if (more || needs_timer) runtime->presence.thread_bell.ring();
+}
+
+void count_host_calls(Presence& presence, int change) {
+  if (Runtime::lock.is_biased()) {
+    presence.host_calls.store(presence.host_calls.load(std::memory_order_relaxed) + change,
+                              std::memory_order_relaxed);
+  } else {
+    presence.host_calls += change;
+  }
+}
+
+}  // namespace
+
+void start_progress() {
+  const bool wants_thread = process().options.progress_thread;
+  hooked = true;
+  hooked = install_hook();
+  if (wants_thread || !hooked) start_threads();
+  showing_host_calls = !hooked;
+  runtime->notes.emplace_back("progress", std::string(hooked ? "by a hook" : "by a thread") +
+                                              " in the host's calls, " +
+                                              (wants_thread ? "and by a thread" : "and none") +
+                                              " between calls; " + runtime->wait_policy.describe());
+}
+
+void prepare_progress_for_finalize() {
+  if (!hooked || host.opal_progress) return;
+  if (!runtime->progress_threads) start_threads();
+  hooked = false;
+  showing_host_calls = true;
+}
+
+// A turn takes only so many of the host's packets, and does not tell how many. One that has taken
+// any lasts longer than the quickest.
+void HostCall::let_host_catch_up() {
+  static constinit std::atomic<Clock::duration> quickest{Clock::duration::max()};
+  host_is_behind.store(false, std::memory_order_relaxed);
+  if (runtime == nullptr) return;
+  const int most_turns = runtime->wait_policy.yields ? 2 : 256;
+  Clock::time_point start = Clock::now();
+  for (int turns = 0; turns < most_turns; ++turns) {
+    give_host_a_turn();
+    const Clock::time_point end = Clock::now();
+    const Clock::duration time = end - std::exchange(start, end);
+    const Clock::duration least = quickest.load(std::memory_order_relaxed);
+    if (time < least) quickest.store(time, std::memory_order_relaxed);
+    if (least != Clock::duration::max() && time < 2 * least) return;
+  }
+}
+
+void HostCall::show() {
+  Runtime* const own = runtime;
+  if (own == nullptr || !own->progress_threads) return;
+  presence_ = &own->presence;
+  const CallTraits traits = kCallTraits[index_of(call_)];
+  const bool has_work = presence_->has(UINT8_MAX);
+  if (has_work && traits.tests && !own->poll()) pass_time_of_test();
+  std::atomic<uint8_t>& lingers = lingers_left[index_of(call_)];
+  if (has_work && traits.may_wait && lingers.load(std::memory_order_relaxed) > 0 &&
+      !own->wait_policy.yields) {
+    linger(lingers);
+  }
+  services_ = own->progress_threads->services_in_host();
+  count_host_calls(*presence_, 1);
+  if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
+}
+
+void HostCall::end_showing() {
+  count_host_calls(*presence_, -1);
+  const Runtime* const own = runtime;
+  if (own && own->progress_threads && own->progress_threads->services_in_host() != services_) {
+    lingers_left[index_of(call_)].store(kLingersInVain, std::memory_order_relaxed);
+  }
+}
+
+bool has_progress_hook() { return hooked.load(std::memory_order_relaxed); }
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,21 @@
+// What the host MPI does, or was told to do, that programs may rely on.
+#pragma once
+
+#include "interpose/mpi/logic/abi.h"
+#include "transport/engine.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+struct HostSettings {
+  // After the host has started.
+  static HostSettings read();
+
+  transport::HostBuffering buffering;
+  // The largest blocking send that it completes within a node even while the receiver computes.
+  size_t copied_by_sender = 0;
+  bool yields = false;  // While it waits.
+  bool sleeps = false;
+  bool tolerates_faults = false;
+};
+
+}  // namespace pinion::mpi::PINION_ABI

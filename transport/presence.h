@@ -1,0 +1,63 @@
+// What a rank shows the other ranks of its node, so that they wake its progress thread only when
+// something can move. It starts as zeros. All of it is a hint: whoever waits asks again.
+//
+// The fields are grouped by cache line, since the rank writes some often and its peers read others
+// often.
+#pragma once
+
+#include <atomic>
+
+#include "base/doorbell.h"
+#include "base/range.h"
+
+namespace pinion::transport {
+
+struct Presence {
+  // What the engine is waiting for.
+  enum Work : uint8_t {
+    kReceives = 1,   // It has posted receives.
+    kTransfers = 2,  // It has transfers under way, or packets that a lane has not taken.
+    kOffers = 4,     // It has large messages without a receive, which the host MPI would buffer.
+    kFlooded = 8,    // It takes no more messages until the program waits.
+  };
+
+  bool has(uint8_t kinds) const { return (work.load(std::memory_order_relaxed) & kinds) != 0; }
+  bool is_in_host() const { return host_calls.load(std::memory_order_relaxed) != 0; }
+
+  // Whether some thread is driving the engine already, though it may be slow to answer.
+  bool is_attended() const {
+    return waiting.load(std::memory_order_relaxed) || serving.load(std::memory_order_relaxed) ||
+           copying.load(std::memory_order_relaxed);
+  }
+
+  // Written with every message, and read only by a peer that has waited for a while.
+  alignas(2 * kCacheLine) std::atomic<uint8_t> work{0};
+  std::atomic<bool> waiting{false};  // The program is in a long wait of Pinion's.
+  std::atomic<bool> serving{false};  // The progress thread is awake.
+  std::atomic<bool> copying{false};  // A cross-memory call is under way.
+
+  // The program's calls of a host MPI that has no progress hook, while they last.
+  alignas(2 * kCacheLine) std::atomic<uint32_t> host_calls{0};
+  std::atomic<int32_t> core{0};  // Where the program last waited, plus one.
+
+  // Read with every packet.
+  alignas(2 * kCacheLine) std::atomic<bool> asleep{false};  // A wait sleeps on `program_bell`.
+  Doorbell program_bell;
+  Doorbell thread_bell;
+};
+
+// Sets a flag of a Presence while it lives.
+class Showing {
+ public:
+  explicit Showing(std::atomic<bool>& flag) : flag_(flag) {
+    flag_.store(true, std::memory_order_relaxed);
+  }
+  Showing(const Showing&) = delete;
+  Showing& operator=(const Showing&) = delete;
+  ~Showing() { flag_.store(false, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<bool>& flag_;
+};
+
+}  // namespace pinion::transport

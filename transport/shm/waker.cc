@@ -1,0 +1,58 @@
+#include "transport/shm/waker.h"
+
+namespace pinion::transport::shm {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How long a peer that computes is left alone. Data that it owes, or a full ring, holds this rank
+// up where the host MPI's own queues might not. An offer would wait on the host MPI as well.
+constexpr Clock::duration kPatienceWithDebt = 25us;
+constexpr Clock::duration kPatienceWithOffer = 100us;
+
+// A thread that was woken may have found the engine locked, so the bell rings again, ever more
+// seldom.
+constexpr Clock::duration kShortestPause = 50us;
+constexpr int kPauseFactor = 3;
+
+bool is_unread(std::optional<uint32_t>& packet, const RingWriter& out) {
+  if (packet && out.has_been_read(*packet)) packet.reset();
+  return packet.has_value();
+}
+
+}  // namespace
+
+void Waker::on_urgent(const RingWriter& out, Urgency urgency) {
+  const bool is_offer = urgency == Urgency::kIfReceiving;
+  (is_offer ? last_offer_ : last_request_) = out.packets();
+  if (peer_.is_in_host() && (!is_offer || peer_.has(Presence::kReceives)) && !peer_.is_attended()) {
+    peer_.thread_bell.ring();
+    next_ring_ = Clock::now() + kShortestPause;
+  }
+}
+
+void Waker::look(const RingWriter& out, const RingReader& in, Clock::time_point now) {
+  const uint32_t packets = out.packets() + in.packets();
+  if (packets != std::exchange(packets_, packets)) {
+    stalled_since_ = now;
+    next_ring_ = std::min(next_ring_, now + kShortestPause);
+  }
+  if (peer_.asleep.load(std::memory_order_relaxed) && in.has_backlog()) wake_program();
+  const Clock::duration stall = now - stalled_since_;
+  if (now < next_ring_ || !is_needed(out, in, stall) || peer_.is_attended()) return;
+  peer_.thread_bell.ring();
+  next_ring_ = now + std::max(kShortestPause, kPauseFactor * stall);
+}
+
+bool Waker::is_needed(const RingWriter& out, const RingReader& in, Clock::duration stall) {
+  const bool in_host = peer_.is_in_host();
+  if (!in_host && stall < kPatienceWithDebt) return false;
+  if (in.has_backlog()) return true;
+  if (!in_host && peer_.has(Presence::kFlooded)) return false;
+  if (out.has_backlog() || is_unread(last_request_, out)) return true;
+  const bool overdue = stall >= kPatienceWithOffer;
+  if (in_host && overdue) return is_unread(last_offer_, out) || peer_.has(Presence::kOffers);
+  return (in_host || overdue) && is_unread(last_offer_, out) && peer_.has(Presence::kReceives);
+}
+
+}  // namespace pinion::transport::shm
