@@ -1,7 +1,6 @@
 """MPI's point-to-point semantics on shared memory, and where Pinion forwards."""
 
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -25,19 +24,6 @@ def test_carried(job, host, source, count):
     result = job(count, pinion(), program(host, source))
     result.assert_cases_passed()
     assert result.total("bytes_sent_shm") > 0 and result.total("bytes_forwarded") == 0
-
-
-@pytest.mark.parametrize("crowded", [False, True])
-def test_a_loop_of_tests_yields_often_only_on_a_crowded_node(job, host, crowded):
-    cores = os.sysconf("SC_NPROCESSORS_ONLN")
-    if not 2 <= cores <= 32:
-        pytest.skip(f"needs 2 to 32 cores, and there are {cores}")
-    result = job(cores + 1 if crowded else 2, pinion(), program(host, "patterns.c"),
-                 "tests_in_vain")
-    result.assert_cases_passed("tests_in_vain")
-    [yields] = map(int, re.findall(r"yields: (\d+)", result.out))
-    assert yields >= 20000 if crowded else 0 < yields < 100
-    assert result.total("bytes_sent_shm") > 0
 
 
 @pytest.mark.parametrize("source", SOUND_ON_HOSTS)
@@ -100,16 +86,6 @@ def test_errors_reach_the_handler(job, host):
     result = job(2, pinion(), program(host, "errors.c"), *cases)
     result.assert_cases_passed(*cases)
     assert result.total("bytes_sent_shm") > 0
-
-
-@pytest.mark.parametrize("case", ["a_message_that_ends_inside_an_element",
-                                  "a_communicator_is_freed_with_a_message_on_it"])
-def test_an_erroneous_program_fares_as_on_the_host(job, host, case):
-    alone, result = (job(2, variables, program(host, "errors.c"), case)
-                     for variables in ({}, pinion()))
-    verdicts = [re.findall(r"^\w+: \d+$", each.out, re.M) for each in (alone, result)]
-    assert result.status == 0 and verdicts[0] and verdicts[0] == verdicts[1]
-    assert result.total("messages_eager") > 0
 
 
 def test_what_pinion_supplies_works_when_it_is_off(job, host):

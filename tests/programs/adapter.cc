@@ -16,6 +16,11 @@ static_assert(kErrRequest == MPI_ERR_REQUEST && kErrInStatus == MPI_ERR_IN_STATU
 static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM && kErrArg == MPI_ERR_ARG);
 static_assert(kErrBuffer == MPI_ERR_BUFFER && kErrUnsupported == MPI_ERR_UNSUPPORTED_OPERATION);
 static_assert(kErrPending == MPI_ERR_PENDING);
+#ifdef MPIX_ERR_REVOKED
+static_assert(kErrRevoked == MPIX_ERR_REVOKED);
+#elif defined(MPI_ERR_REVOKED)
+static_assert(kErrRevoked == MPI_ERR_REVOKED);
+#endif
 static_assert(kRoot == MPI_ROOT && kCartesian == MPI_CART && kGraph == MPI_GRAPH);
 static_assert(kDistributedGraph == MPI_DIST_GRAPH && sizeof(Win) == sizeof(MPI_Win));
 static_assert(kAnySource == MPI_ANY_SOURCE && kAnyTag == MPI_ANY_TAG && kProcNull == MPI_PROC_NULL);

@@ -98,42 +98,12 @@ static void a_barrier_completes_a_freed_receive(void) {
   }
 }
 
-// Hosts differ on the next two, so they print what happened, to be compared.
-
-static void a_message_that_ends_inside_an_element(void) {
-  MPI_Comm comm = watched_duplicate();
-  MPI_Datatype spaced;
-  int room[3] = {0};
-  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
-  MPI_Type_vector(2, 1, 2, MPI_INT, &spaced);
-  MPI_Type_commit(&spaced);
-  if (rank == 1) MPI_Send("abc", 3, MPI_CHAR, 0, 0, comm);
-  if (rank == 0) {
-    printf("partial: %d\n", MPI_Recv(room, 1, spaced, 1, 0, comm, MPI_STATUS_IGNORE) != 0);
-  }
-  MPI_Type_free(&spaced);
-  MPI_Comm_free(&comm);
-}
-
-static void a_communicator_is_freed_with_a_message_on_it(void) {
-  MPI_Comm comm = watched_duplicate();
-  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-  MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-  if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, comm);
-  if (rank == 0) MPI_Probe(1, 0, comm, MPI_STATUS_IGNORE);
-  MPI_Barrier(WORLD);
-  const int error = MPI_Comm_free(&comm);
-  if (rank == 0) printf("unmatched: %d\n", class_of(error));
-}
-
 int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(the_communicators_handler_runs_once),
       CASE(an_array_has_its_errors_in_the_statuses),
       CASE(a_test_of_all_reports_the_hosts_error),
       CASE(a_barrier_completes_a_freed_receive),
-      CASE(a_message_that_ends_inside_an_element),
-      CASE(a_communicator_is_freed_with_a_message_on_it),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

@@ -1,5 +1,5 @@
 // A session with no MPI_Init, or with "world" as the argument, one that lasts round it. Two ranks.
-// With -DON_DEVICE, the buffers are a GPU's.
+// With -DON_DEVICE, the buffers are a GPU's; -DFREED_RECEIVE then leaves one pending at the end.
 
 #include "harness.h"
 #ifdef ON_DEVICE
@@ -51,6 +51,16 @@ int main(int argc, char** argv) {
     MPI_Finalize();
     swap_on(comm);
   }
+#ifdef FREED_RECEIVE
+  MPI_Request request;
+  char* in = on_device(8, -1);
+  char* out = filled(8, 1);
+  MPI_Irecv(in, 8, MPI_BYTE, 1 - rank, 0, comm, &request);
+  MPI_Request_free(&request);
+  usleep(50000);
+  MPI_Send(out, 8, MPI_BYTE, 1 - rank, 0, comm);
+  usleep(50000);
+#endif
   MPI_Comm_free(&comm);
   return MPI_Session_finalize(&session);
 }

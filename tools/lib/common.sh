@@ -20,7 +20,8 @@ matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
   test_needs=(libgtest-dev:gtest/gtest.h python3-pytest:pytest.py binutils:nm gfortran:gfortran
     liburing-dev:liburing.h libjemalloc-dev:jemalloc/jemalloc.h libucx0:libucs.so.0
     libtcmalloc-minimal4:libtcmalloc_minimal.so.4 libmimalloc2.0:libmimalloc.so.2
-    python3-pytest-xdist:xdist.py clang:clang libclang-rt-14-dev:clang chromium:chromium)
+    python3-pytest-xdist:xdist.py valgrind:valgrind
+    clang:clang libclang-rt-14-dev:clang chromium:chromium)
   command_test_needs=(git:git iproute2:ip man-db:man bash-completion:/usr/share/bash-completion
     tcl8.6:tclsh8.6 libreadline8:libreadline.so.8 libdbus-1-3:libdbus-1.so.3)
   application_needs=(cp2k:cp2k.psmp cp2k-data:/usr/share/cp2k lammps:lmp hpcc:hpcc
