@@ -42,6 +42,10 @@ std::optional<bool> parse_switch(std::string_view text) {
   return std::nullopt;
 }
 
+std::string_view parse_folder(std::string_view text) {
+  return parse_switch(text).value_or(true) ? trimmed(text) : std::string_view();
+}
+
 std::optional<size_t> parse_size(std::string_view text) {
   constexpr size_t kMostDigits = 24;  // Keeps the arithmetic below inside 128 bits.
   const std::string word = normalized(text);

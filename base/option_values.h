@@ -16,6 +16,9 @@ std::string normalized(std::string_view text);
 // on, 1, true, yes, and their opposites.
 std::optional<bool> parse_switch(std::string_view text);
 
+// The folder that `text` names. Empty if it is empty, or a spelling of off.
+std::string_view parse_folder(std::string_view text);
+
 // A number with an optional binary multiplier: 65536, 64k, 64MB, 64 MiB, 1.5G.
 std::optional<size_t> parse_size(std::string_view text);
 

@@ -27,7 +27,7 @@ bool choose(Enum& target, Text text, std::initializer_list<Text> names) {
 }
 
 bool set_folder(std::string& target, Text text) {
-  target = trimmed(text);
+  target = parse_folder(text);
   return true;
 }
 
@@ -73,6 +73,7 @@ bool set_device(VerbsOptions& options, Text text) {
 }
 
 constexpr const char* kSwitch = "on, off (also 1, true, yes and 0, false, no)";
+constexpr const char* kFolder = "a folder, or off (also 0, false, no)";
 
 constexpr std::array kTable = {
     OptionSpec{"PINION_ENABLE", kSwitch, "on",
@@ -111,10 +112,10 @@ constexpr std::array kTable = {
     OptionSpec{"PINION_CACHE_MAX_REGIONS", "a count, such as 1000 or 16K",
                "from the ranks on the node", "The most registrations that the cache keeps.",
                [](Text t, Options& o) { return assign(o.cache_max_regions, parse_size(t)); }},
-    OptionSpec{"PINION_STATS", "a folder", "none",
+    OptionSpec{"PINION_STATS", kFolder, "off",
                "Each rank writes stats.RANK.json there. The folder is made if missing.",
                [](Text t, Options& o) { return set_folder(o.stats, t); }},
-    OptionSpec{"PINION_TRACE", "a folder", "none",
+    OptionSpec{"PINION_TRACE", kFolder, "off",
                "Each rank records its registrations there, and the host MPI's, with backtraces; "
                "also its statistics. pinion report reads them.",
                [](Text t, Options& o) { return set_folder(o.trace, t); }},

@@ -69,6 +69,17 @@ TEST(Options, AFolderKeepsItsCase) {
   EXPECT_EQ(parse({"PINION_STATS= My=Stats "}).options.stats, "My=Stats");
 }
 
+TEST(Options, OffNamesNoFolder) {
+  for (const std::string word : {"off", " OFF ", "0", "False", "no"}) {
+    const ParsedOptions parsed =
+        parse({("PINION_STATS=" + word).c_str(), ("PINION_TRACE=" + word).c_str()});
+    EXPECT_EQ(parsed.options.stats + parsed.options.trace + parsed.error, "") << word;
+  }
+  for (const char* word : {"./off", "off/", "offline", "00", "on", "1"}) {
+    EXPECT_EQ(parse_folder(word), word);
+  }
+}
+
 TEST(Options, AnUnknownNameGetsTheNearestOne) {
   for (const auto& [entry, nearest] : {std::pair("PINION_STAST=x", "PINION_STATS?"),
                                        {"PINION_LOG_LEVEL=1", "PINION_LOG?"},

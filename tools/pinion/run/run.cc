@@ -84,7 +84,7 @@ Result<Request> parse_request(Arguments arguments) {
 void make_folders_absolute() {
   const auto here = real_path(".");
   for (const OptionSpec& option : option_table()) {
-    const std::string folder(trimmed(variable(option.name)));
+    const std::string folder(parse_folder(variable(option.name)));
     if (!here || !is_folder(option) || folder.empty() || folder.starts_with('/')) continue;
     setenv(option.name, (*here + "/" + folder).c_str(), 1);
   }
