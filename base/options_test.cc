@@ -41,6 +41,23 @@ TEST(Options, Lanes) {
   }
 }
 
+TEST(Options, Progress) {
+  EXPECT_TRUE(parse({}).options.progress_thread);
+  EXPECT_FALSE(parse({"PINION_PROGRESS_THREAD= Off"}).options.progress_thread);
+  EXPECT_FALSE(parse({"PINION_PROGRESS_THREAD=0"}).options.progress_thread);
+  for (const auto& [entry, mode] : {std::pair("PINION_WAIT=", WaitMode::kAuto),
+                                    {"PINION_WAIT=auto", WaitMode::kAuto},
+                                    {"PINION_WAIT=SPIN", WaitMode::kSpin},
+                                    {"PINION_WAIT= sleep ", WaitMode::kSleep}}) {
+    const ParsedOptions parsed = parse({entry});
+    EXPECT_EQ(parsed.options.wait, mode) << entry;
+    EXPECT_EQ(parsed.error, "") << entry;
+  }
+  for (const char* entry : {"PINION_WAIT=yield", "PINION_WAIT=1", "PINION_PROGRESS_THREAD=auto"}) {
+    EXPECT_NE(parse({entry}).error, "") << entry;
+  }
+}
+
 TEST(Options, Verbs) {
   const VerbsOptions verbs = parse({"PINION_VERBS_DEVICE= rocep1S0:2 ", "PINION_VERBS_PKEY=0X8001",
                                     "PINION_VERBS_GID_INDEX=0"})
