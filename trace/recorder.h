@@ -1,8 +1,8 @@
 // Writes the process's trace. Thread-safe; not for use inside a hook.
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <unordered_map>
 
 #include "base/statistics.h"
 #include "trace/journal.h"
@@ -85,9 +85,10 @@ class Recorder {
   Stacks hook_stacks_{journal_.stacks};
   Stacks event_stacks_{journal_.event_stacks};
   StackId stacks_written_ = 0;
-  std::unordered_map<const char*, NameId> name_ids_;
+  // Not std::unordered_map, which grows by floating point: the program may trap FE_INEXACT.
+  std::map<const char*, NameId> name_ids_;
   std::vector<Live> live_;  // By a hash of the id; an entry may be crowded out.
-  std::unordered_map<uintptr_t, Block> blocks_;
+  std::map<uintptr_t, Block> blocks_;
 };
 
 inline constinit std::atomic<Recorder*> the_recorder{nullptr};

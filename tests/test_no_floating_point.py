@@ -1,0 +1,31 @@
+"""Code that runs inside the program does no floating point, on which the program may trap."""
+
+import platform
+import re
+
+import pytest
+from hosts import BUILT, output_of
+
+# Arithmetic, comparisons and conversions. Moves raise no exception.
+INSTRUCTIONS = {
+    "x86_64": r"v?(cvt\w+|(add|sub|mul|div|sqrt|min|max|round|u?comi)[sp][sd])"
+              r"|fi?(add|sub|mul|div)\w*",
+    "aarch64": r"[su]cvtf|f(cvt\w*|n?m?(add|sub)|mul|div|sqrt|cmpe?|rint\w)",
+}
+# The hash tables of libstdc++ compute their load factor in floating point.
+FUNCTIONS = r"_Prime_rehash_policy|\bstrto(d|f|ld)\b"
+REDUCTIONS = "reduction.pic.o"  # Arithmetic that the program has asked for.
+
+
+@pytest.mark.parametrize("folder", ["base", "hooks", "cache", "trace"])
+def test_objects_have_none(folder):
+    instructions = INSTRUCTIONS.get(platform.machine())
+    if not instructions:
+        pytest.skip("the floating-point instructions of this processor are not listed")
+    objects = list((BUILT / folder / "_objs" / folder).glob("*.o"))
+    assert objects
+    for path in objects:
+        code = output_of("objdump", "--disassemble", "--reloc", "--no-show-raw-insn", path)
+        found = re.search(rf"\t({instructions})\s|{FUNCTIONS}", code)
+        assert path.name == REDUCTIONS or not found, path.name
+        assert path.name != REDUCTIONS or found, "the search misses real arithmetic"
