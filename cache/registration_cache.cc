@@ -145,7 +145,7 @@ Region* RegistrationCache::pin(Range buffer, Range pages, Access access, Reason 
   };
   const auto refuse = [&](Reason why, const char* cause, int error = 0) -> Region* {
     record(Action::kRefusal, why, nullptr, error);
-    counters.registration_failures.add();
+    counters.registration_failures.add_shared();
     log(LogLevel::kDebug, "copying instead of pinning %zu bytes: %s", pages.size(), cause);
     return nullptr;
   };
@@ -159,7 +159,7 @@ Region* RegistrationCache::pin(Range buffer, Range pages, Access access, Reason 
     const int error = errno;
     if (error != ENOMEM || !evict()) return refuse(Reason::kSystem, std::strerror(error), error);
   }
-  counters.registrations.add();
+  counters.registrations.add_shared();
   pinned_bytes_ += pages.size();
   ++pinned_regions_;
 
@@ -185,14 +185,14 @@ void RegistrationCache::invalidate(Range range, Reason reason) {
   auto at = by_start_.lower_bound(range.begin);
   while (at != by_start_.begin() && std::prev(at)->second->pages.end > range.begin) --at;
   while (at != by_start_.end() && at->first < range.end) {
-    counters.invalidations.add();
+    counters.invalidations.add_shared();
     retire(*(at++)->second, reason, range);
   }
 }
 
 bool RegistrationCache::evict_one() {
   if (idle_.empty()) return false;
-  counters.evictions.add();
+  counters.evictions.add_shared();
   retire(*idle_.front(), Reason::kEviction);
   return true;
 }
@@ -216,7 +216,7 @@ void RegistrationCache::unpin(Region& region) {
                       start, &region, region.pages, region.released});
   }
   if (auditor_) auditor_->on_unpinned(region);
-  counters.deregistrations.add();
+  counters.deregistrations.add_shared();
   pinned_bytes_ -= region.pages.size();
   --pinned_regions_;
   region = {};

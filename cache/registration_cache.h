@@ -5,7 +5,9 @@
 // overlap: merging them would pin pages that no transfer asked for. A region that is invalidated
 // while in use leaves the cache at once and is deregistered when its last user is done.
 //
-// Not thread-safe: the engine's lock covers it.
+// Not thread-safe: the engine's lock covers the cache of host memory, and DeviceRegions locks its
+// own. The hook on cudaFree invalidates without the engine's lock, and the caches share their
+// counters, so all counts but that of hits are atomic.
 #pragma once
 
 #include <cstdint>

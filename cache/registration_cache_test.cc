@@ -5,6 +5,9 @@
 #include <array>
 #include <cerrno>
 #include <random>
+#include <thread>
+
+#include "base/counters.h"
 
 namespace pinion::cache {
 namespace {
@@ -152,6 +155,27 @@ TEST_F(Cache, IsNeverStaleAndNeverOverItsLimits) {
     }
   }
   EXPECT_GT(hits, 10000);
+}
+
+// As the caches of host and of device memory, when a thread of the program frees device memory.
+TEST(TwoCaches, LoseNoCountWithoutACommonLock) {
+  constexpr uint64_t kRounds = 50000;
+  const auto churn = [] {
+    Machine machine;
+    RegistrationCache cache(machine, machine, {SIZE_MAX, SIZE_MAX});
+    for (uint64_t round = 0; round < kRounds; ++round) {
+      cache.release(*cache.acquire(pages(0, 1), 0));
+      cache.invalidate(pages(0, 1));
+    }
+  };
+  const auto total = [] {
+    return counters.invalidations.value() + counters.deregistrations.value();
+  };
+  const uint64_t before = total();
+  std::thread other(churn);
+  churn();
+  other.join();
+  EXPECT_EQ(total() - before, 4 * kRounds);
 }
 
 }  // namespace
