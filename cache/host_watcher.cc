@@ -25,6 +25,10 @@ HostWatcher::HostWatcher(Pool& pool, Dereg dereg)
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, after_fork, nullptr);
 }
 
+HostWatcher::~HostWatcher() {
+  if (has_watched_) witnesses_.kernel()->unwatch_all();
+}
+
 HostWatcher::Scope HostWatcher::proven_scope() const {
   if (witnesses_.kernel() && witnesses_.blind_spots_covered()) return Scope::kPrivateAnonymous;
   return witnesses_.symbols_failure() ? Scope::kPool : Scope::kPoolAndBlocks;
@@ -49,6 +53,7 @@ bool HostWatcher::watch_mappings(Range pages) {
     const bool is_new = !watched_.covers(vma.range);
     if (is_new && watched_.count() >= kMostWatchedMappings) return false;
     if (!witnesses_.kernel()->watch(vma.range)) return false;
+    has_watched_ = true;
     if (is_new) {
       watched_.add(vma.range);
       watch_reservations_beside(vma.range);

@@ -21,6 +21,7 @@ namespace pinion::cache {
 class HostWatcher final : public Watcher {
  public:
   HostWatcher(Pool& pool, Dereg dereg);
+  ~HostWatcher() override;
 
   bool watch(Range buffer) override;
   bool settle() override;
@@ -50,6 +51,7 @@ class HostWatcher final : public Watcher {
   hooks::Witnesses witnesses_;
   const Scope scope_;
   RangeSet watched_;
+  bool has_watched_ = false;  // `watched_` forgets a mapping that moves.
   HostPages host_pages_;
   uint64_t mappings_seen_ = 0;
 };

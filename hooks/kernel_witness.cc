@@ -10,12 +10,14 @@
 #include <array>
 
 #include "base/spin_lock.h"
+#include "hooks/mappings.h"
 #include "hooks/releases.h"
 
 namespace pinion::hooks {
 namespace {
 
 std::atomic<int> event_fd{-1};
+std::atomic<pid_t> watched_process{0};
 
 // The watches last as long as any copy of the descriptor does. With a copy left in a forked child
 // and no reader, the parent's munmap would sleep for good.
@@ -66,6 +68,7 @@ Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
 }
 
 KernelWitness::KernelWitness(int events, Descriptor stop) : stop_(std::move(stop)) {
+  watched_process = getpid();
   event_fd = events;
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, close_events);
 }
@@ -84,11 +87,29 @@ bool KernelWitness::watch(Range vma) {
 }
 
 bool KernelWitness::unwatch(Range pages) {
+  // In a child of _Fork or clone, the descriptor still stands for the parent's memory.
+  if (watched_process != getpid()) return false;
   const int saved_errno = errno;
   uffdio_range range{pages.begin, pages.size()};
   const bool done = ioctl(event_fd, UFFDIO_UNREGISTER, &range) == 0;
   errno = saved_errno;
   return done;
+}
+
+// Asks the kernel, since a watch follows its mapping through growth and mremap. Other threads may
+// cause either meanwhile, so it asks again until none is left.
+void KernelWitness::unwatch_all() {
+  constexpr int kMostPasses = 16;
+  bool found = true;
+  for (int pass = 0; found && pass < kMostPasses; ++pass) {
+    found = false;
+    for (const Range vma : mappings_with_userfaultfd()) {
+      // `watch` fails on a mapping of another userfaultfd, which many kernels would let this one
+      // unregister.
+      if (watch(vma) && unwatch(vma)) found = true;
+    }
+  }
+  settle(std::chrono::seconds(1));  // A release that has begun still waits for the reader.
 }
 
 bool KernelWitness::settle(Clock::duration patience) const {

@@ -28,6 +28,11 @@ class KernelWitness {
   // Ends any watch on `pages`, which must have been announced. May run inside a hook.
   static bool unwatch(Range pages);
 
+  // Ends every watch. Closing the descriptor would do that only if no child has a copy, and a
+  // child of _Fork or clone runs no handler that could close it. A watch that outlives the reader
+  // blocks the release of its memory.
+  void unwatch_all();
+
   // Waits until every release that the kernel has begun is in `releases`. The kernel frees an
   // address before it reports that, so another thread may already be using it anew. False if other
   // threads release so steadily that no such moment comes within `patience`.

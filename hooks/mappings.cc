@@ -69,20 +69,29 @@ std::optional<Vma> parse_line(const std::string& line) {
              !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w'};
 }
 
-std::vector<Vma> read_listing(const Descriptor& maps, Range range) {
-  std::vector<Vma> found;
+// Until `visit(line)` returns false.
+template <class Visit>
+void for_each_line(const Descriptor& file, Visit visit) {
   std::string text;
   std::array<char, 4096> chunk{};
-  for (ssize_t got = 0; (got = read(maps.get(), chunk.data(), chunk.size())) > 0;) {
+  for (ssize_t got = 0; (got = read(file.get(), chunk.data(), chunk.size())) > 0;) {
     text.append(chunk.data(), got);
     size_t start = 0;
     for (size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
-      const auto vma = parse_line(text.substr(start, end - start));
-      if (!vma || vma->range.begin >= range.end) return found;
-      if (vma->range.overlaps(range)) found.push_back(*vma);
+      if (!visit(text.substr(start, end - start))) return;
     }
     text.erase(0, start);
   }
+}
+
+std::vector<Vma> read_listing(const Descriptor& maps, Range range) {
+  std::vector<Vma> found;
+  for_each_line(maps, [&](const std::string& line) {
+    const auto vma = parse_line(line);
+    if (!vma || vma->range.begin >= range.end) return false;
+    if (vma->range.overlaps(range)) found.push_back(*vma);
+    return true;
+  });
   return found;
 }
 
@@ -93,6 +102,20 @@ std::vector<Vma> mappings_over(Range range) {
   if (!maps) return {};
   auto found = query(maps, range);
   return found ? std::move(*found) : read_listing(maps, range);
+}
+
+std::vector<Range> mappings_with_userfaultfd() {
+  std::vector<Range> found;
+  Range current;
+  const Descriptor smaps(open("/proc/self/smaps", O_RDONLY | O_CLOEXEC));
+  for_each_line(smaps, [&](const std::string& line) {
+    if (const auto vma = parse_line(line)) current = vma->range;
+    if (line.starts_with("VmFlags:") && line.find(" uw") != std::string::npos) {
+      found.push_back(current);
+    }
+    return true;
+  });
+  return found;
 }
 
 }  // namespace pinion::hooks

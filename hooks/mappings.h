@@ -17,4 +17,8 @@ struct Vma {
 // The mappings that overlap `range`, whole and in address order. Empty without /proc.
 std::vector<Vma> mappings_over(Range range);
 
+// The mappings that any userfaultfd has in write-protect mode. Slow: for /proc/self/smaps the
+// kernel walks all of the process's page tables.
+std::vector<Range> mappings_with_userfaultfd();
+
 }  // namespace pinion::hooks
