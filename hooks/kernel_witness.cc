@@ -10,6 +10,7 @@
 #include <array>
 
 #include "base/spin_lock.h"
+#include "base/tools_present.h"
 #include "hooks/mappings.h"
 #include "hooks/releases.h"
 
@@ -52,6 +53,8 @@ Release release_of(const uffd_msg& event) {
 }  // namespace
 
 Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
+  // Valgrind 3.19 refuses the system call, with five lines on stderr.
+  if (under_valgrind()) return Failure{"not under Valgrind, which does not know the call"};
   Descriptor stop(eventfd(0, EFD_CLOEXEC));
   if (!stop) return Failure::from_errno("eventfd");
   const int events = open_userfaultfd();

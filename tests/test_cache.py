@@ -3,15 +3,18 @@
 import functools
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
+from command import PINION
 from hosts import BUILT, ROOT
-from jobs import plain_program, run
+from jobs import PRELOAD, plain_program, run
 from ways import ALLOCATORS, WAYS, allocator_for, plugin
 
 PINNING = str(BUILT / "tests/pinning/libpinning.so")
 BROKEN = str(BUILT / "tests/pinning/libpinning_no_invalidation.so")
+PROVE_WITNESSES = "--prove-witnesses"  # How `pinion doctor` calls itself under the preload.
 ROUNDS = 20  # Of the loops in neighbours.c.
 
 # Shared memory is never cached, and the kernel leaves pinned pages alone under MADV_FREE.
@@ -170,6 +173,15 @@ def test_stress_with_an_allocator_linked_in(pinned):
                     **EAGER_PURGE)
     result.assert_clean()
     assert "symbol hooks off" in result.out and result.counts["invalidations"] > 1000
+
+
+def test_the_witnesses_are_silent_under_valgrind(tmp_path):
+    if not shutil.which("valgrind"):
+        pytest.skip("needs Valgrind")
+    result = run(["valgrind", "--quiet", "--error-exitcode=9", PINION, "doctor", PROVE_WITNESSES],
+                 tmp_path, PRELOAD)
+    result.assert_clean()
+    assert "userfaultfd off (not under Valgrind" in result.out
 
 
 def test_stress_under_thread_sanitizer(pinned, tmp_path):
