@@ -1,43 +1,61 @@
-// Pages that the driver has called host memory, and that have not been released since.
+// Pages of live malloc blocks that the driver has called host memory.
 //
-// A fixed table with one place for each page, so a fact may be crowded out but costs no allocation.
+// A fact ends with its block. It also ends with any mmap, since an address can become a device's
+// only by a new mapping: that covers a block that was freed or unmapped past the hooks.
+//
+// A fixed table with one place for each page, so a fact may be crowded out.
 #pragma once
 
-#include <algorithm>
-#include <array>
+#include <vector>
 
 #include "base/range.h"
+#include "hooks/large_blocks.h"
+#include "hooks/releases.h"
 
 namespace pinion::cache {
 
 class HostPages {
  public:
   bool contains(uintptr_t address) const {
-    return keys_[address / kGranule % kPlaces] == address / kGranule + 1;
+    if (facts_.empty()) return false;
+    const Fact& fact = facts_[place_of(address)];
+    return fact.page == address / kGranule && fact.mappings == hooks::mappings_made.load() &&
+           is_live_around(fact.block, address);
   }
 
-  void add(uintptr_t address) {
-    keys_[address / kGranule % kPlaces] = address / kGranule + 1;
-    empty_ = false;
-  }
-
-  void remove(Range range) {
-    if (empty_ || range.empty()) return;
-    const uintptr_t first = range.begin / kGranule;
-    const uintptr_t last = (range.end - 1) / kGranule;
-    for (uintptr_t page = first; page <= std::min(last, first + kPlaces - 1); ++page) {
-      uintptr_t& key = keys_[page % kPlaces];
-      if (key > first && key <= last + 1) key = 0;
+  // The live block that holds `address`, if a fact at hand names it; otherwise empty.
+  Range known_block(uintptr_t address) const {
+    if (facts_.empty()) return {};
+    for (const Range block : {facts_[place_of(address)].block, last_block_}) {
+      if (is_live_around(block, address)) return block;
     }
-    empty_ = range == Range::everything();
+    return {};
+  }
+
+  // `mappings` is hooks::mappings_made from before the driver was asked.
+  void add(uintptr_t address, Range block, uint64_t mappings) {
+    facts_.resize(kPlaces);
+    facts_[place_of(address)] = {address / kGranule, block, mappings};
+    last_block_ = block;
   }
 
  private:
   static constexpr size_t kGranule = 4 * kKiB;  // No system has smaller pages.
   static constexpr size_t kPlaces = 2039;  // A prime, as buffers often lie a power of two apart.
 
-  std::array<uintptr_t, kPlaces> keys_{};  // The page's number plus one.
-  bool empty_ = true;
+  struct Fact {
+    uintptr_t page = 0;
+    Range block;
+    uint64_t mappings = 0;
+  };
+
+  static size_t place_of(uintptr_t address) { return address / kGranule % kPlaces; }
+  static bool is_live_around(Range block, uintptr_t address) {
+    return block.contains(address) && hooks::large_blocks.is_live(block);
+  }
+
+  std::vector<Fact> facts_;  // Empty in a process without a driver.
+  Range last_block_;
 };
 
 }  // namespace pinion::cache

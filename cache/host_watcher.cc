@@ -81,7 +81,7 @@ bool HostWatcher::settle() {
 
 void HostWatcher::report_to(RegistrationCache& cache) {
   if (hooks::releases.pending()) [[unlikely]]
-    drain_into(&cache);
+    drain_into(cache);
 }
 
 trace::Memory HostWatcher::memory_of(Range pages) {
@@ -92,35 +92,13 @@ trace::Reason HostWatcher::end_of_uncached() const {
   return scope_ == Scope::kNothing ? trace::Reason::kEager : trace::Reason::kOneTransfer;
 }
 
-[[gnu::noinline]] void HostWatcher::drain_into(RegistrationCache* cache) {
+[[gnu::noinline]] void HostWatcher::drain_into(RegistrationCache& cache) {
   hooks::releases.drain([&](const hooks::Release& release) {
     const bool unmaps = release.kind == hooks::Release::Kind::kUnmap;
     if (unmaps) watched_.remove(release.range);
-    host_pages_.remove(release.range);
     const auto reason = unmaps ? trace::Reason::kUnmap : trace::Reason::kDiscard;
-    if (cache) cache->invalidate(release.range, reason);
+    cache.invalidate(release.range, reason);
   });
-}
-
-// `settle` costs more than the driver's query that this is to save. Without it, the report of
-// another thread's release may be late; but the address can become a device's only by a new
-// mapping, and each of those ends all that was noted.
-bool HostWatcher::vouches_for(uintptr_t address, RegistrationCache* cache) {
-  if (scope_ == Scope::kPrivateAnonymous) witnesses_.kernel()->await_reader();
-  if (hooks::releases.pending()) drain_into(cache);
-  const uint64_t mappings = hooks::mappings_made.load();
-  if (mappings != std::exchange(mappings_seen_, mappings)) host_pages_.remove(Range::everything());
-  return host_pages_.contains(address) || pool_.contains({address, address + 1});
-}
-
-bool HostWatcher::vouch_if_watched(uintptr_t address) {
-  const bool watched = watched_.covers({address, address + 1});
-  if (watched) host_pages_.add(address);
-  return watched;
-}
-
-void HostWatcher::watch_and_vouch(uintptr_t address) {
-  if (watch({address, address + 1})) host_pages_.add(address);
 }
 
 std::string HostWatcher::describe() const {

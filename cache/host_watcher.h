@@ -11,7 +11,6 @@
 
 #include "base/options.h"
 #include "base/range_set.h"
-#include "cache/host_pages.h"
 #include "cache/pool.h"
 #include "cache/registration_cache.h"
 #include "hooks/witnesses.h"
@@ -29,12 +28,9 @@ class HostWatcher final : public Watcher {
   trace::Memory memory_of(Range pages) override;
   trace::Reason end_of_uncached() const override;
 
-  // Whether `address` was noted as host memory by one of the calls below, and still is. Makes no
-  // system call. `cache` is the one that `report_to` gets, if any.
-  bool vouches_for(uintptr_t address, RegistrationCache* cache);
-  // Both note host memory if its release will be reported. The first starts no watch, and is cheap.
-  bool vouch_if_watched(uintptr_t address);
-  void watch_and_vouch(uintptr_t address);
+  bool is_in_pool(uintptr_t address) const { return pool_.contains({address, address + 1}); }
+  // Whether the hooks see malloc and free, so that hooks::large_blocks can be trusted.
+  bool knows_blocks() const { return !witnesses_.symbols_failure(); }
 
   // Which witnesses are in use, why the others are not, and what is cached as a result.
   std::string describe() const;
@@ -43,7 +39,7 @@ class HostWatcher final : public Watcher {
   enum class Scope { kNothing, kPool, kPoolAndBlocks, kPrivateAnonymous };
 
   Scope proven_scope() const;
-  void drain_into(RegistrationCache* cache);
+  void drain_into(RegistrationCache& cache);
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 
@@ -52,8 +48,6 @@ class HostWatcher final : public Watcher {
   const Scope scope_;
   RangeSet watched_;
   bool has_watched_ = false;  // `watched_` forgets a mapping that moves.
-  HostPages host_pages_;
-  uint64_t mappings_seen_ = 0;
 };
 
 }  // namespace pinion::cache

@@ -69,17 +69,26 @@ bool MemoryTypes::surely_host(uintptr_t address) const {
 
 MemoryType MemoryTypes::classify(uintptr_t address, DeviceOracle& oracle, HostWatcher& watcher,
                                  RegistrationCache* cache) {
-  if (watcher.vouches_for(address, cache)) {
+  if (cache) cache->collect();
+  if (host_pages_.contains(address) || watcher.is_in_pool(address)) {
     counters.memtype_hits.add_shared();
     return {};
   }
   counters.memtype_queries.add();
+  const uint64_t mappings = hooks::mappings_made.load();
   const MemoryType type = oracle.query(address);
   credit_ = std::min(credit_ + 1, kMostCredit);
-  if (type.device || watcher.vouch_if_watched(address) || credit_ < kQueriesPerWatch) return type;
-  credit_ -= kQueriesPerWatch;
-  watcher.watch_and_vouch(address);
+  if (type.device || !watcher.knows_blocks()) return type;
+  const Range block = block_around(address);
+  if (!block.empty()) host_pages_.add(address, block, mappings);
   return type;
+}
+
+Range MemoryTypes::block_around(uintptr_t address) {
+  const Range known = host_pages_.known_block(address);
+  if (!known.empty() || credit_ < kQueriesPerSearch) return known;
+  credit_ -= kQueriesPerSearch;
+  return hooks::large_blocks.block_around({address, address + 1});
 }
 
 }  // namespace pinion::cache

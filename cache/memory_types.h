@@ -1,13 +1,15 @@
 // Tells device memory from host memory.
 //
 // Only "host" is ever remembered: for memory that can never become anything else (the caller's
-// stack, the heap, the program's image), and for pages whose release a witness would report. For
-// every other address the driver is asked, so a reused address is never misjudged.
+// stack, the heap, the program's image), for the pool, and for pages of live malloc blocks. For
+// every other address the driver is asked, so a reused address is never misjudged. userfaultfd is
+// never armed for this: see hooks/hmm.h.
 #pragma once
 
 #include <cstdint>
 
 #include "base/range.h"
+#include "cache/host_pages.h"
 #include "cache/host_watcher.h"
 
 namespace pinion::cache {
@@ -39,14 +41,18 @@ class MemoryTypes {
                       RegistrationCache* cache);
 
  private:
-  // To watch a mapping takes as long as this many queries. A program that keeps making new ones
-  // gets that many queries for each watch, after a first allowance.
-  static constexpr int64_t kQueriesPerWatch = 1024;
-  static constexpr int64_t kMostCredit = 64 * kQueriesPerWatch;
+  // The search for an address's block reads the whole table of blocks. A program whose buffers are
+  // in none gets this many queries for each search, after a first allowance. It is a prime, so that
+  // in a loop over several buffers each has its turn.
+  static constexpr int64_t kQueriesPerSearch = 127;
+  static constexpr int64_t kMostCredit = 256 * kQueriesPerSearch;
+
+  Range block_around(uintptr_t address);
 
   Range image_;
   uintptr_t heap_start_ = UINTPTR_MAX;
   int64_t credit_ = kMostCredit;
+  HostPages host_pages_;
 };
 
 }  // namespace pinion::cache

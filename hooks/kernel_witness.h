@@ -38,12 +38,10 @@ class KernelWitness {
   // threads release so steadily that no such moment comes within `patience`.
   bool settle(Clock::duration patience) const;
 
-  // The part of that which needs no system call: it covers the releases that have returned.
-  void await_reader() const;
-
  private:
   KernelWitness(int events, Descriptor stop);
   void read_events();
+  void await_reader() const;
 
   Descriptor stop_;
   std::atomic<uint64_t> read_phase_{0};  // Odd from before a read until its events are pushed.

@@ -27,15 +27,22 @@ size_t LargeBlocks::remove(const void* block) {
   return 0;
 }
 
-bool LargeBlocks::contains(Range range) const {
+Range LargeBlocks::block_around(Range range) const {
   for (size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
     if (occupancy_[bucket].load() == 0) continue;
     for (const Entry& entry : buckets_[bucket]) {
       const uintptr_t start = entry.start.load();
       const Range block{start, start + entry.size.load()};
       // The second load rejects the size of a block that took the entry over in between.
-      if (start != 0 && block.contains(range) && entry.start.load() == start) return true;
+      if (start != 0 && block.contains(range) && entry.start.load() == start) return block;
     }
+  }
+  return {};
+}
+
+bool LargeBlocks::is_live(Range block) const {
+  for (const Entry& entry : buckets_[bucket_of(pointer_to(block.begin))]) {
+    if (entry.start.load() == block.begin && entry.size.load() == block.size()) return true;
   }
   return false;
 }

@@ -33,8 +33,12 @@ class LargeBlocks {
   // Returns the block's size, or 0 if it was not known.
   size_t remove(const void* block);
 
-  // Whether one live block contains `range`. Scans the whole table.
-  bool contains(Range range) const;
+  // The live block that contains `range`, or an empty range. Scans the whole table.
+  Range block_around(Range range) const;
+  bool contains(Range range) const { return !block_around(range).empty(); }
+
+  // Whether exactly this block is in the table. Reads one bucket.
+  bool is_live(Range block) const;
 
  private:
   static constexpr int kBucketBits = 12;  // The filter that `free` reads is then 4 KiB.

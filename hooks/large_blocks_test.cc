@@ -13,7 +13,10 @@ TEST(LargeBlocks, KnowsABlockUntilItIsRemoved) {
   EXPECT_TRUE(blocks->may_hold(pointer_to(0x10000)));
   EXPECT_TRUE(blocks->contains({0x11000, 0x18000}));
   EXPECT_FALSE(blocks->contains({0x11000, 0x18001}));
+  EXPECT_TRUE(blocks->is_live(blocks->block_around({0x11000, 0x11001})));
+  EXPECT_FALSE(blocks->is_live({0x10000, 0x19000}));
   EXPECT_EQ(blocks->remove(pointer_to(0x10000)), 0x8000);
+  EXPECT_FALSE(blocks->is_live({0x10000, 0x18000}));
   EXPECT_FALSE(blocks->may_hold(pointer_to(0x10000)));
   EXPECT_FALSE(blocks->contains({0x11000, 0x12000}));
 }

@@ -62,7 +62,8 @@ def test_a_refusal_falls_back_and_is_named(job, host, calls, lost, counter):
 
 @pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("case", ["cuda_is_left_alone", "repeated_host_messages_ask_nothing",
-                                  "an_address_changes_its_kind", "strided_blocks_take_few_calls"])
+                                  "an_address_changes_its_kind", "a_block_becomes_device_memory",
+                                  "strided_blocks_take_few_calls"])
 def test_what_the_driver_is_asked(job, host, case):
     result = job(2, pinion(), device_program(host, "driver_calls.c"), case)
     result.assert_cases_passed(case)
@@ -71,8 +72,8 @@ def test_what_the_driver_is_asked(job, host, case):
 
 def test_memory_types_without_userfaultfd(job, host):
     cases = "repeated_host_messages_ask_nothing", "an_address_changes_its_kind"
-    result = job(2, {**pinion(), "WITHOUT_USERFAULTFD": 1}, plain_program("refuse.c"),
-                 "userfaultfd", device_program(host, "driver_calls.c"), *cases)
+    result = job(2, pinion(), plain_program("refuse.c"), "userfaultfd",
+                 device_program(host, "driver_calls.c"), *cases)
     result.assert_cases_passed(*cases)
     assert result.total("memtype_hits") > 1000
 

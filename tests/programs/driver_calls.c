@@ -1,5 +1,6 @@
 // What Pinion asks of the CUDA driver, and what it does when refused. Two ranks, on the double.
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,12 +29,11 @@ static void repeated_host_messages_ask_nothing(void) {
   MPI_Alloc_mem(8L * kMiB, MPI_INFO_NULL, &pooled);
   char* small = malloc(64);
   char* large = malloc(64L * kMiB);
-  char* buffers[] = {global, local, small, large + kMiB, pooled + 5L * kMiB, mapped(kMiB)};
-  const int known = getenv("WITHOUT_USERFAULTFD") ? LENGTH(buffers) - 1 : LENGTH(buffers);
+  char* buffers[] = {global, local, small, large + kMiB, pooled + 5L * kMiB};
   unsigned long calls = 0;
   for (int round = 0; round < 50; ++round) {
     if (round == 10) calls = fake_cuda_calls(NULL);
-    for (int i = 0; i < known; ++i) {
+    for (int i = 0; i < LENGTH(buffers); ++i) {
       there_and_back(buffers[i], 64);
       MPI_Bcast(buffers[i], 64, MPI_BYTE, 0, WORLD);
     }
@@ -66,6 +66,29 @@ static void an_address_changes_its_kind(void) {
     last = buffer;
   }
   CHECK(reused > 0);
+}
+
+// The same where the host memory is a malloc block, which Pinion remembers.
+static void a_block_becomes_device_memory(void) {
+  enum { kSize = 64 * kMiB };  // So large that glibc always maps it.
+  void (*unseen_free)(void*) = dlsym(dlopen("libc.so.6", RTLD_NOW), "free");
+  gpu_start();
+  gpu_allocate(kDevice, 1);  // The double maps its own memory at the first allocation.
+  for (int round = 0; round < 2; ++round) {
+    char* block = malloc(kSize + 4L * kMiB);  // Leaves room for a mapping that the kernel aligns.
+    char* middle = block + kSize / 2;
+    for (int i = 0; i < 3; ++i) there_and_back(middle, 64);
+    (round ? unseen_free : free)(block);
+    for (int tries = 0;; ++tries) {  // The kernel fills other holes first.
+      char* device = gpu_allocate(kDevice, kSize);
+      if (device <= middle && middle < device + kSize) break;
+      CHECK(tries < 32);
+    }
+    char got = -1;
+    gpu_memset_async(middle, rank, 1);
+    shift(middle, &got, 1, MPI_BYTE);
+    CHECK(got == previous);
+  }
 }
 
 static void strided_blocks_take_few_calls(void) {
@@ -149,6 +172,7 @@ int main(int argc, char** argv) {
       CASE(cuda_is_left_alone),
       CASE(repeated_host_messages_ask_nothing),
       CASE(an_address_changes_its_kind),
+      CASE(a_block_becomes_device_memory),
       CASE(strided_blocks_take_few_calls),
       CASE(a_failed_copy_is_an_error_at_both_ends),
       CASE(a_window_on_the_device_is_an_error),
