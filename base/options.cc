@@ -26,6 +26,13 @@ bool choose(Enum& target, Text text, std::initializer_list<Text> names) {
   return found != names.end();
 }
 
+std::optional<Userfaultfd> parse_userfaultfd(Text text) {
+  if (normalized(text) == "auto") return Userfaultfd::kAuto;
+  const std::optional<bool> on = parse_switch(text);
+  if (!on) return std::nullopt;
+  return *on ? Userfaultfd::kOn : Userfaultfd::kOff;
+}
+
 bool set_folder(std::string& target, Text text) {
   target = parse_folder(text);
   return true;
@@ -99,6 +106,10 @@ constexpr std::array kTable = {
                [](Text t, Options& o) {
                  return choose(o.dereg, t, {"lazy", "free", "eager"});
                }},
+    OptionSpec{"PINION_USERFAULTFD", "auto, on, off", "auto",
+               "Whether userfaultfd watches registered memory, so that more of it can be cached. "
+               "auto leaves it out where a GPU may use HMM, whose kernels fail on watched memory.",
+               [](Text t, Options& o) { return assign(o.userfaultfd, parse_userfaultfd(t)); }},
     OptionSpec{"PINION_ALLOC_MEM", "pool, register, host", "pool",
                "MPI_Alloc_mem gives pooled memory that is registered on first use (pool), memory "
                "that is registered until MPI_Free_mem (register), or the host MPI's own (host).",

@@ -22,6 +22,7 @@ struct LaneChoice {
 
 enum class Dereg { kLazy, kFree, kEager };
 enum class AllocMem { kPool, kRegister, kHost };
+enum class Userfaultfd { kAuto, kOn, kOff };
 enum class WaitMode { kAuto, kSpin, kSleep };
 
 struct VerbsOptions {
@@ -40,6 +41,7 @@ struct Options {
   bool progress_thread = true;
   WaitMode wait = WaitMode::kAuto;
   Dereg dereg = Dereg::kLazy;
+  Userfaultfd userfaultfd = Userfaultfd::kAuto;
   AllocMem alloc_mem = AllocMem::kPool;
   std::optional<size_t> cache_max_bytes;
   std::optional<size_t> cache_max_regions;

@@ -58,6 +58,13 @@ TEST(Options, Progress) {
   }
 }
 
+TEST(Options, UserfaultfdIsASwitchOrAuto) {
+  EXPECT_EQ(parse({"PINION_USERFAULTFD=Auto"}).options.userfaultfd, Userfaultfd::kAuto);
+  EXPECT_EQ(parse({"PINION_USERFAULTFD=1"}).options.userfaultfd, Userfaultfd::kOn);
+  EXPECT_EQ(parse({"PINION_USERFAULTFD=off"}).options.userfaultfd, Userfaultfd::kOff);
+  EXPECT_NE(parse({"PINION_USERFAULTFD=hmm"}).error, "");
+}
+
 TEST(Options, Verbs) {
   const VerbsOptions verbs = parse({"PINION_VERBS_DEVICE= rocep1S0:2 ", "PINION_VERBS_PKEY=0X8001",
                                     "PINION_VERBS_GID_INDEX=0"})

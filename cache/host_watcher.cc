@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "base/log.h"
 #include "hooks/large_blocks.h"
 #include "hooks/mappings.h"
 #include "hooks/releases.h"
@@ -14,19 +15,51 @@ namespace {
 // A watched mapping no longer merges with its neighbours, and a process may have only 65,530.
 constexpr size_t kMostWatchedMappings = 8192;
 
+constexpr const char* kHmmReason = "a GPU may reach the memory through HMM";
+
 // Before Linux 5.12 a write after fork can move the parent off a pinned page.
 void after_fork() { hooks::announce(Range::everything(), hooks::Release::Kind::kDiscard); }
 
 }  // namespace
 
-HostWatcher::HostWatcher(Pool& pool, Dereg dereg)
-    : pool_(pool), scope_(dereg == Dereg::kEager ? Scope::kNothing : proven_scope()) {
-  hooks::announce_frees = dereg == Dereg::kFree || scope_ == Scope::kPoolAndBlocks;
+HostWatcher::HostWatcher(Pool& pool, Dereg dereg, Userfaultfd userfaultfd)
+    : pool_(pool), dereg_(dereg), witnesses_(reason_against(userfaultfd)) {
+  settle_scope();
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, after_fork, nullptr);
 }
 
 HostWatcher::~HostWatcher() {
   if (has_watched_) witnesses_.kernel()->unwatch_all();
+}
+
+std::optional<Failure> HostWatcher::reason_against(Userfaultfd userfaultfd) {
+  if (userfaultfd == Userfaultfd::kOff) return Failure{"PINION_USERFAULTFD=off"};
+  if (userfaultfd == Userfaultfd::kOn) return std::nullopt;
+  const hooks::Hmm hmm = hooks::hmm_on_this_machine();
+  if (hmm == hooks::Hmm::kDisabled) return std::nullopt;
+  if (hmm == hooks::Hmm::kPossible || driver_search_.finds_driver()) return Failure{kHmmReason};
+  looks_for_driver_ = true;
+  return std::nullopt;
+}
+
+void HostWatcher::settle_scope() {
+  scope_ = dereg_ == Dereg::kEager ? Scope::kNothing : proven_scope();
+  hooks::announce_frees = dereg_ == Dereg::kFree || scope_ == Scope::kPoolAndBlocks;
+  if (scope_ != Scope::kPrivateAnonymous) looks_for_driver_ = false;
+}
+
+[[gnu::noinline]] void HostWatcher::look_for_driver() {
+  mappings_seen_ = hooks::mappings_made.load();
+  if (driver_search_.finds_driver()) give_up_userfaultfd();
+}
+
+// What was cached relied on the watches, so all of it goes before the next look-up.
+void HostWatcher::give_up_userfaultfd() {
+  if (std::exchange(has_watched_, false)) witnesses_.kernel()->unwatch_all();
+  witnesses_.stop_kernel({kHmmReason});
+  settle_scope();
+  hooks::announce(Range::everything(), hooks::Release::Kind::kUnmap);
+  log(LogLevel::kDebug, "a CUDA driver has been loaded: %s", describe().c_str());
 }
 
 HostWatcher::Scope HostWatcher::proven_scope() const {
@@ -76,10 +109,15 @@ void HostWatcher::watch_reservations_beside(Range vma) {
 bool HostWatcher::settle() {
   // About the cost of the alternative, which is to register the buffer for one transfer.
   constexpr auto kPatience = std::chrono::microseconds(100);
+  if (looks_for_driver_) look_for_driver();
   return scope_ != Scope::kPrivateAnonymous || witnesses_.kernel()->settle(kPatience);
 }
 
+// Every poll of the lane comes here, so it asks the loader only after an mmap, as a driver makes
+// when it starts.
 void HostWatcher::report_to(RegistrationCache& cache) {
+  if (looks_for_driver_ && mappings_seen_ != hooks::mappings_made.load()) [[unlikely]]
+    look_for_driver();
   if (hooks::releases.pending()) [[unlikely]]
     drain_into(cache);
 }

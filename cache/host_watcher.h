@@ -4,6 +4,9 @@
 // blocks that they saw. Otherwise only the pool. Shared and file-backed pages can change through
 // another process or a descriptor with no event here, so they are never cached.
 //
+// Where a GPU may use HMM it does without userfaultfd (hooks/hmm.h), for the pool too, since a
+// kernel can be given that memory like any other.
+//
 // Not thread-safe: the engine's lock covers it.
 #pragma once
 
@@ -13,13 +16,14 @@
 #include "base/range_set.h"
 #include "cache/pool.h"
 #include "cache/registration_cache.h"
+#include "hooks/hmm.h"
 #include "hooks/witnesses.h"
 
 namespace pinion::cache {
 
 class HostWatcher final : public Watcher {
  public:
-  HostWatcher(Pool& pool, Dereg dereg);
+  HostWatcher(Pool& pool, Dereg dereg, Userfaultfd userfaultfd = Userfaultfd::kAuto);
   ~HostWatcher() override;
 
   bool watch(Range buffer) override;
@@ -27,6 +31,11 @@ class HostWatcher final : public Watcher {
   void report_to(RegistrationCache& cache) override;
   trace::Memory memory_of(Range pages) override;
   trace::Reason end_of_uncached() const override;
+
+  // A CUDA driver is loaded. Ends all watches if the machine did not show its GPU at the start.
+  void notice_driver() {
+    if (looks_for_driver_) give_up_userfaultfd();
+  }
 
   bool is_in_pool(uintptr_t address) const { return pool_.contains({address, address + 1}); }
   // Whether the hooks see malloc and free, so that hooks::large_blocks can be trusted.
@@ -38,14 +47,22 @@ class HostWatcher final : public Watcher {
  private:
   enum class Scope { kNothing, kPool, kPoolAndBlocks, kPrivateAnonymous };
 
+  std::optional<Failure> reason_against(Userfaultfd userfaultfd);
+  void settle_scope();
   Scope proven_scope() const;
+  void look_for_driver();
+  void give_up_userfaultfd();
   void drain_into(RegistrationCache& cache);
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 
   Pool& pool_;
+  const Dereg dereg_;
+  hooks::DriverSearch driver_search_;
+  bool looks_for_driver_ = false;  // While userfaultfd is in use only because no GPU was found.
+  uint64_t mappings_seen_ = 0;
   hooks::Witnesses witnesses_;
-  const Scope scope_;
+  Scope scope_ = Scope::kNothing;
   RangeSet watched_;
   bool has_watched_ = false;  // `watched_` forgets a mapping that moves.
 };

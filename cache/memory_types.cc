@@ -69,6 +69,7 @@ bool MemoryTypes::surely_host(uintptr_t address) const {
 
 MemoryType MemoryTypes::classify(uintptr_t address, DeviceOracle& oracle, HostWatcher& watcher,
                                  RegistrationCache* cache) {
+  watcher.notice_driver();
   if (cache) cache->collect();
   if (host_pages_.contains(address) || watcher.is_in_pool(address)) {
     counters.memtype_hits.add_shared();

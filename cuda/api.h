@@ -53,6 +53,8 @@ struct Api : Symbols {
   PINION_REQUIRED(synchronize_stream, cuStreamSynchronize);
 
   PINION_OPTIONAL(version, cuDriverGetVersion);
+  PINION_OPTIONAL(count_devices, cuDeviceGetCount);
+  PINION_OPTIONAL(device_attribute, cuDeviceGetAttribute);
   PINION_OPTIONAL(error_name, cuGetErrorName);
   PINION_OPTIONAL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   PINION_OPTIONAL(device_to_device, cuMemcpyDtoD_v2);

@@ -38,6 +38,20 @@ void* open_loaded_driver() {
   return path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
 }
 
+// A GPU that reaches pageable memory through the CPU's own page tables (ATS, as on GH200) takes
+// another path in the driver. Any failure counts as "may".
+bool may_use_hmm(const Api& api, int ordinal) {
+  CUdevice device = 0;
+  if (api.get_device(&device, ordinal) != CUDA_SUCCESS) return true;
+  const auto has = [&](CUdevice_attribute attribute, bool on_failure) {
+    int value = 0;
+    const CUresult result = call(api.device_attribute, &value, attribute, device);
+    return result == CUDA_SUCCESS ? value != 0 : on_failure;
+  };
+  return has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, true) &&
+         !has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, false);
+}
+
 }  // namespace
 
 Gpu* Driver::search() {
@@ -62,6 +76,18 @@ bool Driver::usable() {
   const auto* found = static_cast<DriverGpu*>(gpu());
   int version = 0;
   return found != nullptr && call(found->api().version, &version) != CUDA_ERROR_STUB_LIBRARY;
+}
+
+bool Driver::rules_out_hmm() {
+  const auto* found = static_cast<DriverGpu*>(gpu());
+  if (found == nullptr) return false;
+  int devices = 0;
+  const CUresult result = call(found->api().count_devices, &devices);
+  if (result != CUDA_SUCCESS) return result == CUDA_ERROR_STUB_LIBRARY;
+  for (int ordinal = 0; ordinal < devices; ++ordinal) {
+    if (may_use_hmm(found->api(), ordinal)) return false;
+  }
+  return true;
 }
 
 std::string Driver::describe() {

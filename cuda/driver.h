@@ -36,6 +36,10 @@ class Driver {
   // Whether device pointers will work. It loads the driver if the program has not done so yet.
   bool usable();
 
+  // Whether a driver is loaded and says that no GPU of this process uses HMM (hooks/hmm.h). It can
+  // say so only after the program's cuInit.
+  bool rules_out_hmm();
+
   std::string describe();
 
  private:

@@ -8,6 +8,8 @@ Gpu* Driver::search() { return nullptr; }
 
 bool Driver::usable() { return false; }
 
+bool Driver::rules_out_hmm() { return false; }
+
 std::string Driver::describe() { return "built without CUDA"; }
 
 }  // namespace pinion::cuda

@@ -86,13 +86,15 @@ std::optional<Failure> prove_kernel(KernelWitness& kernel) {
 
 }  // namespace
 
-Witnesses::Witnesses() {
+Witnesses::Witnesses(std::optional<Failure> against_kernel)
+    : kernel_failure_(std::move(against_kernel)) {
   listening = true;
   symbols_failure_ = prove_blind_spot_hooks();
   blind_spots_covered_ = !symbols_failure_;
   if (!symbols_failure_) symbols_failure_ = prove_block_hooks();
   if (!symbols_failure_) symbols_failure_ = prove_unmap_hook();
 
+  if (kernel_failure_) return;
   auto kernel = KernelWitness::start();
   kernel_failure_ = kernel ? prove_kernel(**kernel) : kernel.failure();
   if (!kernel_failure_) kernel_ = std::move(*kernel);

@@ -12,7 +12,8 @@ namespace pinion::hooks {
 // At most one exists at a time; its owner is the consumer of `releases`.
 class Witnesses {
  public:
-  Witnesses();
+  // With a reason against userfaultfd, that is not even tried.
+  explicit Witnesses(std::optional<Failure> against_kernel = std::nullopt);
   Witnesses(const Witnesses&) = delete;
   Witnesses& operator=(const Witnesses&) = delete;
   ~Witnesses();
@@ -20,6 +21,11 @@ class Witnesses {
   // Null, with a failure below, unless userfaultfd passed its proof.
   KernelWitness* kernel() const { return kernel_.get(); }
   const std::optional<Failure>& kernel_failure() const { return kernel_failure_; }
+
+  void stop_kernel(Failure reason) {
+    kernel_.reset();
+    kernel_failure_ = std::move(reason);
+  }
 
   // Empty if the program's malloc, free, munmap, madvise and shmat all reach the hooks.
   const std::optional<Failure>& symbols_failure() const { return symbols_failure_; }

@@ -33,6 +33,8 @@ struct Control {
   Control() {
     if (const char* list = std::getenv("FAKE_CUDA_FAIL")) read_failures(list);
     if (const char* size = std::getenv("FAKE_CUDA_MEMORY")) read_memory(size);
+    if (const char* way = std::getenv("FAKE_CUDA_PAGEABLE")) pageable = way;
+    if (pageable != "hmm" && pageable != "ats" && pageable != "none") reject("FAKE_CUDA_PAGEABLE");
   }
 
   // Null stands for every call.
@@ -69,6 +71,7 @@ struct Control {
   std::map<std::string, Record, std::less<>> records;
   Record all;
   size_t memory = size_t{16} << 30;
+  std::string pageable = "hmm";
 };
 
 Control& control() {
@@ -102,6 +105,8 @@ Call::Call(std::string_view function, Needs needs) : error_(gone) {
     error_ = check_context(current_context());
   }
 }
+
+std::string_view pageable_access() { return control().pageable; }
 
 size_t total_memory() { return control().memory; }
 

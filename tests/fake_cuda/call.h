@@ -42,6 +42,9 @@ inline thread_local bool in_host_function = false;
 // FAKE_CUDA_MEMORY.
 size_t total_memory();
 
+// FAKE_CUDA_PAGEABLE. Only the device's attributes follow it.
+std::string_view pageable_access();
+
 // A number that no buffer, context or handle of this process has had.
 inline unsigned long long new_id() {
   static unsigned long long last = 0x100;  // Above the handles of the default streams.

@@ -1,10 +1,12 @@
 // What a test, or the double of another library, can ask of the CUDA driver's double.
 //
 // A call goes by its base name: "cuMemcpyDtoH" covers cuMemcpyDtoH_v2 and cuMemcpyDtoH_v2_ptds.
-// Two variables are read at the first call:
+// These variables are read at the first call:
 //
 //   FAKE_CUDA_FAIL=cuIpcOpenMemHandle,cuLaunchKernel:801   calls that fail; by default with 999
 //   FAKE_CUDA_MEMORY=256M                                  each process's device memory; 16G
+//   FAKE_CUDA_PAGEABLE=none                                how the device claims to reach malloc
+//                                                          memory: none, ats, or by default hmm
 #pragma once
 
 #include <stddef.h>

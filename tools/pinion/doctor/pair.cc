@@ -54,7 +54,7 @@ std::vector<std::byte> pattern(size_t size, int seed) {
 
 Rank::Rank(transport::Exchange& between, const Options& options)
     : exchange(between),
-      watcher(pool, options.dereg),
+      watcher(pool, options.dereg, options.userfaultfd),
       fabric(exchange, options, &watcher),
       devices(driver, pool),
       engine(fabric.routes(), devices, fabric.presence()) {}

@@ -17,6 +17,9 @@ namespace {
 
 constexpr std::array kWitnessRemedies = {
     Remedy{"symbol hooks off", "Put libpinion.so first in LD_PRELOAD."},
+    Remedy{"through HMM",
+           "Set PINION_USERFAULTFD=on if no GPU kernel touches memory from malloc or the stack."},
+    Remedy{"PINION_USERFAULTFD=off", "Unset PINION_USERFAULTFD, and more memory can be cached."},
     Remedy{"userfaultfd off",
            "Use Linux 5.11 or later, with /proc, and allow userfaultfd in the container's policy."},
 };

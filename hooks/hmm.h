@@ -1,0 +1,34 @@
+// Whether a GPU may reach the process's ordinary memory through HMM, Linux's heterogeneous memory
+// management.
+//
+// NVIDIA's driver refuses a GPU's page fault on a mapping that has userfaultfd armed
+// (uvm_hmm_vma_is_valid in uvm_hmm.c), which ends the kernel with an illegal address. A program may
+// load CUDA and launch a kernel between two MPI calls, so the machine is asked, not only CUDA.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace pinion::hooks {
+
+enum class Hmm {
+  kPossible,
+  kDisabled,    // By the parameter uvm_disable_hmm of the module nvidia_uvm.
+  kNoGpuFound,  // Also where /sys and /dev hide it.
+};
+
+// `root` stands before each path.
+Hmm hmm_on_this_machine(const std::string& root = "");
+
+// Looks for CUDA's driver among the loaded libraries. Never from a hook.
+class DriverSearch {
+ public:
+  // Cheap while the loader has added nothing. Takes no lock that a library's constructor holds.
+  bool finds_driver();
+
+ private:
+  uint64_t objects_seen_ = 0;
+  bool found_ = false;
+};
+
+}  // namespace pinion::hooks
