@@ -21,7 +21,9 @@ int find_largest_tag() {
 // A process has one watcher at most, so a local runtime does without.
 std::optional<cache::HostWatcher> watcher_for(Runtime::Model model) {
   if (model == Runtime::Model::kLocal) return std::nullopt;
-  return std::optional<cache::HostWatcher>(std::in_place, process().pool, process().options.dereg);
+  Userfaultfd use = process().options.userfaultfd;
+  if (use == Userfaultfd::kAuto && process().driver.rules_out_hmm()) use = Userfaultfd::kOn;
+  return std::make_optional<cache::HostWatcher>(process().pool, process().options.dereg, use);
 }
 
 Options options_for(Runtime::Model model) {
@@ -89,7 +91,7 @@ cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
   if (gpu == nullptr) return {};
   if (model == Model::kLocal) return gpu->query(address);
   const std::lock_guard guard(lock);
-  if (!watcher) watcher.emplace(process().pool, process().options.dereg);
+  if (!watcher) watcher.emplace(process().pool, Dereg::kEager, Userfaultfd::kOff);
   return memory_types.classify(address, *gpu, *watcher, fabric.registration_cache());
 }
 
