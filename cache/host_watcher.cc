@@ -28,10 +28,6 @@ HostWatcher::HostWatcher(Pool& pool, Dereg dereg, Userfaultfd userfaultfd)
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, after_fork, nullptr);
 }
 
-HostWatcher::~HostWatcher() {
-  if (has_watched_) witnesses_.kernel()->unwatch_all();
-}
-
 std::optional<Failure> HostWatcher::reason_against(Userfaultfd userfaultfd) {
   if (userfaultfd == Userfaultfd::kOff) return Failure{"PINION_USERFAULTFD=off"};
   if (userfaultfd == Userfaultfd::kOn) return std::nullopt;
@@ -55,7 +51,6 @@ void HostWatcher::settle_scope() {
 
 // What was cached relied on the watches, so all of it goes before the next look-up.
 void HostWatcher::give_up_userfaultfd() {
-  if (std::exchange(has_watched_, false)) witnesses_.kernel()->unwatch_all();
   witnesses_.stop_kernel({kHmmReason});
   settle_scope();
   hooks::announce(Range::everything(), hooks::Release::Kind::kUnmap);
@@ -86,7 +81,6 @@ bool HostWatcher::watch_mappings(Range pages) {
     const bool is_new = !watched_.covers(vma.range);
     if (is_new && watched_.count() >= kMostWatchedMappings) return false;
     if (!witnesses_.kernel()->watch(vma.range)) return false;
-    has_watched_ = true;
     if (is_new) {
       watched_.add(vma.range);
       watch_reservations_beside(vma.range);

@@ -24,7 +24,6 @@ namespace pinion::cache {
 class HostWatcher final : public Watcher {
  public:
   HostWatcher(Pool& pool, Dereg dereg, Userfaultfd userfaultfd = Userfaultfd::kAuto);
-  ~HostWatcher() override;
 
   bool watch(Range buffer) override;
   bool settle() override;
@@ -64,7 +63,6 @@ class HostWatcher final : public Watcher {
   hooks::Witnesses witnesses_;
   Scope scope_ = Scope::kNothing;
   RangeSet watched_;
-  bool has_watched_ = false;  // `watched_` forgets a mapping that moves.
 };
 
 }  // namespace pinion::cache

@@ -18,13 +18,14 @@ namespace pinion::hooks {
 namespace {
 
 std::atomic<int> event_fd{-1};
+std::atomic<int> companion_fd{-1};  // A pipe's writing end. A child inherits both descriptors.
 std::atomic<pid_t> watched_process{0};
 
 // The watches last as long as any copy of the descriptor does. With a copy left in a forked child
 // and no reader, the parent's munmap would sleep for good.
 void close_events() {
-  const int fd = event_fd.exchange(-1);
-  if (fd >= 0) close(fd);
+  const Descriptor companion(companion_fd.exchange(-1));
+  const Descriptor events(event_fd.exchange(-1));
 }
 
 int open_userfaultfd() {
@@ -57,9 +58,16 @@ Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
   if (under_valgrind()) return Failure{"not under Valgrind, which does not know the call"};
   Descriptor stop(eventfd(0, EFD_CLOEXEC));
   if (!stop) return Failure::from_errno("eventfd");
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failure::from_errno("pipe");
+  Descriptor copies(ends[0]);
+  Descriptor companion(ends[1]);
   const int events = open_userfaultfd();
   if (events < 0) return Failure::from_errno("userfaultfd");
-  std::unique_ptr<KernelWitness> witness(new KernelWitness(events, std::move(stop)));
+  std::unique_ptr<KernelWitness> witness(
+      new KernelWitness(events, std::move(stop), std::move(copies)));
+  companion_fd = companion.get();
+  companion.disown();
 
   uffdio_api api{};
   api.api = UFFD_API;
@@ -70,16 +78,26 @@ Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
   return witness;
 }
 
-KernelWitness::KernelWitness(int events, Descriptor stop) : stop_(std::move(stop)) {
+KernelWitness::KernelWitness(int events, Descriptor stop, Descriptor copies)
+    : stop_(std::move(stop)), copies_(std::move(copies)) {
   watched_process = getpid();
   event_fd = events;
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, close_events);
 }
 
 KernelWitness::~KernelWitness() {
+  if (a_child_has_the_descriptor()) unwatch_all();
   eventfd_write(stop_.get(), 1);
   reader_.reset();
   close_events();
+}
+
+// Spares most processes `unwatch_all`, which walks their page tables twice. It misses only a child
+// that another thread makes between this call and the reader's end.
+bool KernelWitness::a_child_has_the_descriptor() {
+  close(companion_fd.exchange(-1));
+  pollfd pipe{copies_.get(), POLLIN, 0};
+  return poll(&pipe, 1, 0) != 1;  // With no writer left, it reports POLLHUP.
 }
 
 bool KernelWitness::watch(Range vma) {

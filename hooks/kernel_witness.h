@@ -19,6 +19,8 @@ namespace pinion::hooks {
 class KernelWitness {
  public:
   static Result<std::unique_ptr<KernelWitness>> start();
+  // Ends every watch, even if a child of _Fork or clone, which runs no pthread_atfork handler,
+  // still has the descriptor.
   ~KernelWitness();
 
   // Reports releases within `vma` from now on. Watching part of a mapping would split it, and so
@@ -28,22 +30,20 @@ class KernelWitness {
   // Ends any watch on `pages`, which must have been announced. May run inside a hook.
   static bool unwatch(Range pages);
 
-  // Ends every watch. Closing the descriptor would do that only if no child has a copy, and a
-  // child of _Fork or clone runs no handler that could close it. A watch that outlives the reader
-  // blocks the release of its memory.
-  void unwatch_all();
-
   // Waits until every release that the kernel has begun is in `releases`. The kernel frees an
   // address before it reports that, so another thread may already be using it anew. False if other
   // threads release so steadily that no such moment comes within `patience`.
   bool settle(Clock::duration patience) const;
 
  private:
-  KernelWitness(int events, Descriptor stop);
+  KernelWitness(int events, Descriptor stop, Descriptor copies);
+  bool a_child_has_the_descriptor();
+  void unwatch_all();
   void read_events();
   void await_reader() const;
 
   Descriptor stop_;
+  Descriptor copies_;  // A pipe that has a writer for as long as a child has the userfaultfd.
   std::atomic<uint64_t> read_phase_{0};  // Odd from before a read until its events are pushed.
   std::optional<Thread> reader_;
 };
