@@ -66,6 +66,7 @@ static void stress(void) {
   unsigned seeds[kSenders + kChurners];
   mallopt(M_MMAP_THRESHOLD, kMappedBlock / 2);
   mallopt(M_TRIM_THRESHOLD, kSize);
+  malloc_trim(0);  // Under tcmalloc this starts glibc's allocator, which two threads must not.
   for (int i = 0; i < kSenders + kChurners; ++i) {
     seeds[i] = i;
     CHECK(pthread_create(&threads[i], NULL, i < kSenders ? send_new_buffers : churn, &seeds[i]) ==
