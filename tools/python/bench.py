@@ -3,6 +3,7 @@
 import argparse
 
 import bench_memory
+import bench_mixed
 import bench_report
 import bench_rows
 import bench_sizes
@@ -15,6 +16,7 @@ PARTS = {
     "collectives": bench_sizes.report_collectives,
     "threads": bench_sizes.report_threads,
     "crowded": bench_sizes.report_crowded,
+    "mixed": bench_mixed.report,
     "stock": bench_stock.report_benchmarks,
     "applications": bench_stock.report_applications,
     "memory": bench_memory.report,

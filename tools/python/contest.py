@@ -1,4 +1,4 @@
-"""Runs rows.c on several MPI stacks in turns, and compares them like with like.
+"""Runs a benchmark on several MPI stacks in turns, and compares them like with like.
 
 A hypervisor may move two cores between sharing a cache and not from one second to the next, which
 changes a time fourfold. So each batch is filed under the placement that it ran in.
@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Optional
@@ -68,6 +68,9 @@ class Placement:
         return all(self.least_hop <= hop <= self.most_hop for hop in batch.hops)
 
 
+ANY_PLACEMENT = Placement("any placement", 0, math.inf)
+
+
 @dataclass
 class Results:
     batches: dict[tuple[Stack, str], list[Batch]] = field(default_factory=lambda: defaultdict(list))
@@ -79,7 +82,7 @@ class Results:
         hops = self._hops()
         low, high = hops[len(hops) // 20], hops[-1 - len(hops) // 20]
         if high <= 2 * low:
-            return [Placement("any placement", 0, math.inf)]
+            return [ANY_PLACEMENT]
         middle = math.sqrt(low * high)
         return [Placement("near cores", 0, middle), Placement("distant cores", middle, math.inf)]
 
@@ -87,9 +90,12 @@ class Results:
         return statistics.median(hop for hop in self._hops()
                                  if placement.least_hop <= hop <= placement.most_hop)
 
+    def times(self, stack: Stack, row: str, placement: Placement) -> list[float]:
+        return [batch.time for batch in self.batches[stack, row] if placement.holds(batch)]
+
     def time(self, stack: Stack, row: str, placement: Placement) -> float:
         """The median; not a number if too few batches ran so."""
-        times = [batch.time for batch in self.batches[stack, row] if placement.holds(batch)]
+        times = self.times(stack, row, placement)
         return statistics.median(times) if len(times) >= FEWEST_BATCHES else math.nan
 
 
@@ -97,16 +103,24 @@ def in_turns(stacks: Sequence[Stack], runs: int) -> list[Stack]:
     return [stack for run in range(runs) for stack in (stacks[::-1] if run % 2 else stacks)]
 
 
-def measure(stacks: Sequence[Stack], rows: Sequence[str], runs: int, count: int = 2) -> Results:
-    results = Results()
+def outputs(stacks: Sequence[Stack], source: Path, arguments: Sequence[object], runs: int,
+            count: int = 2) -> Iterator[tuple[Stack, str]]:
+    """Builds a program for each MPI, and runs it on the stacks in turns."""
     with tempfile.TemporaryDirectory() as folder:
         programs: Mapping[Host, Path] = {
-            host: host.compile(SOURCES / "rows.c", Path(folder, host.name), "-O3")
+            host: host.compile(source, Path(folder, host.name), "-O3")
             for host in {stack.host for stack in stacks}}
         for stack in in_turns(stacks, runs):
-            for line in stack.run(count, programs[stack.host], *rows).splitlines():
-                row, time, before, after = line.split()
-                results.batches[stack, row].append(Batch(float(time), (int(before), int(after))))
+            yield stack, stack.run(count, programs[stack.host], *arguments)
+
+
+def measure(stacks: Sequence[Stack], rows: Sequence[str], runs: int, count: int = 2,
+            source: str = "rows.c") -> Results:
+    results = Results()
+    for stack, output in outputs(stacks, SOURCES / source, rows, runs, count):
+        for line in output.splitlines():
+            row, time, before, after = line.split()
+            results.batches[stack, row].append(Batch(float(time), (int(before), int(after))))
     return results
 
 
