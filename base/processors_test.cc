@@ -52,12 +52,12 @@ TEST(Processors, TheLowestQuotaAboveTheProcessCounts) {
                        {{"job/step/cpu.max", "400000 100000"}, {"job/cpu.max", "150000 100000"}}),
             1500);
   EXPECT_EQ(quota_with("0::/outside/the/container\n", {{"cpu.max", "50000 100000"}}), 500);
-  EXPECT_EQ(quota_with("5:cpuset:/other\n4:cpu,cpuacct:/job\n",
-                       {{"cpu/job/cpu.cfs_quota_us", "200000"},
-                        {"cpu/job/cpu.cfs_period_us", "100000"},
-                        {"cpu/cpu.cfs_quota_us", "-1"},
-                        {"cpu/cpu.cfs_period_us", "100000"}}),
-            2000);
+  EXPECT_EQ(
+      quota_with("5:cpuset:/other\n4:cpu,cpuacct:/job\n", {{"cpu/job/cpu.cfs_quota_us", "200000"},
+                                                           {"cpu/job/cpu.cfs_period_us", "100000"},
+                                                           {"cpu/cpu.cfs_quota_us", "-1"},
+                                                           {"cpu/cpu.cfs_period_us", "100000"}}),
+      2000);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include <fcntl.h>
 
-#include <unordered_map>
+#include <map>
 
 #include "cache/registration_cache.h"
 #include "check/finding.h"
@@ -37,7 +37,7 @@ class PageAudit final : public cache::Auditor {
   std::vector<uint64_t> read_page_map(Range pages) const;
 
   Descriptor page_map_{open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)};
-  std::unordered_map<const cache::Region*, Pin> pins_;
+  std::map<const cache::Region*, Pin> pins_;
 };
 
 }  // namespace pinion::check

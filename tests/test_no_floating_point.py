@@ -17,12 +17,14 @@ FUNCTIONS = r"_Prime_rehash_policy|\bstrto(d|f|ld)\b"
 REDUCTIONS = "reduction.pic.o"  # Arithmetic that the program has asked for.
 
 
-@pytest.mark.parametrize("folder", ["base", "hooks", "cache", "trace"])
+@pytest.mark.parametrize("folder", ["base", "hooks", "cache", "trace", "check", "transport",
+                                    "transport/shm", "transport/verbs", "interpose/mpi/logic"])
 def test_objects_have_none(folder):
     instructions = INSTRUCTIONS.get(platform.machine())
     if not instructions:
         pytest.skip("the floating-point instructions of this processor are not listed")
-    objects = list((BUILT / folder / "_objs" / folder).glob("*.o"))
+    objects = list((BUILT / folder / "_objs").glob("*/*.o"))
+    objects = [path for path in objects if not path.parent.name.endswith("_test")]
     assert objects
     for path in objects:
         code = output_of("objdump", "--disassemble", "--reloc", "--no-show-raw-insn", path)

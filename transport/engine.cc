@@ -131,9 +131,9 @@ bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
   // little below the progress thread's longest sleep, so that each of its visits counts.
   constexpr auto kCheckPeriod = std::chrono::milliseconds(990);
   for (Lane* lane : lanes_) lane->wake_peers(now);
-  const bool checks = now >= next_check_;
+  const bool checks = now - last_check_ >= kCheckPeriod;
   if (checks) {
-    next_check_ = now + kCheckPeriod;
+    last_check_ = now;
     check_peers();
   }
   Message* message = spooler_.take_due(now, waiting == Waiting::kYes);

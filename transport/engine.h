@@ -159,7 +159,7 @@ class Engine final : private Sink {
   Counter polls_;
   uint64_t messages_taken_ = 0;
   size_t flood_bound_ = kFloodBound;
-  Clock::time_point next_check_;
+  Clock::time_point last_check_ = Clock::now();
   uint8_t shown_ = 0;        // A copy of `presence_.work`, whose line a peer may have taken.
   bool has_faults_ = false;  // A peer is lost, or a context revoked.
   bool standing_down_ = false;

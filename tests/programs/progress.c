@@ -11,7 +11,13 @@
 #include "harness.h"
 
 enum { kLarge = 256 << 10, kBurst = 3000, kHostCalls = 4 };
-enum Transfer { kLargeToWaiter, kSynchronousToWaiter, kStridedFromWaiter, kBurstFromWaiter, kKinds };
+enum Transfer {
+  kLargeToWaiter,
+  kSynchronousToWaiter,
+  kStridedFromWaiter,
+  kBurstFromWaiter,
+  kKinds
+};
 
 static MPI_Win window;
 static MPI_Group other;
@@ -57,7 +63,8 @@ static void transfer_round(enum Transfer kind, void (*leave)(int), void (*arrive
   if (rank == 1) usleep(300);  // Rank 0 is then beyond any last look at the engine.
   for (int i = 0; i < count; ++i) {
     if (!sends) MPI_Irecv(buffer + i, each, type, next, 0, WORLD, &requests[i]);
-    if (sends) (rank ? MPI_Issend : MPI_Isend)(buffer + i, each, type, next, 0, WORLD, &requests[i]);
+    if (sends)
+      (rank ? MPI_Issend : MPI_Isend)(buffer + i, each, type, next, 0, WORLD, &requests[i]);
   }
   if (rank == 0) leave(round);
   MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);

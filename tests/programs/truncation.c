@@ -19,7 +19,8 @@ int main(int argc, char** argv) {
   } else if (strcmp(call, "MPI_Recv") == 0) {
     MPI_Recv(in, 10, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, MPI_STATUS_IGNORE);
   } else if (strcmp(call, "MPI_Sendrecv") == 0) {
-    MPI_Sendrecv(out, 1, MPI_INT, MPI_PROC_NULL, 0, in, 10, MPI_INT, 0, 7, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv(out, 1, MPI_INT, MPI_PROC_NULL, 0, in, 10, MPI_INT, 0, 7, WORLD,
+                 MPI_STATUS_IGNORE);
   } else if (strcmp(call, "MPI_Mrecv") == 0) {
     MPI_Mprobe(0, 7, WORLD, &message, MPI_STATUS_IGNORE);
     MPI_Mrecv(in, 10, MPI_INT, &message, MPI_STATUS_IGNORE);
