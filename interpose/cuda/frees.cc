@@ -4,10 +4,7 @@
 // Nothing that is sent depends on them: a static runtime passes no symbol, and the buffer id is
 // compared anyway. Their arguments are all machine words, so they need no CUDA header.
 
-#include <array>
-#include <mutex>
-
-#include "base/loaded_objects.h"
+#include "base/next_definition.h"
 #include "check/releases.h"
 #include "hooks/releases.h"
 #include "interpose/export.h"
@@ -19,46 +16,8 @@ namespace {
 // cudaErrorNotSupported and CUDA_ERROR_NOT_SUPPORTED, for a program that found only the hook.
 constexpr int kNotSupported = 801;
 
-// A process can hold several versions of the runtime, and Python hides some from global look-ups.
-// The caller's own is then the right one.
-class Definition {
- public:
-  explicit constexpr Definition(const char* name) : name_(name) {}
-
-  void* for_caller(const void* caller) {
-    std::unique_lock guard(mutex_);
-    Site& site = sites_[hash_bits(address_of(caller), kSiteBits)];
-    if (site.caller == caller) return site.function;
-    guard.unlock();  // A constructor may come here with the loader's lock held.
-    void* function = look_up(caller);
-    guard.lock();
-    if (function) site = {caller, function};
-    return function;
-  }
-
- private:
-  static constexpr int kSiteBits = 6;
-
-  struct Site {
-    const void* caller;
-    void* function;
-  };
-
-  void* look_up(const void* caller) const {
-    void* next = next_definition(name_);
-    const bool is_tool = next && object_of(next).find("/libcuda") == std::string::npos;
-    void* own = is_tool ? nullptr : definition_for(caller, name_);
-    keep_loaded(object_of(own));
-    return own ? own : next;
-  }
-
-  const char* name_;
-  std::mutex mutex_;
-  std::array<Site, 1 << kSiteBits> sites_{};
-};
-
 template <class... Words>
-int pass_on(Definition& definition, const void* caller, Words... words) {
+int pass_on(NextDefinition& definition, const void* caller, Words... words) {
   auto* function = reinterpret_cast<int (*)(Words...)>(definition.for_caller(caller));
   return function ? function(words...) : kNotSupported;
 }
@@ -85,7 +44,7 @@ void before_reset() { transport::DeviceAccess::forget(Range::everything()); }
 
 #define PINION_CUDA_HOOK(name, parameters, action, ...)                                 \
   PINION_EXPORT int name parameters {                                                   \
-    static constinit Definition definition(#name);                                      \
+    static constinit NextDefinition definition({#name});                                \
     action;                                                                             \
     return pass_on(definition, __builtin_return_address(0) __VA_OPT__(, ) __VA_ARGS__); \
   }

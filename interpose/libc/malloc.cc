@@ -3,11 +3,9 @@
 
 #include <malloc.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
-#include <cstring>
 
+#include "base/folder_variable.h"
 #include "base/loaded_objects.h"
 #include "check/releases.h"
 #include "hooks/large_blocks.h"
@@ -31,40 +29,9 @@ constinit Next<void*(size_t, size_t)> next_memalign("memalign");
 constinit Next<void*(size_t)> next_valloc("valloc");
 constinit Next<void*(size_t)> next_pvalloc("pvalloc");
 
-// dlsym may allocate while it finds the allocator. Those few blocks come from here, for good.
-alignas(std::max_align_t) constinit std::array<std::byte, 4 * kKiB> early_memory{};
-constinit std::atomic<size_t> early_used{0};
-constinit thread_local volatile bool finding_allocator = false;
-
-bool is_early(const void* block) {
-  return address_of(block) - address_of(early_memory.data()) < early_memory.size();
-}
-
-void* allocate_early(size_t size) {
-  if (size >= early_memory.size()) return nullptr;
-  size = round_up(size + 1, alignof(std::max_align_t));
-  const size_t start = early_used.fetch_add(size);
-  if (start + size > early_memory.size()) return nullptr;
-  large_blocks.add(&early_memory[start], 0);  // Which sends its `free` down the slow path.
-  return &early_memory[start];
-}
-
-// False when called from within that search.
-bool find_allocator() {
-  if (finding_allocator) return false;
-  finding_allocator = true;
-  next_free.get();
-  next_realloc.get();
-  next_calloc.get();
-  next_malloc.get();
-  finding_allocator = false;
-  return true;
-}
-
 // Programs allocate buffers before their first MPI call, which is when the options are read.
 [[gnu::constructor]] void note_allocations_if_traced() {
-  const char* folder = std::getenv("PINION_TRACE");
-  if (folder != nullptr && *folder != '\0') trace::hooks_journal = trace::Journal::get();
+  if (names_a_folder("PINION_TRACE")) trace::hooks_journal = trace::Journal::get();
 }
 
 void* noted(void* block, size_t size, const char* function) {
@@ -78,10 +45,10 @@ void* noted(void* block, size_t size, const char* function) {
 constinit std::atomic<size_t (*)(void*)> usable_size{nullptr};
 
 [[gnu::constructor]] void find_usable_size() {
-  if (std::getenv("PINION_CHECK") == nullptr || !find_allocator()) return;
+  if (std::getenv("PINION_CHECK") == nullptr) return;
   auto* function = Next<size_t(void*)>("malloc_usable_size").get();
   if (object_of(reinterpret_cast<void*>(function)) ==
-      object_of(reinterpret_cast<void*>(next_free.known()))) {
+      object_of(reinterpret_cast<void*>(next_free.get()))) {
     usable_size = function;
   }
 }
@@ -106,21 +73,13 @@ size_t forget(void* block, const char* function) {
 // The slow paths stand apart so that the fast ones are a test and a jump.
 
 [[gnu::noinline]] void* malloc_slowly(size_t size) {
-  if (!next_malloc.known() && !find_allocator()) return allocate_early(size);
-  return noted(next_malloc.known()(size), size, "malloc");
+  return noted(next_malloc.get()(size), size, "malloc");
 }
 
 [[gnu::noinline]] void free_slowly(void* block) {
-  if (block == nullptr || is_early(block)) return;
+  if (block == nullptr) return;
   forget(block, "free");
-  if (next_free.known() || find_allocator()) next_free.known()(block);
-}
-
-void* move_out_of_early_memory(void* block, size_t size) {
-  void* moved = malloc_slowly(size);
-  const size_t rest = early_memory.data() + early_memory.size() - static_cast<std::byte*>(block);
-  if (moved != nullptr) std::memmove(moved, block, std::min(size, rest));
-  return moved;
+  next_free.get()(block);
 }
 
 }  // namespace
@@ -140,16 +99,13 @@ PINION_EXPORT [[gnu::aligned(64)]] void free(void* block) noexcept {
 
 // A product that overflows gives no block, so nothing is noted.
 PINION_EXPORT void* calloc(size_t count, size_t size) noexcept {
-  if (!next_calloc.known() && !find_allocator()) return allocate_early(count * size);
-  return noted(next_calloc.known()(count, size), count * size, __func__);
+  return noted(next_calloc.get()(count, size), count * size, __func__);
 }
 
 // glibc's reallocarray, strdup and the like reach these hooks through their own calls.
 PINION_EXPORT void* realloc(void* block, size_t size) noexcept {
-  if (is_early(block)) return move_out_of_early_memory(block, size);
-  if (!next_realloc.known() && !find_allocator()) return allocate_early(size);
   const size_t old_size = forget(block, __func__);
-  void* moved = next_realloc.known()(block, size);
+  void* moved = next_realloc.get()(block, size);
   if (moved == nullptr && size > 0) noted(block, old_size, __func__);
   return noted(moved, size, __func__);
 }

@@ -1,16 +1,15 @@
 // The definition of a libc function that comes after Pinion's: glibc's, or another preload's.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <atomic>
-#include <cerrno>
 
+#include "base/loaded_objects.h"
 #include "interpose/export.h"
 
 namespace pinion::interpose {
 
-// Looked up on first use, because hooks fire before any constructor.
+// Looked up on first use, because hooks fire before any constructor. The look-up neither allocates
+// nor locks, so that first use may be in a signal handler.
 template <class Function>
 class Next {
  public:
@@ -26,10 +25,8 @@ class Next {
 
  private:
   [[gnu::noinline]] Function* look_up() {
-    const int saved_errno = errno;
-    auto* function = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name_));
+    auto* function = reinterpret_cast<Function*>(next_libc_definition(name_));
     function_.store(function, std::memory_order_relaxed);
-    errno = saved_errno;
     return function;
   }
 

@@ -6,6 +6,7 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdarg>
 
 #include "check/releases.h"
@@ -43,17 +44,6 @@ constinit Next<int(void*, size_t, int)> next_madvise("madvise");
 constinit Next<int(void*)> next_brk("brk");
 constinit Next<void*(intptr_t)> next_sbrk("sbrk");
 constinit Next<void*(int, const void*, int)> next_shmat("shmat");
-
-// From now on no hook calls dlsym, which a signal handler must not.
-[[gnu::constructor]] void look_up_all() {
-  next_mmap.get();
-  next_munmap.get();
-  next_mremap.get();
-  next_madvise.get();
-  next_brk.get();
-  next_sbrk.get();
-  next_shmat.get();
-}
 
 void give_notice(Range range, Kind kind, const char* function) {
   if (check::is_running()) check::before_pages_go(range, function);

@@ -1,58 +1,118 @@
 #include "interpose/mpi/binding.h"
 
-#include <dlfcn.h>
-
-#include "base/loaded_objects.h"
 #include "base/log.h"
+#include "base/next_definition.h"
+#include "interpose/mpi/imports.h"
 #include "interpose/mpi/observer.h"
 #include "interpose/mpi/process.h"
+#include "interpose/mpi/routes.h"
 
 namespace pinion::mpi {
 namespace {
 
-CallTable implementations_for(const HostLibrary& library) {
-  switch (library.abi()) {
-    case Abi::kOpenMpi: return openmpi::implement(library);
-    case Abi::kMpich: return mpich::implement(library);
-    case Abi::kUnknown: break;
-  }
+// Empty if the logic does not know this version of the host. `host` is of a known family, and so is
+// always the same library.
+const CallTable& implementations_for(const HostLibrary& host) {
+  static const CallTable table = [&]() -> CallTable {
+    switch (host.abi()) {
+      case Abi::kOpenMpi: return openmpi::implement(host);
+      case Abi::kMpich: return mpich::implement(host);
+      case Abi::kUnknown: break;
+    }
+    return {};
+  }();
+  return table;
+}
+
+std::string unknown_abi_of(const std::string& path) {
+  return "Pinion does not know the ABI of " + path;
+}
+
+void log_standing_aside(const std::string& cause) {
   if (process().options.enable) {
-    log(LogLevel::kInfo, "standing aside: the ABI of %s is not known",
-        printable(library.path()).c_str());
+    log(LogLevel::kInfo, "standing aside: %s", printable(cause).c_str());
   }
-  return {};
+}
+
+bool is_observing() {
+  static const bool observing = start_observing();
+  return observing;
+}
+
+const char* name_of(size_t call, Side side) {
+  return kCalls[call].name + (side == &Targets::mpi ? 1 : 0);
 }
 
 bool fill_targets(const HostLibrary& library) {
   const bool enabled = process().options.enable;
-  const bool observing = start_observing();
-  const CallTable own = implementations_for(library);
+  const bool observing = is_observing();
+  const CallTable& own = implementations_for(library);
+  if (const std::string cause = why_unknown(library); !cause.empty()) log_standing_aside(cause);
+  // This also takes a translating library's calls away from the observer, which has one target.
+  Scopes::inspect({}, [](const Scopes& scopes) {
+    const Routes routes(scopes);
+    for (size_t call = 0; call < kCalls.size(); ++call) {
+      for (const Side side : {&Targets::mpi, &Targets::pmpi}) {
+        void* next = routes.behind_export(name_of(call, side));
+        (targets[call].*side).store(next, std::memory_order_release);
+      }
+    }
+  });
   for (size_t call = 0; call < kCalls.size(); ++call) {
-    const char* profiled_name = kCalls[call].name + 1;
     void* host = library.function(kCalls[call].name);
     // A program that finds a symbol takes it to work, so Pinion supplies what the host lacks even
     // when it is off.
     void* target = own[call] && (enabled || !host) ? own[call] : host;
     if (observing && target) target = observed(static_cast<Call>(call), target);
-    void* next = dlsym(RTLD_NEXT, profiled_name);
-    const bool is_tool = next != nullptr && next != library.function(profiled_name);
-    targets[call].pmpi.store(target, std::memory_order_release);
-    targets[call].mpi.store(is_tool ? next : target, std::memory_order_release);
+    for (const Side side : {&Targets::mpi, &Targets::pmpi, &Targets::own}) {
+      void* unset = nullptr;
+      (targets[call].*side).compare_exchange_strong(unset, target);
+    }
   }
-  dlerror();  // Failed look-ups are not the program's to hear of.
   return true;
+}
+
+// The host may still come, so only what came with the program can be a lasting target.
+void* bind_without_host(Call call, Side side, const void* caller,
+                        const std::optional<HostLibrary>& other) {
+  if (other) stand_aside_for(other->path());
+  const char* name = name_of(index_of(call), side);
+  void* next = nullptr;
+  Scopes::inspect({}, [&](const Scopes& scopes) { next = Routes(scopes).behind_export(name); });
+  if (next == nullptr) {  // The caller was loaded before any definition.
+    route_imports_of(caller);
+    return next_definition({name}, caller);
+  }
+  if (other && is_observing() && next == other->function(name)) {
+    if (void* profiled = other->function(kCalls[index_of(call)].name)) {
+      next = observed(call, profiled);
+    }
+  }
+  (targets[index_of(call)].*side).store(next, std::memory_order_release);
+  return next;
 }
 
 }  // namespace
 
-void* bind(Call call, Side side) {
-  std::atomic<void*>& wanted = targets[index_of(call)].*side;
-  if (const auto library = HostLibrary::find()) {
-    [[maybe_unused]] static const bool once = fill_targets(*library);
-  } else {  // A serial program's stand-in for MPI has no profiling interface.
-    wanted = next_definition(kCalls[index_of(call)].name + (side == &Targets::mpi ? 1 : 0));
+std::string why_unknown(const HostLibrary& library) {
+  if (library.abi() == Abi::kUnknown) return unknown_abi_of(library.path());
+  if (implementations_for(library) != CallTable{}) return {};
+  return unknown_abi_of("this version of " + library.path());
+}
+
+void stand_aside_for(const std::string& path) {
+  static constinit std::atomic<bool> logged{false};
+  if (!logged.exchange(true)) log_standing_aside(unknown_abi_of(path));
+  is_observing();
+}
+
+void* bind(Call call, Side side, const void* caller) {
+  const auto library = HostLibrary::find();
+  if (!library || !library->is_of_known_family()) {
+    return bind_without_host(call, side, caller, library);
   }
-  return wanted.load(std::memory_order_acquire);
+  [[maybe_unused]] static const bool once = fill_targets(*library);
+  return (targets[index_of(call)].*side).load(std::memory_order_acquire);
 }
 
 }  // namespace pinion::mpi

@@ -3,15 +3,20 @@
 
 #include <array>
 #include <atomic>
+#include <string>
 
 #include "interpose/mpi/calls.h"
 #include "interpose/mpi/host_library.h"
 
 namespace pinion::mpi {
 
+// An exported symbol leads to the definition that follows Pinion's among the objects that came with
+// the program: a profiling tool's, or a serial stand-in's. If that is the host MPI's, or there is
+// none, it leads to `own`. routes.h deals with the callers that would have got another.
 struct Targets {
-  std::atomic<void*> mpi;   // The next profiling tool if there is one, otherwise as `pmpi`.
-  std::atomic<void*> pmpi;  // Pinion; the host MPI where Pinion is off or does not know the ABI.
+  std::atomic<void*> mpi;
+  std::atomic<void*> pmpi;
+  std::atomic<void*> own;  // Pinion; the host MPI where Pinion is off or does not know the ABI.
 };
 
 using Side = std::atomic<void*> Targets::*;
@@ -19,7 +24,17 @@ using Side = std::atomic<void*> Targets::*;
 inline constinit std::array<Targets, kCalls.size()> targets{};
 
 // Fills `targets`, and returns the value of one of them. Null if nothing can serve that call.
-void* bind(Call call, Side side);
+void* bind(Call call, Side side, const void* caller);
+
+// A function that jumps to `own`, and so takes the place of the host MPI's definition.
+void* own_entry(Call call);
+
+// Why Pinion cannot work with `library`, which is the one that HostLibrary::find gives. Empty if it
+// can.
+std::string why_unknown(const HostLibrary& library);
+
+// Logs that Pinion does not know the ABI of the MPI at `path`, and starts the trace if asked.
+void stand_aside_for(const std::string& path);
 
 // The MPI logic, compiled once for each ABI: it finds what it needs in `library`, and returns its
 // implementation of every call.

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "base/log.h"
-#include "interpose/mpi/host_library.h"
+#include "base/folder_variable.h"
+#include "interpose/mpi/binding.h"
 #include "interpose/mpi/process.h"
 
 namespace pinion::mpi {
@@ -17,21 +17,33 @@ int from_launcher(std::initializer_list<const char*> names, int otherwise) {
   return otherwise;
 }
 
+// Empty if the process has started no MPI.
+std::string cause_of_bypass() {
+  const auto libraries = HostLibrary::find_all();
+  for (const HostLibrary& library : libraries) {
+    if (!library.was_initialized()) continue;
+    const HostLibrary& host = libraries.front();
+    if (&library != &host && library.is_of_known_family()) {
+      return library.path() + " is a second MPI, and Pinion serves only " + host.path();
+    }
+    const std::string cause = why_unknown(library);
+    return cause.empty() ? "MPI_Init reached " + library.path() + " without the loader" : cause;
+  }
+  return {};
+}
+
 [[gnu::destructor]] void report_bypass() {
   if (statistics_were_scheduled() ||
-      (!std::getenv("PINION_STATS") && !std::getenv("PINION_TRACE"))) {
+      (!names_a_folder("PINION_STATS") && !names_a_folder("PINION_TRACE"))) {
     return;
   }
-  const auto library = HostLibrary::find();
-  if (!library || !library->was_initialized() || !process().options.enable) return;
-  const char* cause = library->abi() == Abi::kUnknown
-                          ? "Pinion does not know the ABI of "
-                          : "the program called MPI_Init through the handle of ";
+  const std::string cause = cause_of_bypass();
+  if (cause.empty() || !process().options.enable) return;
   schedule_statistics(
       {job_from_launcher(),
        from_launcher({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}, 0),
        from_launcher({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"}, 1)},
-      {{"MPI_COMM_WORLD", std::string("bypassed (") + cause + library->path() + ")"}});
+      {{"MPI_COMM_WORLD", "bypassed (" + cause + ")"}});
   flush_statistics();
 }
 

@@ -11,7 +11,8 @@ constexpr int kNoSuchCall = 16;
 
 template <Call call, Side side, class... Words>
 [[gnu::noinline]] int first_call(Words... words) {
-  auto* function = reinterpret_cast<int (*)(Words...)>(bind(call, side));
+  auto* function =
+      reinterpret_cast<int (*)(Words...)>(bind(call, side, __builtin_return_address(0)));
   return function ? function(words...) : kNoSuchCall;
 }
 
@@ -52,5 +53,16 @@ template <Call call, Side side, class... Words>
   PINION_STUB(PMPIX_##name, X_##name, pmpi, arguments)
 
 PINION_MPI_CALLS(PINION_STUBS, PINION_EXTENSION_STUBS)
+
+#define PINION_OWN_ENTRY(name, arguments)                              \
+  reinterpret_cast<void*>(+[](PINION_LIST_##arguments(Word)) {         \
+    return jump<Call::name, &Targets::own>(PINION_LIST_##arguments()); \
+  }),
+#define PINION_OWN_EXTENSION_ENTRY(name, arguments) PINION_OWN_ENTRY(X_##name, arguments)
+
+void* own_entry(Call call) {
+  const CallTable entries{PINION_MPI_CALLS(PINION_OWN_ENTRY, PINION_OWN_EXTENSION_ENTRY)};
+  return entries[index_of(call)];
+}
 
 }  // namespace pinion::mpi

@@ -2,19 +2,52 @@
 
 #include <dlfcn.h>
 
-#include "base/loaded_objects.h"
+#include <algorithm>
 
 namespace pinion::mpi {
+namespace {
 
-std::optional<HostLibrary> HostLibrary::find() {
-  const std::string path = object_of(next_definition("PMPI_Init"));
-  void* handle = keep_loaded(path);
-  if (handle == nullptr) return std::nullopt;
-  return HostLibrary(handle, path);
+// By the object's own symbols: a translating library that merely depends on a known MPI does not
+// have its ABI.
+Abi family_of(const LoadedObject& object) {
+  if (!object.find({"PMPI_Init"})) return Abi::kUnknown;
+  if (object.find({kMarkOfOpenMpi})) return Abi::kOpenMpi;
+  return object.find({kMarkOfMpich}) ? Abi::kMpich : Abi::kUnknown;
 }
 
-// A translating library that merely depends on a known MPI does not have its ABI.
-bool HostLibrary::defines(const char* name) const { return object_of(function(name)) == path_; }
+}  // namespace
+
+const LoadedObject* host_among(const Scopes& scopes) {
+  for (const LoadedObject* object : after(scopes.pinion(), scopes.all())) {
+    if (family_of(*object) != Abi::kUnknown) return object;
+  }
+  return nullptr;
+}
+
+std::vector<HostLibrary> HostLibrary::find_first(size_t count) {
+  std::vector<HostLibrary> libraries;
+  bool is_after_pinion = false;
+  for_each_object([&](const LoadedObject& object) {
+    if (is_after_pinion && object.find({"PMPI_Init"})) {
+      libraries.push_back({object.path(), family_of(object)});
+    }
+    is_after_pinion |= object.contains(_DYNAMIC);
+  });
+  std::stable_partition(libraries.begin(), libraries.end(),
+                        [](const HostLibrary& library) { return library.is_of_known_family(); });
+  while (libraries.size() > count) libraries.pop_back();
+  for (HostLibrary& library : libraries) library.handle_ = keep_loaded(library.path_);
+  std::erase_if(libraries, [](const HostLibrary& library) { return library.handle_ == nullptr; });
+  return libraries;
+}
+
+std::optional<HostLibrary> HostLibrary::find() {
+  auto libraries = find_first(1);
+  if (libraries.empty()) return std::nullopt;
+  return std::move(libraries.front());
+}
+
+std::vector<HostLibrary> HostLibrary::find_all() { return find_first(SIZE_MAX); }
 
 Abi HostLibrary::abi() const {
   int major = 0;
@@ -22,9 +55,7 @@ Abi HostLibrary::abi() const {
   if (auto* version = reinterpret_cast<int (*)(int*, int*)>(function("MPI_Abi_get_version"))) {
     version(&major, &minor);
   }
-  if (major > 0) return Abi::kUnknown;  // The standard ABI.
-  if (defines("ompi_mpi_comm_world")) return Abi::kOpenMpi;
-  return defines("MPIR_Dup_fn") ? Abi::kMpich : Abi::kUnknown;
+  return major > 0 ? Abi::kUnknown : family_;  // The standard ABI has a version.
 }
 
 bool HostLibrary::was_initialized() const {
@@ -38,11 +69,17 @@ bool HostLibrary::takes_cuda() const {
   return ask != nullptr && ask() == 1;
 }
 
-void* HostLibrary::function(const char* name) const { return dlsym(handle_, name); }
+void* HostLibrary::function(const char* name) const {
+  void* found = real_dlsym(handle_, name);
+  if (found == nullptr) dlerror();  // Failed look-ups are not the program's to hear of.
+  return found;
+}
 
+// Only the program can hold a copy. Any other global definition is a second MPI's.
 void* HostLibrary::variable(const char* name) const {
-  void* global = dlsym(RTLD_DEFAULT, name);
-  return global ? global : dlsym(handle_, name);
+  const link_map* program = _r_debug.r_map;
+  void* copy = ElfImage(program->l_addr, program->l_ld).find({name});
+  return copy ? copy : function(name);
 }
 
 }  // namespace pinion::mpi

@@ -2,14 +2,14 @@
 // and may be called at any time.
 
 #include "interpose/export.h"
-#include "interpose/mpi/host_library.h"
+#include "interpose/mpi/binding.h"
 #include "interpose/mpi/process.h"
 
 namespace pinion::mpi {
 namespace {
 
 bool pinion_takes_cuda(const std::optional<HostLibrary>& library) {
-  return library && library->abi() != Abi::kUnknown && process().options.enable &&
+  return library && process().options.enable && why_unknown(*library).empty() &&
          process().driver.usable();
 }
 

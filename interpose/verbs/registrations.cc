@@ -5,14 +5,16 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/loaded_objects.h"
+#include "base/next_definition.h"
 #include "interpose/export.h"
 #include "interpose/mpi/process.h"
 #include "trace/accounted.h"
 #include "trace/recorder.h"
 
-#define PINION_VERBS_HOOK(name, version)                            \
-  asm(".symver pinion_hook_" #name ", " #name "@IBVERBS_" version); \
+// Also defines next_NAME, which leads to that same version.
+#define PINION_VERBS_HOOK(name, version)                                    \
+  asm(".symver pinion_hook_" #name ", " #name "@IBVERBS_" version);         \
+  static constinit NextDefinition next_##name({#name, "IBVERBS_" version}); \
   PINION_EXPORT
 
 namespace pinion::interpose {
@@ -23,23 +25,12 @@ using trace::Memory;
 using trace::Owner;
 using trace::Reason;
 
-// Often in a library that a plugin has opened with RTLD_LOCAL.
-class VerbsFunction {
- public:
-  explicit constexpr VerbsFunction(const char* name) : name_(name) {}
-
-  template <class Result, class... Arguments>
-  Result call(Result if_missing, Arguments... arguments) {
-    if (function_.load(std::memory_order_acquire) == nullptr) function_ = next_definition(name_);
-    auto* function = reinterpret_cast<Result (*)(Arguments...)>(function_.load());
-    if (function == nullptr) errno = ENOSYS;
-    return function ? function(arguments...) : if_missing;
-  }
-
- private:
-  const char* name_;
-  std::atomic<void*> function_{nullptr};
-};
+template <class Result, class... Arguments>
+Result call_next(void* next, Result if_missing, Arguments... arguments) {
+  if (next != nullptr) return reinterpret_cast<Result (*)(Arguments...)>(next)(arguments...);
+  errno = ENOSYS;
+  return if_missing;
+}
 
 // One call of the host MPI's. libibverbs may make another from within it.
 class HostCall {
@@ -80,10 +71,9 @@ class HostCall {
 Range range_of(const ibv_mr* region) { return Range::of(region->addr, region->length); }
 
 template <class... Rest>
-ibv_mr* register_memory(VerbsFunction& next, ibv_pd* domain, void* start, size_t size,
-                        Rest... rest) {
+ibv_mr* register_memory(void* next, ibv_pd* domain, void* start, size_t size, Rest... rest) {
   const HostCall call;
-  return call.registered(next.call<ibv_mr*>(nullptr, domain, start, size, rest...),
+  return call.registered(call_next<ibv_mr*>(next, nullptr, domain, start, size, rest...),
                          Range::of(start, size));
 }
 
@@ -91,42 +81,43 @@ ibv_mr* register_memory(VerbsFunction& next, ibv_pd* domain, void* start, size_t
 
 PINION_VERBS_HOOK(ibv_reg_mr, "1.1")
 ibv_mr* pinion_hook_ibv_reg_mr(ibv_pd* domain, void* start, size_t size, int access) {
-  static constinit VerbsFunction next("ibv_reg_mr");
+  void* next = next_ibv_reg_mr.for_caller(__builtin_return_address(0));
   return register_memory(next, domain, start, size, access);
 }
 
 PINION_VERBS_HOOK(ibv_reg_mr_iova, "1.7")
 ibv_mr* pinion_hook_ibv_reg_mr_iova(ibv_pd* domain, void* start, size_t size, uint64_t iova,
                                     int access) {
-  static constinit VerbsFunction next("ibv_reg_mr_iova");
+  void* next = next_ibv_reg_mr_iova.for_caller(__builtin_return_address(0));
   return register_memory(next, domain, start, size, iova, access);
 }
 
 PINION_VERBS_HOOK(ibv_reg_mr_iova2, "1.8")
 ibv_mr* pinion_hook_ibv_reg_mr_iova2(ibv_pd* domain, void* start, size_t size, uint64_t iova,
                                      unsigned access) {
-  static constinit VerbsFunction next("ibv_reg_mr_iova2");
+  void* next = next_ibv_reg_mr_iova2.for_caller(__builtin_return_address(0));
   return register_memory(next, domain, start, size, iova, access);
 }
 
 PINION_VERBS_HOOK(ibv_reg_dmabuf_mr, "1.12")
 ibv_mr* pinion_hook_ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t size, uint64_t iova,
                                       int file, int access) {
-  static constinit VerbsFunction next("ibv_reg_dmabuf_mr");
+  void* next = next_ibv_reg_dmabuf_mr.for_caller(__builtin_return_address(0));
   const HostCall call;
-  return call.registered(next.call<ibv_mr*>(nullptr, domain, offset, size, iova, file, access),
-                         {iova, iova + size}, Memory::kDevice);
+  return call.registered(
+      call_next<ibv_mr*>(next, nullptr, domain, offset, size, iova, file, access),
+      {iova, iova + size}, Memory::kDevice);
 }
 
 // Recorded as a deregistration that takes no time, and a registration.
 PINION_VERBS_HOOK(ibv_rereg_mr, "1.1")
 int pinion_hook_ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* domain, void* start, size_t size,
                              int access) {
-  static constinit VerbsFunction next("ibv_rereg_mr");
+  void* next = next_ibv_rereg_mr.for_caller(__builtin_return_address(0));
   const HostCall call;
   const Range before = range_of(region);
   const int error =
-      next.call<int>(IBV_REREG_MR_ERR_INPUT, region, flags, domain, start, size, access);
+      call_next<int>(next, IBV_REREG_MR_ERR_INPUT, region, flags, domain, start, size, access);
   const bool moves = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   if (error == 0) call.replaced(region, before);
   call.registered(error == 0 ? region : nullptr, moves ? Range::of(start, size) : before);
@@ -134,10 +125,10 @@ int pinion_hook_ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* domain, void* st
 }
 
 PINION_VERBS_HOOK(ibv_dereg_mr, "1.1") int pinion_hook_ibv_dereg_mr(ibv_mr* region) {
-  static constinit VerbsFunction next("ibv_dereg_mr");
+  void* next = next_ibv_dereg_mr.for_caller(__builtin_return_address(0));
   const HostCall call;
   const Range pages = range_of(region);
-  const int error = next.call<int>(ENOSYS, region);
+  const int error = call_next<int>(next, ENOSYS, region);
   if (error == 0) call.deregistered(region, pages);
   return error;
 }

@@ -1,0 +1,94 @@
+#include "interpose/mpi/routes.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/folder_variable.h"
+#include "interpose/mpi/binding.h"
+
+namespace pinion::mpi {
+namespace {
+
+bool has(const Scope& scope, const LoadedObject* object) {
+  return std::ranges::find(scope, object) != scope.end();
+}
+
+}  // namespace
+
+bool is_exported_mpi_name(const char* name) {
+  return has_prefix(name + (*name == 'P' ? 1 : 0), "MPI") && own_image().find({name}) != nullptr;
+}
+
+void* own_entry_named(const char* name) {
+  const char* plain = name + (*name == 'P' ? 1 : 0);
+  for (size_t call = 0; call < kCalls.size(); ++call) {
+    if (is_same_text(kCalls[call].name + 1, plain)) return own_entry(static_cast<Call>(call));
+  }
+  return own_image().find({name});  // One of queries.cc.
+}
+
+Routes::Routes(const Scopes& scopes)
+    : scopes_(scopes),
+      host_(host_among(scopes)),
+      hosts_objects_(host_ ? scopes.with_dependencies(host_) : Scope()),
+      initial_after_pinion_(after(scopes.pinion(), scopes.initial())) {}
+
+void Routes::decide(std::vector<std::string> names,
+                    const std::function<void(const Scopes&, Routes&)>& work) {
+  // The marks tell whether an MPI is global even where a tool hides all of its other names.
+  names.insert(names.end(), {"PMPI_Init", kMarkOfOpenMpi, kMarkOfMpich});
+  std::set<std::string> to_keep;
+  std::string unknown_mpi;
+  Scopes::inspect(names, [&](const Scopes& scopes) {
+    Routes routes(scopes);
+    work(scopes, routes);
+    to_keep = std::move(routes.to_keep_);
+    unknown_mpi = std::move(routes.unknown_mpi_);
+  });
+  for (const std::string& path : to_keep) keep_loaded(path);
+  // Otherwise the options stay unread, since the program may yet set them.
+  if (!unknown_mpi.empty() && (std::getenv("PINION_LOG") || names_a_folder("PINION_TRACE"))) {
+    stand_aside_for(unknown_mpi);
+  }
+}
+
+void Routes::keep(const LoadedObject* object) {
+  if (!scopes_.is_initial(object)) to_keep_.insert(object->path());
+}
+
+bool Routes::is_hosts(const Definition& definition) const {
+  return has(hosts_objects_, definition.object);
+}
+
+void* Routes::behind_export(const char* name) const {
+  const Definition next = first_definition(initial_after_pinion_, {name});
+  return is_hosts(next) ? nullptr : next.address;
+}
+
+void* Routes::in_place_of_hosts(const char* name) const {
+  return behind_export(name) ? own_entry_named(name) : scopes_.pinion()->find({name});
+}
+
+void* Routes::in_place_of_export(const Symbol& symbol, const Scope& global, const Scope& local) {
+  void* stub = scopes_.pinion()->find({symbol.name});
+  const Scope scope = after(scopes_.pinion(), global) + local;
+  const Definition wanted = first_definition(scope, symbol);
+  if (wanted.object == nullptr) {
+    return is_hosts(first_definition(scope, {"PMPI_Init"})) ? stub : nullptr;
+  }
+  if (is_hosts(wanted)) return in_place_of_hosts(symbol.name);
+  if (wanted.address == behind_export(symbol.name)) return stub;
+
+  // The loader too would keep an object that the caller uses without depending on it.
+  if (!has(local, wanted.object)) keep(wanted.object);
+  if (wanted.object->find({"PMPI_Init"}) == nullptr) return wanted.address;
+  if (host_ == nullptr) {
+    unknown_mpi_ = wanted.object->path();
+  } else {
+    // Were the host unloaded, this second MPI would become the host with some callers led past it.
+    keep(host_);
+  }
+  return wanted.address;
+}
+
+}  // namespace pinion::mpi

@@ -1,0 +1,56 @@
+// Which function a caller gets for an MPI symbol that Pinion exports. There is one rule: the
+// definition that the loader would have given it without Pinion, but Pinion's in place of the host
+// MPI's. So all calls of the host MPI pass Pinion, and no call of another definition does.
+//
+// The exported stubs alone keep that rule for a program that is linked to one MPI. imports.cc keeps
+// it for objects with other scopes, and dlsym.cc for look-ups at run time.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/scopes.h"
+
+namespace pinion::mpi {
+
+// Calls no function of libc's.
+bool is_exported_mpi_name(const char* name);
+
+class Routes {
+ public:
+  explicit Routes(const Scopes& scopes);
+
+  // Runs `work` as Scopes::inspect does, and then keeps loaded what its routes depend on.
+  static void decide(std::vector<std::string> names,
+                     const std::function<void(const Scopes&, Routes&)>& work);
+
+  // The function that the exported stub jumps to; null where that is Pinion's own.
+  void* behind_export(const char* name) const;
+
+  bool is_hosts(const Definition& definition) const;
+
+  // What takes the place of the host MPI's definition: the exported stub if that leads to Pinion,
+  // so that pointers compare equal, or else `own_entry`.
+  void* in_place_of_hosts(const char* name) const;
+
+  // For a caller whose search of `global` has ended at Pinion's exported stub. Null if it would
+  // have found nothing, unless it sees the host MPI: Pinion supplies the calls that the host lacks.
+  void* in_place_of_export(const Symbol& symbol, const Scope& global, const Scope& local);
+
+ private:
+  void keep(const LoadedObject* object);
+
+  const Scopes& scopes_;
+  const LoadedObject* host_;
+  Scope hosts_objects_;  // With its dependencies.
+  Scope initial_after_pinion_;
+  std::set<std::string> to_keep_;
+  std::string unknown_mpi_;  // One that a caller has been led to, past the exported stubs.
+};
+
+// Pinion's function for `name`, whatever else the process defines.
+void* own_entry_named(const char* name);
+
+}  // namespace pinion::mpi
