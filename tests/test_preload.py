@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from hosts import LIBRARY, ROOT, ranks
-from jobs import PRELOAD, pinion, program, run
+from jobs import PRELOAD, pinion, plain_program, program, run
 
 HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc", "memalign",
          "valloc", "pvalloc", "mmap", "mmap64", "munmap", "mremap", "madvise", "brk", "sbrk",
@@ -15,7 +15,7 @@ HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc
          "cuMemFreeHost", "cuDevicePrimaryCtxReset_v2", "cuCtxDestroy_v2",
          "MPIX_Query_cuda_support", "MPIX_GPU_query_support", "ibv_reg_mr", "ibv_reg_mr_iova",
          "ibv_reg_mr_iova2", "ibv_reg_dmabuf_mr", "ibv_rereg_mr", "ibv_dereg_mr",
-         "pinion_prove_witnesses"}
+         "pinion_prove_witnesses", "dlsym", "dlvsym", "__gmon_start__", "__cxa_finalize"}
 
 BUSY_PYTHON = """
 import mmap, os, subprocess, threading
@@ -62,6 +62,30 @@ def test_a_serial_stand_in_for_mpi_still_gets_its_calls(tmp_path):
     build = "gcc -shared -fPIC stub.c -o libstub.so && gcc main.c ./libstub.so"
     run(["sh", "-c", build], tmp_path).assert_clean()
     assert run(["./a.out"], tmp_path, PRELOAD).status == 5
+
+
+def test_glibcs_debugging_allocator_still_gets_its_calls(tmp_path):
+    # It exports malloc under no default version, so dlsym(RTLD_NEXT) would pass it by.
+    (tmp_path / "main.c").write_text("""#include <malloc.h>
+        int main() { return malloc_usable_size(malloc(9)); }""")
+    run(["gcc", "main.c"], tmp_path).assert_clean()
+
+    def usable_size(preloads):
+        return run(["env", "MALLOC_CHECK_=3", f"LD_PRELOAD={preloads}", "./a.out"], tmp_path).status
+
+    if usable_size("libc_malloc_debug.so.0") != 9:
+        pytest.skip("this glibc has no libc_malloc_debug.so")
+    assert usable_size(f"{LIBRARY}:libc_malloc_debug.so.0") == 9
+
+
+@pytest.mark.parametrize("compiler, sanitizer", [("gcc", "address"), ("gcc", "thread"),
+                                                 ("clang", "address"), ("clang", "thread")])
+def test_a_sanitizer_starts_with_pinions_dlsym(tmp_path, compiler, sanitizer):
+    binary = plain_program("next_munmap.c", f"-fsanitize={sanitizer}", compiler=compiler)
+    alone = run([binary], tmp_path)
+    if alone.status != 0:
+        pytest.skip("this sanitizer fails on this kernel by itself")
+    assert alone.out and run(["env", f"LD_PRELOAD={LIBRARY}", binary], tmp_path) == alone
 
 
 def test_a_program_with_address_sanitizer_runs(job, host):
