@@ -35,8 +35,9 @@ def test_valgrind_finds_no_more_than_on_the_host(job, host):
 @pytest.mark.parametrize("source", ["overlap.c", "threads.c"])
 def test_thread_sanitizer_finds_nothing(job, host, source):
     binary = program(host, source, "-fsanitize=thread")
-    # UCX's patches of glibc crash the sanitizer, and its layout needs a fixed address space.
-    variables = {"UCX_MEM_EVENTS": "no"}
+    # UCX's patches of glibc crash the sanitizer, as does its probe of process_vm_readv. The
+    # sanitizer's layout needs a fixed address space.
+    variables = {"UCX_MEM_EVENTS": "no", "UCX_TLS": "posix,self"}
     command = "setarch", "-R", binary
     if job(2, variables, *command).status != 0:
         pytest.skip("this MPI fails under ThreadSanitizer by itself")

@@ -38,6 +38,7 @@ def test_fault_tolerance_is_left_to_the_host(host, tmp_path, case):
     assert result.total("bytes_sent_shm") == result.total("collectives") == 0
 
 
+@pytest.mark.only_on("mpich", "mpich5")
 def test_mpichs_fault_tolerance_is_left_to_the_host(job, host):
     result = job(2, {**pinion(), "MPIR_CVAR_ENABLE_FT": 1}, program(host, "patterns.c"), "a_ring")
     result.assert_cases_passed("a_ring")
@@ -46,6 +47,8 @@ def test_mpichs_fault_tolerance_is_left_to_the_host(job, host):
 
 @pytest.mark.alone
 def test_threads_use_a_session_through_the_end_of_a_funneled_world(job, host):
+    if host.name == "mvapich":
+        pytest.skip("MVAPICH sometimes hangs in this program by itself")
     binary = program(host, "session_threads.c")
     alone = job(2, {}, binary)
     if alone.status != 0 or "no sessions" in alone.out:

@@ -10,6 +10,7 @@
 // Writes what the statistics would say of the witnesses. Not for a process that uses MPI.
 PINION_EXPORT void pinion_prove_witnesses(char* sentence, size_t size) {
   pinion::cache::Pool pool;
-  const pinion::cache::HostWatcher watcher(pool, pinion::parse_options(environ).options.dereg);
+  const pinion::Options options = pinion::parse_options(environ).options;
+  const pinion::cache::HostWatcher watcher(pool, options.dereg, options.userfaultfd);
   snprintf(sentence, size, "%s", watcher.describe().c_str());
 }

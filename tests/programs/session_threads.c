@@ -39,8 +39,9 @@ int main(int argc, char** argv) {
   char buffer[8];
   MPI_Info_create(&hints);
   MPI_Info_set(hints, "thread_level", "MPI_THREAD_MULTIPLE");
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  // MPICH takes its locks only if the first of these two asks for that.
   MPI_Session_init(hints, MPI_ERRORS_ARE_FATAL, &session);
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   MPI_Info_free(&hints);
   MPI_Comm_rank(WORLD, &rank);
   next = 1 - rank;

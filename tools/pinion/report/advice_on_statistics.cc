@@ -68,7 +68,7 @@ std::optional<Advice> fallback_in(const std::string& topic, const std::string& s
     return advise("bypassed", "Pinion stood aside",
                   says(sentence, "ABI")
                       ? "Use an MPI of Open MPI's or MPICH's family."
-                      : "Link the program to its MPI, in place of looking MPI_Init up with dlsym.");
+                      : "Link the program to one shared MPI library.");
   }
   if (topic == "cuda" && says(sentence, "; no ")) {
     return advise("device_fallback", "Device buffers took a slower way", kAskDoctor);
