@@ -1,219 +1,159 @@
-// Random traffic from a seed: sizes, tags, wildcards, datatypes, modes, communicators, and ways to
-// receive and to complete. Usage: traffic SEED ROUNDS. From two to eight ranks.
+// Random legal programs that mix the calls that Pinion performs with those that the host MPI does.
+// Usage, on one to eight ranks: traffic SEED ROUNDS [KIND...]
 //
-// All ranks draw the same plan of a round. A receiver checks that each message is the earliest one
-// that its receive could match, and every byte of its buffer. Rank 0 prints a digest of all that
-// was received, which depends on the seed and on nothing else.
+// All ranks draw the same sequence of steps. A step may block only on what its peers start in that
+// step or an earlier one, so a correct MPI cannot deadlock, however far the ranks drift apart.
+// Every buffer is checked. Rank 0 prints a digest of them all, which depends on the arguments, the
+// number of ranks and what traffic/host_faults.h leaves out, and on nothing else.
+//
+// Each KIND of kKinds below restricts the steps to the kinds named; -KIND leaves one out.
+//
+// TRAFFIC_FIRST_ROUND=N   starts at round N, which needs none of the earlier ones
+// TRAFFIC_LOG=1           each rank prints what it does
+// TRAFFIC_STEP_SECONDS=N  after which a step counts as hung; 60 by default
+// TRAFFIC_TRY_FEATURE=N   keeps that one of traffic/host_faults.h in, to see if the host is mended
+// TRAFFIC_TIME=1          rank 0 also prints the seconds that the rounds took
 
-#include <stdint.h>
+#define _GNU_SOURCE
+#include "traffic/callbacks.h"
+#include "traffic/communicators.h"
+#include "traffic/files.h"
+#include "traffic/matching.h"
+#include "traffic/reductions.h"
+#include "traffic/windows.h"
 
-#include "harness.h"
+enum { kSteps = 100 };
 
-enum { kMessages = 96, kTags = 4, kComms = 2, kLayouts = 4, kMostWords = 1 << 16, kGuard = 8 };
-enum Mode { kStandard, kSynchronous, kBuffered, kPersistent, kModes };
-enum Way { kPostedEarly, kReceive, kProbe, kMatchedProbe, kWays };
-
-struct Message {
-  int from, to, comm, tag, words, mode, send_layout, receive_layout;
-  int taken;
-  uint32_t* buffer;
+struct Kind {
+  const char* name;
+  void (*run)(void);
+  int weight;
 };
 
-static struct Message plan[kMessages];
-static MPI_Comm comms[kComms];
-static uint64_t shared_state, own_state, digest;
-static int round_number;
+static const struct Kind kKinds[] = {
+    {"open", open_message, 40},
+    {"close", close_message, 30},
+    {"message", whole_message, 10},
+    {"burst", open_burst, 2},
+    {"exchange", exchange, 6},
+    {"null", null_process, 1},
+    {"wildcards", match_wildcards, 1},
+    {"complete", complete_requests, 16},
+    {"compute", computation, 10},
+    {"barrier", barrier, 6},
+    {"collective", collective, 20},
+    {"reduction", reduction, 16},
+    {"communicator", replace_comm, 10},
+    {"disconnect", disconnect_with_freed_requests, 1},
+    {"window", advance_window, 12},
+    {"file", advance_file, 2},
+    {"attribute", attribute_callbacks, 1},
+    {"error", error_callback, 1},
+    {"generalized", generalized_request, 2},
+};
+static int is_wanted[LENGTH(kKinds)];
 
-static int draw(uint64_t* state, int limit) {
-  *state = *state * 6364136223846793005U + 1442695040888963407U;
-  return (int)((*state >> 33) % (uint64_t)limit);
-}
-
-static uint32_t word_of(const struct Message* message, int index) {
-  return (uint32_t)(round_number * kMessages + (int)(message - plan)) * 2654435761U + index;
-}
-
-// Where the words of a message lie: together, strided, backwards, or in pairs with gaps.
-static int place_of(int layout, int index, int words) {
-  const int places[kLayouts] = {index, 2 * index, words - 1 - index, index / 2 * 3 + index % 2};
-  return places[layout];
-}
-
-// Describes `words` words from the start of a buffer. The caller frees it while it is in use.
-static MPI_Datatype type_of(int layout, int words) {
-  MPI_Datatype type;
-  MPI_Datatype inner;
-  if (layout == 0) {
-    MPI_Type_contiguous(words, MPI_UINT32_T, &type);
-  } else if (layout == 1) {
-    MPI_Type_vector(words, 1, 2, MPI_UINT32_T, &type);
-  } else if (layout == 2) {
-    MPI_Type_create_hvector(words, 1, -4, MPI_UINT32_T, &inner);
-    MPI_Type_create_hindexed_block(1, 1, (MPI_Aint[]){4L * (words - 1)}, inner, &type);
-    MPI_Type_free(&inner);
-  } else {
-    MPI_Type_vector(words / 2, 2, 3, MPI_UINT32_T, &inner);
-    MPI_Type_create_struct(2, (int[]){1, words % 2}, (MPI_Aint[]){0, 12L * (words / 2)},
-                           (MPI_Datatype[]){inner, MPI_UINT32_T}, &type);
-    MPI_Type_free(&inner);
-  }
-  MPI_Type_commit(&type);
-  return type;
-}
-
-static uint32_t* blank(int words) { return calloc(2 * words + kGuard, sizeof(uint32_t)); }
-
-// The second communicator has the ranks in reverse.
-static int rank_in(int comm, int world_rank) { return comm ? ranks - 1 - world_rank : world_rank; }
-
-static void draw_plan(void) {
-  for (struct Message* message = plan; message < plan + kMessages; ++message) {
-    uint64_t* state = &shared_state;
-    *message = (struct Message){0};
-    message->from = draw(state, ranks);
-    message->to = draw(state, ranks);
-    message->comm = draw(state, kComms);
-    message->tag = draw(state, kTags);
-    message->words = draw(state, 1 + (kMostWords >> draw(state, 17)));
-    message->mode = draw(state, kModes);
-    message->send_layout = draw(state, kLayouts);
-    message->receive_layout = draw(state, kLayouts);
-  }
-}
-
-static void start_send(struct Message* message, MPI_Request* request) {
-  int (*const calls[kModes])(const void*, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request*) = {
-      MPI_Isend, MPI_Issend, MPI_Ibsend, MPI_Send_init};
-  MPI_Datatype type = type_of(message->send_layout, message->words);
-  message->buffer = blank(message->words);
-  for (int i = 0; i < message->words; ++i) {
-    message->buffer[place_of(message->send_layout, i, message->words)] = word_of(message, i);
-  }
-  calls[message->mode](message->buffer, 1, type, rank_in(message->comm, message->to), message->tag,
-                       comms[message->comm], request);
-  MPI_Type_free(&type);
-  if (message->mode == kPersistent) MPI_Start(request);
-}
-
-// Takes the message that MPI's order gives to a receive from `source` with `tag`.
-static struct Message* take_earliest(int comm, int source, int tag) {
-  for (struct Message* message = plan; message < plan + kMessages; ++message) {
-    if (message->to == rank && !message->taken && message->comm == comm &&
-        rank_in(comm, message->from) == source && (tag == MPI_ANY_TAG || tag == message->tag)) {
-      message->taken = 1;
-      return message;
-    }
-  }
-  CHECK(!"a message that nobody sent");
-  return NULL;
-}
-
-static void check_and_free(const struct Message* message, uint32_t* buffer, int layout,
-                           const MPI_Status* status) {
-  CHECK(status->MPI_SOURCE == rank_in(message->comm, message->from));
-  CHECK(status->MPI_TAG == message->tag && count_of(status, MPI_UINT32_T) == message->words);
-  for (int i = 0; i < message->words; ++i) {
-    uint32_t* word = &buffer[place_of(layout, i, message->words)];
-    CHECK(*word == word_of(message, i));
-    digest += *word;
-    *word = 0;
-  }
-  for (int i = 0; i < 2 * message->words + kGuard; ++i) CHECK(buffer[i] == 0);
-  free(buffer);
-}
-
-// Receives some message that `like` could be, which is one that is still to come.
-static void receive_one(const struct Message* like, enum Way way) {
-  const MPI_Comm comm = comms[like->comm];
-  const int source = draw(&own_state, 2) ? MPI_ANY_SOURCE : rank_in(like->comm, like->from);
-  const int tag = draw(&own_state, 2) ? MPI_ANY_TAG : like->tag;
-  MPI_Status status;
-  MPI_Message handle;
-  if (way == kReceive) {
-    uint32_t* buffer = blank(kMostWords);
-    MPI_Recv(buffer, kMostWords, MPI_UINT32_T, source, tag, comm, &status);
-    check_and_free(take_earliest(like->comm, status.MPI_SOURCE, tag), buffer, 0, &status);
-    return;
-  }
-  if (way == kProbe) MPI_Probe(source, tag, comm, &status);
-  for (int found = way == kProbe; !found;) MPI_Improbe(source, tag, comm, &found, &handle, &status);
-  const struct Message* message = take_earliest(like->comm, status.MPI_SOURCE, tag);
-  uint32_t* buffer = blank(message->words);
-  MPI_Datatype type = type_of(message->receive_layout, message->words);
-  CHECK(count_of(&status, MPI_UINT32_T) == message->words);
-  if (way == kProbe) MPI_Recv(buffer, 1, type, status.MPI_SOURCE, status.MPI_TAG, comm, &status);
-  if (way == kMatchedProbe) MPI_Mrecv(buffer, 1, type, &handle, &status);
-  MPI_Type_free(&type);
-  check_and_free(message, buffer, message->receive_layout, &status);
-}
-
-static void complete_all(int count, MPI_Request* requests, MPI_Status* statuses) {
-  MPI_Status some[2 * kMessages];
-  int indices[2 * kMessages];
-  const int way = draw(&own_state, 4);
-  if (way == 0) MPI_Waitall(count, requests, statuses);
-  for (int done = way != 1; !done;) MPI_Testall(count, requests, &done, statuses);
-  for (int completed = 0; way >= 2 && completed != MPI_UNDEFINED;) {
-    if (way == 2) MPI_Waitsome(count, requests, &completed, indices, some);
-    if (way == 3) MPI_Waitany(count, requests, indices, some);
-    if (way == 3) completed = indices[0] == MPI_UNDEFINED ? MPI_UNDEFINED : 1;
-    for (int i = 0; i < completed; ++i) statuses[indices[i]] = some[i];
-  }
-}
-
-static void play_a_round(void) {
-  MPI_Request requests[2 * kMessages];
-  MPI_Status statuses[2 * kMessages];
-  struct Message* posted[kMessages];
-  uint32_t* buffers[kMessages];
-  int early = 0;
-  draw_plan();
-  for (struct Message* like = plan; like < plan + kMessages; ++like) {
-    if (like->to != rank || like->taken || draw(&own_state, kWays) != kPostedEarly) continue;
-    const int source = rank_in(like->comm, like->from);
-    const int tag = draw(&own_state, 2) ? MPI_ANY_TAG : like->tag;
-    const struct Message* message = posted[early] = take_earliest(like->comm, source, tag);
-    MPI_Datatype type = type_of(message->receive_layout, message->words);
-    buffers[early] = blank(message->words);
-    MPI_Irecv(buffers[early], 1, type, source, tag, comms[like->comm], &requests[early]);
-    MPI_Type_free(&type);
-    ++early;
-  }
-  int count = early;
-  for (struct Message* message = plan; message < plan + kMessages; ++message) {
-    if (message->from == rank) start_send(message, &requests[count++]);
-  }
-  for (struct Message* like = plan + kMessages; like-- > plan;) {
-    while (like->to == rank && !like->taken) receive_one(like, 1 + draw(&own_state, kWays - 1));
-  }
-  complete_all(count, requests, statuses);
-  for (int i = 0; i < early; ++i) {
-    check_and_free(posted[i], buffers[i], posted[i]->receive_layout, &statuses[i]);
-  }
+// False if a word names no kind.
+static int choose_kinds(int count, char** words) {
+  for (int kind = 0; kind < LENGTH(kKinds); ++kind) is_wanted[kind] = !count || words[0][0] == '-';
   for (int i = 0; i < count; ++i) {
-    if (requests[i] != MPI_REQUEST_NULL) MPI_Request_free(&requests[i]);
+    const int is_minus = words[i][0] == '-';
+    int kind = 0;
+    while (kind < LENGTH(kKinds) && strcmp(words[i] + is_minus, kKinds[kind].name) != 0) ++kind;
+    if (kind == LENGTH(kKinds)) return 0;
+    is_wanted[kind] = !is_minus;
   }
-  for (int i = 0; i < kMessages; ++i) free(plan[i].buffer);
+  return 1;
+}
+
+// Completes and frees all that the round has left.
+static void end_round(void) {
+  int step = kSteps;
+  begin_step(++step);
+  close_messages_on(NULL);
+  begin_step(++step);
+  free_window();
+  begin_step(++step);
+  finish_file();
+  for (struct Comm* comm = &comms[kFirstMadeSlot]; comm < comms + kSlots; ++comm) {
+    begin_step(++step);
+    if (comm->size > 0) end_comm(comm);
+  }
+  begin_step(++step);
+  name_step("end of the round");
+  complete(always, NULL);
+  REQUIRE(pending_count == 0);
   MPI_Barrier(WORLD);
+  while (kept_count > 0) check_and_free(kept[--kept_count]);
+}
+
+static void play_round(void* attached) {
+  // Each round has a mix of its own, so that rare kinds meet too.
+  int limits[LENGTH(kKinds)];
+  int total = 0;
+  int room = kAttachedBytes;
+  begin_step(0);
+  for (int kind = 0; kind < LENGTH(kKinds); ++kind) {
+    limits[kind] = total += kKinds[kind].weight * (one_in(4) ? 1 : 4 << draw(3));
+  }
+  reset_comm_table();
+  last_barrier_step = 0;
+  buffered_bytes = 0;
+  MPI_Buffer_attach(attached, room);
+  for (int step = 1; step <= kSteps; ++step) {
+    begin_step(step);
+    int kind = 0;
+    for (const int drawn = draw(total); drawn >= limits[kind];) ++kind;
+    name_step(kKinds[kind].name);
+    if (is_wanted[kind]) kKinds[kind].run();
+  }
+  end_round();
+  MPI_Buffer_detach(&attached, &room);
+}
+
+static int setting(const char* name, int otherwise) {
+  const char* text = getenv(name);
+  return text ? (int)strtol(text, NULL, 10) : otherwise;
 }
 
 int main(int argc, char** argv) {
-  int room = 2 * kMessages * (4 * kMostWords + MPI_BSEND_OVERHEAD);
-  void* attached = malloc(room);
-  MPI_Init(&argc, &argv);
+  if (argc < 3 || !choose_kinds(argc - 3, argv + 3)) {
+    fprintf(stderr, "usage: traffic SEED ROUNDS [[-]KIND...]\n");
+    return 2;
+  }
+  seed = strtoull(argv[1], NULL, 10);
+  const int first_round = setting("TRAFFIC_FIRST_ROUND", 0);
+  const int end = first_round + (int)strtol(argv[2], NULL, 10);
+  is_logging = setting("TRAFFIC_LOG", 0);
+  step_seconds = setting("TRAFFIC_STEP_SECONDS", 60);
+  // Both an MPI and Pinion lock differently at the highest level.
+  int level = seed % 4 == 3 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+  MPI_Init_thread(&argc, &argv, level, &level);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &ranks);
-  CHECK(argc == 3);
-  shared_state = strtoull(argv[1], NULL, 10);
-  own_state = shared_state * 31 + rank + 1;
-  comms[0] = WORLD;
-  MPI_Comm_split(WORLD, 0, -rank, &comms[1]);
-  MPI_Buffer_attach(attached, room);
-  for (round_number = 0; round_number < strtol(argv[2], NULL, 10); ++round_number) play_a_round();
-  MPI_Buffer_detach(&attached, &room);
-  MPI_Comm_free(&comms[1]);
-  MPI_Allreduce(MPI_IN_PLACE, &digest, 1, MPI_UINT64_T, MPI_SUM, WORLD);
-  if (rank == 0) printf("digest %016llx\n", (unsigned long long)digest);
+  CHECK(ranks <= kMostRanks);
+  begin_step(0);
+  name_step("start");
+  report_failures();
+  leave_out_host_faults(setting("TRAFFIC_TRY_FEATURE", -1));
+  open_matching_comms();
+  MPI_Comm_dup(MPI_COMM_SELF, &private_self);
+  void* attached = malloc(kAttachedBytes);
+
+  const double start = now();
+  for (round_number = first_round; round_number < end; ++round_number) play_round(attached);
+  const double seconds = now() - start;
+
+  begin_step(0);
+  name_step("end");
+  reset_comm_table();
   free(attached);
+  MPI_Comm_free(&private_self);
+  close_matching_comms();
+  uint64_t sum = 0;
+  MPI_Reduce(&digest, &sum, 1, MPI_UINT64_T, MPI_SUM, 0, WORLD);
+  if (rank == 0) printf("digest %016llx\n", (unsigned long long)sum);
+  if (rank == 0 && setting("TRAFFIC_TIME", 0)) printf("seconds %.6f\n", seconds);
+  send_in_finalize();
   return MPI_Finalize();
 }
