@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from contest import (ANY_PLACEMENT, FEWEST_BATCHES, SOURCES, Placement, Results, Stack, both_ways,
-                     figure, measure, outputs, print_table)
-from hosts import installed
+                     built, figure, in_turns, measure, outputs, print_table)
+from hosts import ROOT, installed
 
 # The targets. A host with a progress hook calls Pinion while a rank waits in it; on the others a
 # thread has to be woken.
@@ -49,6 +49,7 @@ ROWS = [
     *rows_of(["plain", "wildcard"], ["allgatherv"], MEDIUM),
 ]
 FLOODS = rows_of(["flood"], ["barrier", "gather", "win_test"], 1000)
+SEEDS, ROUNDS = (1, 2, 3), 4  # Of the random programs.
 BATCHES = 30  # Of a row, over all runs.
 SLOW_SHARE = 5  # The floods and the other slow parts get one in this many runs.
 
@@ -149,7 +150,26 @@ def report_posted_receive(stacks: Sequence[Stack], runs: int) -> None:
                 f" target under {MOST_PERCENT}%", lines)
 
 
+def report_random_programs(stacks: Sequence[Stack], runs: int) -> None:
+    timed = [stack.with_variable("TRAFFIC_TIME", "1") for stack in stacks]
+    seconds: dict[tuple[Stack, int], list[float]] = defaultdict(list)
+    with built(timed, ROOT / "tests/programs/traffic.c") as programs:
+        for seed in SEEDS:
+            for stack in in_turns(both_ways(timed), runs):
+                output = stack.run(2, programs[stack.host], seed, ROUNDS)
+                seconds[stack, seed].append(float(output.rpartition("seconds")[2]))
+    lines = [["milliseconds", *(word for seed in SEEDS
+                                for word in (f"seed {seed}", "Pinion", "ratio"))]]
+    for stack in timed:
+        lines.append([stack.name])
+        for seed in SEEDS:
+            alone, own = (statistics.median(seconds[each, seed]) for each in both_ways([stack]))
+            lines[-1] += figure(1000 * alone), figure(1000 * own), f"{own / alone:.2f}"
+    print_table(f"{ROUNDS} rounds of tests/programs/traffic.c, with its own checks", lines)
+
+
 def report(runs: int) -> None:
     stacks = [Stack(host.name, host) for host in installed()]
     report_patterns(stacks, runs)
     report_posted_receive(stacks, math.ceil(runs / SLOW_SHARE))
+    report_random_programs(stacks, math.ceil(runs / SLOW_SHARE))

@@ -4,6 +4,7 @@ A hypervisor may move two cores between sharing a cache and not from one second 
 changes a time fourfold. So each batch is filed under the placement that it ran in.
 """
 
+import contextlib
 import math
 import platform
 import statistics
@@ -103,13 +104,17 @@ def in_turns(stacks: Sequence[Stack], runs: int) -> list[Stack]:
     return [stack for run in range(runs) for stack in (stacks[::-1] if run % 2 else stacks)]
 
 
+@contextlib.contextmanager
+def built(stacks: Sequence[Stack], source: Path) -> Iterator[Mapping[Host, Path]]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield {host: host.compile(source, Path(folder, host.name), "-O3")
+               for host in {stack.host for stack in stacks}}
+
+
 def outputs(stacks: Sequence[Stack], source: Path, arguments: Sequence[object], runs: int,
             count: int = 2) -> Iterator[tuple[Stack, str]]:
     """Builds a program for each MPI, and runs it on the stacks in turns."""
-    with tempfile.TemporaryDirectory() as folder:
-        programs: Mapping[Host, Path] = {
-            host: host.compile(source, Path(folder, host.name), "-O3")
-            for host in {stack.host for stack in stacks}}
+    with built(stacks, source) as programs:
         for stack in in_turns(stacks, runs):
             yield stack, stack.run(count, programs[stack.host], *arguments)
 
