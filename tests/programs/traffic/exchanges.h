@@ -34,7 +34,9 @@ static void check_ring_status(const struct Ring* ring, const MPI_Status* status)
 
 static void send_round(const struct Ring* ring) {
   struct Buffer* out = draw_own_buffer(ring->element, ring->elements);
-  struct Buffer* in = draw_own(3) ? draw_own_buffer(ring->element, ring->elements) : NULL;
+  // This changes the digest, so it cannot come from draw_own.
+  const int replaces = mix(ring->key, ring->own) % 3 == 0;
+  struct Buffer* in = replaces ? NULL : draw_own_buffer(ring->element, ring->elements);
   MPI_Status status;
   load_ring(ring, out, in ? in : out);
   if (in) {

@@ -40,7 +40,7 @@ static void transfer_part(int member, int writes) {
   void* start = buffer->start;
   const MPI_File handle = file.handle;
   const int is_collective = one_in(2);
-  const int is_nonblocking = one_in(2) && (!is_collective || host_can(kNonblockingFileCollective));
+  const int is_nonblocking = one_in(2);
   (writes ? put_values : expect_values)(buffer, 0, buffer->elements, mix(file.key, member));
   operation->buffers[0] = buffer;
   operation->owner = &file;

@@ -11,7 +11,8 @@ enum Host {
   kMvapich = 1 << 4,
   kIntel = 1 << 5,
   kOpenMpi = kOpenMpi4 | kOpenMpi5,
-  kMpichFamily = kMpich4 | kMpich5 | kMvapich | kIntel,
+  kMpich = kMpich4 | kMpich5,
+  kMpichFamily = kMpich | kMvapich | kIntel,
 };
 
 // In the order of enum Host: a part of what MPI_Get_library_version says, and a name to print.
@@ -27,7 +28,6 @@ enum Feature {
   kCallbacksWithThreads,
   kNullProcessStatus,
   kFreedTypeInFileCall,
-  kNonblockingFileCollective,
   kFreedRequestAtDisconnect,
   kWindowOfOne,
   kSumOfBytes,
@@ -39,14 +39,12 @@ enum Feature {
   kPendingIdup,
   kFreeDuringCollective,
   kFileProgress,
-  kBottomInOneSided,
   kFreedSendToSelf,
   kProgressInWinTest,
   kDisconnectAfterUse,
   kNoncommutativeReduce,
   kDerivedInAllgather,
   kFreeDuringMessage,
-  kEmptyOneSided,
   kReduceInPlace,
   kIalltoallInPlace,
   kDerivedGet,
@@ -67,19 +65,20 @@ static const struct {
     [kBackwardBytes] = {kOpenMpi, "a vector with a stride of -1 byte, which it takes for +1"},
     [kGappedReduceScatter] = {kMpichFamily,
                               "a reduce-scatter of a datatype with gaps, which overruns a buffer"},
-    [kCallbacksWithThreads] = {kMpichFamily,
-                               "callbacks that call MPI under MPI_THREAD_MULTIPLE, which abort"},
+    [kCallbacksWithThreads] =
+        {kMpich | kMvapich,
+         "callbacks that call MPI under MPI_THREAD_MULTIPLE, where it locks twice"},
     [kNullProcessStatus] =
         {kMpich4, "the status of an MPI_Irecv from MPI_PROC_NULL, which names another source"},
     [kFreedTypeInFileCall] = {kMpichFamily,
                               "freeing the datatype of a pending file access, which crashes"},
-    [kNonblockingFileCollective] = {kMpich4, "nonblocking collective file access"},
     [kWindowOfOne] = {kOpenMpi4, "MPI_Win_create on one process, which fails"},
     [kSumOfBytes] = {kOpenMpi, "a sum of bytes, which saturates in its AVX code"},
     [kUnsignedMaximum] = {kMpich4, "the maximum of unsigned numbers, which it takes for signed"},
-    [kAccumulatedStruct] = {kMpichFamily, "MPI_Accumulate from a struct type, which it refuses"},
+    [kAccumulatedStruct] = {kMpichFamily, "MPI_Accumulate from a struct type, which fails"},
     [kFreedRequestAtDisconnect] =
-        {kOpenMpi | kMpich4, "freed requests at MPI_Comm_disconnect, for which it does not wait"},
+        {kOpenMpi | kMpich4 | kIntel,
+         "freed requests at MPI_Comm_disconnect, for which it does not wait"},
     [kStatusOfPersistent] =
         {kMpich5 | kMvapich | kIntel,
          "MPI_Request_get_status on a persistent request, which then loses its status"},
@@ -92,19 +91,17 @@ static const struct {
     [kFileProgress] =
         {kMpichFamily,
          "a pending file access, which moves only in a wait or a test on its own request"},
-    [kBottomInOneSided] = {kIntel, "one-sided calls from MPI_BOTTOM, which crash"},
     [kFreedSendToSelf] = {kMpich4,
                           "MPI_Request_free on a send to the same rank, which loses the message"},
-    [kProgressInWinTest] = {kOpenMpi, "a loop of MPI_Win_test alone, in which no message moves"},
+    [kProgressInWinTest] = {kOpenMpi5, "a loop of MPI_Win_test alone, in which no message moves"},
     [kDisconnectAfterUse] =
-        {kMpich4 | kMpich5 | kMvapich,
+        {kMpich | kMvapich,
          "MPI_Comm_disconnect after other steps have used the communicator, which can hang"},
     [kNoncommutativeReduce] = {kMvapich,
                                "an operation that does not commute, on which reductions abort"},
     [kDerivedInAllgather] = {kIntel, "MPI_Allgather of derived datatypes, which gives wrong data"},
     [kFreeDuringMessage] = {kMvapich | kIntel,
                             "MPI_Comm_free while a message is pending, which crashes"},
-    [kEmptyOneSided] = {kIntel, "one-sided calls with a count of 0, which crash"},
     [kReduceInPlace] = {kMpich4, "MPI_Reduce in place at a root other than 0, which crashes"},
     [kIalltoallInPlace] = {kOpenMpi,
                            "MPI_Ialltoallv and MPI_Ialltoallw in place, after which nonblocking "
@@ -119,11 +116,11 @@ static const struct {
         {kOpenMpi4,
          "MPI_Comm_free of an intercommunicator with a message pending, which hangs or crashes"},
     [kMixedAllgatherv] =
-        {kMpichFamily,
+        {kMpich | kMvapich,
          "MPI_Allgatherv with extents that differ between ranks, which truncates or hangs"},
     [kDeleteInFree] =
         {kIntel, "a delete callback in MPI_Comm_free, which it may put off until a later call"},
-    [kProgressInWinStart] = {kMpichFamily,
+    [kProgressInWinStart] = {kMpich | kMvapich,
                              "nonblocking collectives across MPI_Win_start and MPI_Win_wait, in "
                              "which they do not advance"},
     [kIallgatherv] = {kIntel, "MPI_Iallgatherv, which can hang on five ranks"},

@@ -9,7 +9,10 @@
 
 #define REQUIRE(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
 
-enum { kMostRanks = 8, kTagsOfAStep = 4 };
+enum { kMostRanks = 8, kTagsOfAStep = 2 };
+// MPICH 5 and MVAPICH match a message to self with one of a nonblocking collective that has the
+// same tag. Those tags count up from a small number.
+enum { kFirstTag = 32000 };
 
 static unsigned long long seed;
 static int round_number, step_number;
@@ -29,11 +32,11 @@ static uint64_t draw_key(void) { return shared_state = mix(shared_state, 0); }
 static int draw(int limit) { return (int)(draw_key() % (uint64_t)limit); }
 static int one_in(int odds) { return draw(odds) == 0; }
 
-// For a choice that no other rank needs to know.
+// For a choice that no other rank needs to know. How often a rank has drawn can depend on timing.
 static int draw_own(int limit) { return (int)((own_state = mix(own_state, 0)) % (uint64_t)limit); }
 
 // No other step of the round uses it. `which` is less than kTagsOfAStep.
-static int tag_of_step(int which) { return step_number * kTagsOfAStep + which; }
+static int tag_of_step(int which) { return kFirstTag + step_number * kTagsOfAStep + which; }
 
 // Each step has random numbers of its own, so a rank that takes no part need not draw them.
 static void begin_step(int number) {

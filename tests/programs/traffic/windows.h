@@ -99,7 +99,6 @@ static void access_target(void) {
     if (area == kSumArea && shape.layout == kPairs && !host_can(kAccumulatedStruct))
       shape.layout = kStrided;
     if (area == kGetArea && !host_can(kDerivedGet)) shape = plain_shape(shape.element);
-    shape.from_bottom &= host_can(kBottomInOneSided);
     struct Buffer* buffer = new_buffer(shape, count);
     const MPI_Aint place = (MPI_Aint)area * kAreaElements;
     (area == kGetArea ? expect_values : put_values)(buffer, 0, count,
@@ -152,7 +151,7 @@ static void open_epoch(void) {
   const int shift = draw_peer(&window.comm, 0);
   const int active = 1 + draw((1 << size) - 1);  // A bit for each member.
   window.epoch = kFence + draw(kEpochs - kFence);
-  window.elements = draw_elements(kAreaElements / 8) + !host_can(kEmptyOneSided);
+  window.elements = draw_elements(kAreaElements / 8);
   window.key = draw_key();
   if (own < 0) return;
   const int before = (own + size - shift) % size;
