@@ -44,7 +44,7 @@ def compare(job, host):
 
 
 # A seed of 3 modulo 4 asks for MPI_THREAD_MULTIPLE.
-@pytest.mark.parametrize("count, seed", [(1, 1), (2, 2), (2, 3), (3, 4), (5, 7), (8, 8)])
+@pytest.mark.parametrize("count, seed", [(1, 1), (2, 2), (2, 3), (2, 401), (3, 4), (5, 7), (8, 8)])
 def test_random_traffic(compare, host, count, seed):
     if count > 3 and not host.is_open_mpi and "TRAFFIC_SEEDS" not in os.environ:
         pytest.skip("slow where ranks outnumber cores; TRAFFIC_SEEDS=1 runs it")
