@@ -39,6 +39,11 @@ Pool::~Pool() {
   }
 }
 
+size_t Pool::footprint_of(size_t size) {
+  size = round_up(std::max<size_t>(size, 1), kLeastAlignment);
+  return round_up(size, std::bit_ceil(size) / (2 * kClassesPerDoubling));
+}
+
 void* Pool::allocate(size_t size, size_t alignment, Counter* calls) {
   const std::lock_guard guard(lock_);
   if (calls) calls->add();

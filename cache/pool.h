@@ -37,6 +37,9 @@ class Pool {
 
   bool contains(Range range);
 
+  // What a block of `size` bytes with the least alignment takes.
+  static size_t footprint_of(size_t size);
+
  private:
   // Every chunk starts on such a boundary, so the bits above it identify a chunk. Small blocks
   // share a chunk of one granule; a block over half a granule has a chunk to itself.

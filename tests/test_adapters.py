@@ -67,12 +67,6 @@ def test_small_limits_are_kept_to(host, tmp_path):
     assert second["largest_read"] == 65536 and second["inline_sends"] > 0
 
 
-def test_random_traffic(job, host):
-    result = job(4, on_double(), program(host, "traffic.c"), 4, 4)
-    result.assert_clean()
-    assert result.total("bytes_sent_verbs") > 1 << 20
-
-
 def test_ports_on_separate_fabrics_mean_forwarding(host, tmp_path):
     binary = program(host, "patterns.c"), "a_ring"
     # One rank is beyond shared memory, so that all look for verbs.

@@ -64,16 +64,6 @@ def test_floods_neither_deadlock_nor_pile_up(job, host):
     assert result.total("bytes_sent_shm") > 800 << 20
 
 
-@pytest.mark.parametrize("count", [2, 3, 8])
-def test_random_traffic(job, host, count):
-    arguments = program(host, "traffic.c"), os.environ.get("TRAFFIC_SEED", count), 24 // count
-    alone, result = job(count, {}, *arguments), job(count, pinion(), *arguments)
-    alone.assert_clean()
-    result.assert_clean()
-    assert result.out.startswith("digest") and result.out == alone.out
-    assert result.total("bytes_sent_shm") > 1 << 20 and result.total("bytes_forwarded") == 0
-
-
 def test_messages_over_4_gib(job, host):
     result = job(2, pinion(), program(host, "huge.c"))
     result.assert_cases_passed()

@@ -7,7 +7,7 @@ bool Eager::begin_arrival(Peer from, const Header& header, Bytes payload, Transf
   require_well_formed(arriving.size == 0 && header.size <= kMostEagerBytes, from);
   arriving = {receive, nullptr, 0, header.size};
   if (!receive) {
-    Message::Owner message = Message::make(envelope_of(header), from, header.size, header.size);
+    Message::Owner message = matcher_.make(envelope_of(header), from, header.size, header.size);
     arriving.message = message.get();
     matcher_.hold(std::move(message));
   }

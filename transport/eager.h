@@ -23,11 +23,16 @@ class Eager {
     if (!receive || payload.size() != header.size) {
       return begin_arrival(from, header, payload, receive);
     }
-    store(*receive, 0, payload);
-    receive->finish();
+    complete(*receive, payload);
     return true;
   }
   bool on_more(Peer from, Bytes payload);
+
+  // Gives a receive a message that is whole in one packet.
+  void complete(Transfer& receive, Bytes payload) {
+    store(receive, 0, payload);
+    receive.finish();
+  }
 
   // Gives a receive a message that came before it, and may still be arriving. True if it is whole.
   bool deliver(Message& message, Transfer& receive);

@@ -31,7 +31,11 @@ void Engine::start_send(Transfer& send, bool waits) {
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
-  if (waits || send.buffer.size > lane.eager_limit ||
+  if (waits && !send.memory.device &&
+      send.buffer.size + sizeof send.id <= std::min(kMostSynchronousBytes, lane.fragment_size)) {
+    counters.messages_rendezvous.add();
+    send_synchronous(send);
+  } else if (waits || send.buffer.size > lane.eager_limit ||
       !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
     if (relay_.is_for(send)) return relay_.announce(send);
@@ -40,6 +44,34 @@ void Engine::start_send(Transfer& send, bool waits) {
     counters.messages_eager.add();
     outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
   }
+}
+
+void Engine::send_synchronous(Transfer& send) {
+  const size_t size = send.buffer.size;
+  ledger_.open(send, size);
+  std::array<std::byte, kMostSynchronousBytes> packet;
+  std::memcpy(packet.data(), &send.id, sizeof send.id);
+  send.buffer.pack(0, size, packet.data() + sizeof send.id);
+  outbox_.send(send.peer, announcement_header(kSynchronous, send.envelope, false),
+               {packet.data(), sizeof send.id + size});
+}
+
+// True if it has finished a receive.
+bool Engine::on_synchronous(Peer from, const Envelope& envelope, Bytes payload) {
+  require_well_formed(payload.size() >= sizeof(uint64_t), from);
+  const auto send_id = decode<uint64_t>(from, payload.first(sizeof(uint64_t)));
+  const Bytes bytes = payload.subspan(sizeof send_id);
+  if (Transfer* receive = matcher_.take_receive(envelope)) {
+    outbox_.send(from, {send_id, bytes.size(), 0, kSettled});
+    receive->match(envelope, from, bytes.size());
+    eager_.complete(*receive, bytes);
+    return true;
+  }
+  Message::Owner message = matcher_.make(envelope, from, bytes.size(), bytes.size());
+  message->synchronous_id = send_id;
+  std::ranges::copy(bytes, message->payload());
+  matcher_.hold(std::move(message));
+  return false;
 }
 
 void Engine::receive_slowly(Transfer& receive) {
@@ -51,6 +83,10 @@ void Engine::receive_slowly(Transfer& receive) {
 void Engine::receive(Transfer& receive, Message::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   receive.match(message->envelope, message->peer, message->size);
+  if (message->synchronous_id != 0) {
+    outbox_.send(message->peer, {message->synchronous_id, message->size, 0, kSettled});
+    show_work();
+  }
   if (!message->rendezvous && eager_.deliver(*message, receive)) return;
   if (message->spool) {
     spooler_.attach(*message->spool, receive);
@@ -217,12 +253,12 @@ void Engine::revoke(uint64_t context) {
 void Engine::refuse_messages(uint64_t context) {
   std::vector<Message*> refused;
   matcher_.for_each_message([&](Message& message) {
-    if (message.envelope.context == context && message.rendezvous && !message.spool) {
-      refused.push_back(&message);
-    }
+    const bool sender_waits = (message.rendezvous && !message.spool) || message.synchronous_id != 0;
+    if (message.envelope.context == context && sender_waits) refused.push_back(&message);
   });
   for (Message* message : refused) {
-    outbox_.send(message->peer, {message->rendezvous->send_id, message->size, 0, kSettled});
+    const uint64_t id = message->rendezvous ? message->rendezvous->send_id : message->synchronous_id;
+    outbox_.send(message->peer, {id, message->size, 0, kSettled});
     take(*message);
   }
 }
@@ -257,6 +293,7 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
     case kData: return rendezvous_.on_data(from, header, payload);
     case kSettled: return rendezvous_.on_settled(from, header);
     case kThrottle: throttle_.on_packet(from, header); return false;
+    case kSynchronous: return on_synchronous(from, envelope_of(header), payload);
     case kRevoked: refuse_messages(header.subject); return false;
     default: reject_packet(from);
   }
@@ -268,7 +305,7 @@ void Engine::on_ready(Peer from, const Header& header, const Ready& ready, const
     receive->match(envelope, from, ready.size);
     return accept(*receive, ready, offer);
   }
-  Message::Owner message = Message::make(envelope, from, ready.size, offer ? sizeof *offer : 0);
+  Message::Owner message = matcher_.make(envelope, from, ready.size, offer ? sizeof *offer : 0);
   message->rendezvous = ready;
   message->relayed = offer != nullptr;
   if (offer) new (message->payload()) Offer(*offer);

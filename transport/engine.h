@@ -140,6 +140,8 @@ class Engine final : private Sink {
   }
   void show_work();
   void start_send(Transfer& send, bool waits);
+  void send_synchronous(Transfer& send);
+  bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
   void accept(Transfer& receive, Message& message);
   const Failure* fault_of(Peer peer, uint64_t context);
   template <class Predicate>

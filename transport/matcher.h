@@ -48,6 +48,8 @@ class Matcher {
     for (const Receives& receives : exact_) receives.for_each(visit);
   }
 
+  // With room for `capacity` bytes of payload. It must not outlive the matcher.
+  Message::Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity);
   void hold(Message::Owner message);
   bool has_messages() const { return !arrivals_.empty(); }
   Message* find_message(const Envelope& wanted) const {
@@ -86,6 +88,7 @@ class Matcher {
   Transfer* take_wildcard(const Envelope& message, const Transfer* exact);
   Message* search_messages(const Envelope& wanted) const;
 
+  cache::Pool pool_;
   uint64_t next_order_ = 0;
   size_t posted_ = 0;
   size_t held_bytes_ = 0;

@@ -27,7 +27,7 @@ TEST(Matcher, AgreesWithTwoPlainLists) {
       if (first != receives.end()) {
         receives.erase(first);
       } else {
-        Message::Owner message = Message::make(envelope, 0, 0, 0);
+        Message::Owner message = matcher.make(envelope, 0, 0, 0);
         messages.push_back(message.get());
         matcher.hold(std::move(message));
       }

@@ -42,11 +42,15 @@ enum PacketKind : uint16_t {
   kVacated,     // the send's id   a slot
   kLost,        // the receive's   a byte count
   kRevoked,     // context
+  kSynchronous, // context         source and tag                  the send's id, then all bytes
 };
 // clang-format on
 
 // Of an announcement: the send may complete before it has a receive.
 constexpr uint32_t kMayBeSpooled = 1;
+
+// A small synchronous send goes in one packet of up to this size, and the match answers with kSettled.
+constexpr size_t kMostSynchronousBytes = 2 * kKiB;
 
 // Some bytes of a message.
 struct Part {
@@ -108,7 +112,7 @@ inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t 
           static_cast<uint32_t>(size), kind};
 }
 
-// Of kReady or kRelayReady.
+// Of kReady, kRelayReady or kSynchronous.
 inline Header announcement_header(PacketKind kind, const Envelope& envelope, bool may_be_spooled) {
   Header header = envelope_header(kind, envelope, may_be_spooled ? kMayBeSpooled : 0);
   header.urgency = Urgency::kIfReceiving;

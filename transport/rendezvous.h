@@ -1,4 +1,4 @@
-// The rendezvous protocol, for large and for synchronous sends: no byte moves before the match.
+// The rendezvous protocol, for large sends, synchronous or not: no byte moves before the match.
 //
 // The sender announces the message with kReady. The receiver then decides how each part travels:
 //

@@ -9,6 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/list.h"
+#include "cache/pool.h"
 #include "transport/operand.h"
 #include "transport/packets.h"
 
@@ -78,23 +79,20 @@ struct Message {
   enum class Waitlist : uint8_t { kNone, kPromised, kOther };  // Of the Spooler.
 
   struct Free {
-    void operator()(Message* message) const { std::free(message); }
+    void operator()(Message* message) const {
+      message->pool ? void(message->pool->deallocate(message)) : std::free(message);
+    }
   };
   using Owner = std::unique_ptr<Message, Free>;
 
-  // With room for `capacity` bytes of payload.
-  static Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity) {
-    void* memory = std::malloc(sizeof(Message) + capacity);
-    if (memory == nullptr) fatal("out of memory for messages that have no receive yet");
-    return Owner(new (memory) Message{envelope, peer, size});
-  }
-
-  size_t footprint() const { return sizeof(Message) + (rendezvous ? 0 : size); }
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
 
   Envelope envelope;
   Peer peer;
   size_t size;
+  size_t footprint;
+  cache::Pool* pool;                  // Null if it is from malloc.
+  uint64_t synchronous_id = 0;        // Of a kSynchronous send, which waits for the match.
   std::optional<Ready> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
   bool relayed = false;               // The payload is then an Offer.
   Waitlist waitlist = Waitlist::kNone;

@@ -35,7 +35,24 @@ int wait_all(int count, RequestHandle* handles, Status* statuses) {
   return array.result(Call::Waitall, true);
 }
 
+// A loop of MPI_Waitany mostly finds a small message done already, which needs no RequestArray.
+Request* find_done(int count, const RequestHandle* handles, int* index) {
+  if (runtime == nullptr || handles == nullptr || index == nullptr) return nullptr;
+  const std::lock_guard guard(runtime->lock);
+  for (int i = 0; i < count; ++i) {
+    Request* request = handles[i] == host.no_request ? nullptr : runtime->requests.find(handles[i]);
+    if (request == nullptr || request->kind > Request::Kind::kPlain || !request->done()) continue;
+    *index = i;
+    return request;
+  }
+  return nullptr;
+}
+
 int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
+  if (Request* done = find_done(count, handles, index)) {
+    wait_until([] { return true; });  // For its chores.
+    return runtime->requests.retire(*done, handles[*index], status).raise(Call::Waitany);
+  }
   RequestArray array(count, handles, Effect::kRetire);
   if (is_hosts<Call::Waitany>(array, count)) {
     return host.run<Call::Waitany>(count, handles, index, status);

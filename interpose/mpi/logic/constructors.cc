@@ -2,6 +2,7 @@
 // are, and gives each communicator an identity.
 
 #include <mutex>
+#include <numeric>
 #include <utility>
 
 #include "interpose/mpi/logic/implement.h"
@@ -10,8 +11,35 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
+// The members of a parent make communicators from it in the same order, so each derives the same id
+// with no message. Those that one call makes share it, and no member. Needs the engine's lock.
+uint64_t derive_context(Communicator& parent) {
+  return scramble(scramble(parent.context) + ++parent.children) | uint64_t{1} << 63;
+}
+
+// Open MPI translates ranks in quadratic time.
+constexpr size_t kMostRanksToTranslate = 64;
+
+void adopt_by_translation(Comm comm, uint64_t context) {
+  int rank = 0;
+  int size = 0;
+  Group group{};
+  Group everyone{};
+  host.Comm_rank(comm, &rank);
+  host.Comm_size(comm, &size);
+  host.Comm_group(comm, &group);
+  host.Comm_group(host.world, &everyone);
+  std::array<int, kMostRanksToTranslate> ranks;
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::vector<transport::Peer> members(size);
+  host.Group_translate_ranks(group, size, ranks.data(), everyone, members.data());
+  host.Group_free(&group);
+  host.Group_free(&everyone);
+  runtime->add_communicator(comm, context, rank, std::move(members));
+}
+
 // One collective tells the members, and the id that the new rank 0 hands out.
-int adopt(Comm comm) {
+int adopt_by_allgather(Comm comm) {
   struct Member {
     uint64_t context;
     int64_t peer;
@@ -37,6 +65,23 @@ int adopt(Comm comm) {
   return kSuccess;
 }
 
+// Only some of the parent's members call MPI_Comm_create_group.
+int adopt(Comm parent, Comm made, bool by_all_members) {
+  std::optional<uint64_t> context;
+  {
+    const std::lock_guard guard(runtime->lock);
+    Communicator* known = runtime->communicators.find(parent);
+    if (known == nullptr) return kSuccess;
+    if (by_all_members && known->members.size() <= kMostRanksToTranslate) {
+      context = derive_context(*known);
+    }
+  }
+  if (made == host.no_comm) return kSuccess;
+  if (!context) return adopt_by_allgather(made);
+  adopt_by_translation(made, *context);
+  return kSuccess;
+}
+
 // A blocking constructor takes the parent first and returns the new communicator last. What lies
 // between is only passed on.
 template <Call call, class = std::make_index_sequence<kCalls[index_of(call)].arguments - 2>>
@@ -46,8 +91,8 @@ template <Call call, size_t... between>
 struct Constructor<call, std::index_sequence<between...>> {
   static int run(Comm parent, WordAt<between>... passed, Comm* made) {
     const int error = host.run<call>(parent, passed..., made);
-    const bool made_one = error == kSuccess && *made != host.no_comm;
-    return made_one && runtime && runtime->knows(parent) ? adopt(*made) : error;
+    if (error != kSuccess || runtime == nullptr) return error;
+    return adopt(parent, *made, call != Call::Comm_create_group);
   }
 };
 
@@ -56,16 +101,14 @@ void set_constructors(CallTable& table) {
   (set<calls>(table, Constructor<calls>::run), ...);
 }
 
-// All members duplicate a communicator in the same order, so each derives the same id with no
-// message. For MPI_Comm_idup a broadcast on the parent would not even do: Open MPI starts
-// collectives of its own there meanwhile, at moments that differ from rank to rank.
+// For MPI_Comm_idup a broadcast of the id on the parent would not do: Open MPI starts collectives of
+// its own there meanwhile, at moments that differ from rank to rank.
 int adopt_duplicate(int error, Comm parent, const Comm* made) {
   if (error != kSuccess || runtime == nullptr) return error;
   const std::lock_guard guard(runtime->lock);
   if (Communicator* original = runtime->communicators.find(parent)) {
-    const uint64_t context = scramble(scramble(original->context) + ++original->duplicates);
     runtime->communicators.add(*made,
-                               {context | uint64_t{1} << 63, original->rank, original->carried,
+                               {derive_context(*original), original->rank, original->carried,
                                 original->runs_collectives, original->members});
   }
   return kSuccess;

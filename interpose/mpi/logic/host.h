@@ -22,6 +22,7 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Comm_rank, (Comm, int*))                                                                      \
   X(Comm_size, (Comm, int*))                                                                      \
   X(Comm_group, (Comm, Group*))                                                                   \
+  X(Group_translate_ranks, (Group, int, const int*, Group, int*))                                 \
   X(Group_free, (Group*))                                                                         \
   X(Comm_set_errhandler, (Comm, Errhandler))                                                      \
   X(Comm_call_errhandler, (Comm, int))                                                            \
@@ -83,14 +84,17 @@ struct Host : Handles {
   // parameters'.
   template <Call call, class... Arguments>
   int run(Arguments... arguments) const {
-    const HostCall in_host(call);
-    return ask<call>(arguments...);
+    static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
+    return enter(call, arguments...);
   }
 
   template <class... Arguments>
-  int enter(Call call, Arguments... arguments) const {
-    const HostCall in_host(call);
-    return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
+  [[gnu::always_inline]] int enter(Call call, Arguments... arguments) const {
+    auto* function = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)]);
+    before_host_call(call);
+    if (!showing_host_calls.load(std::memory_order_relaxed)) return function(arguments...);
+    const ShownHostCall shown(call);
+    return function(arguments...);
   }
 
   // As `run`, for a call that waits for no other rank, and that Pinion makes for its own purposes

@@ -56,26 +56,29 @@ inline constexpr auto kCallTraits = [] {
   return all;
 }();
 
-class HostCall {
+// How many more times the host's progress hook returns at once on this thread.
+inline constinit thread_local unsigned hook_calls_to_skip = 0;
+
+void let_host_catch_up();
+
+[[gnu::always_inline]] inline void before_host_call(Call call) {
+  const CallTraits traits = kCallTraits[index_of(call)];
+  is_mpi_thread = true;
+  if (traits.leaves_work) note_host_in_use();
+  if (!traits.tests) return;
+  hook_calls_to_skip = 0;  // The program may compute before it tests again.
+  if (host_is_behind.load(std::memory_order_relaxed)) let_host_catch_up();
+}
+
+// Lasts for one call of a host that has no progress hook.
+class ShownHostCall {
  public:
-  [[gnu::always_inline]] explicit HostCall(Call call) : call_(call) {
-    const CallTraits traits = kCallTraits[index_of(call)];
-    is_mpi_thread = true;
-    if (traits.leaves_work) note_host_in_use();
-    if (traits.tests && host_is_behind.load(std::memory_order_relaxed)) let_host_catch_up();
-    if (showing_host_calls.load(std::memory_order_relaxed)) show();
-  }
-  HostCall(const HostCall&) = delete;
-  HostCall& operator=(const HostCall&) = delete;
-  [[gnu::always_inline]] ~HostCall() {
-    if (presence_) end_showing();
-  }
+  explicit ShownHostCall(Call call);
+  ShownHostCall(const ShownHostCall&) = delete;
+  ShownHostCall& operator=(const ShownHostCall&) = delete;
+  ~ShownHostCall();
 
  private:
-  static void let_host_catch_up();
-  void show();
-  void end_showing();
-
   const Call call_;
   transport::Presence* presence_ = nullptr;
   uint64_t services_ = 0;  // The progress thread's count when the call began.

@@ -11,15 +11,26 @@ using transport::Waiting;
 constinit std::atomic<bool> hooked{false};
 
 // True if anything happened.
-bool drive_from_host() {
+[[gnu::noinline]] bool poll_from_host() {
   constexpr unsigned kPollsPerLook = 32;
+  constexpr unsigned kSkippedCalls = 7;
   static constinit unsigned idle_polls = 0;  // The engine's lock covers it.
-  if (giving_host_a_turn || !hooked.load(std::memory_order_relaxed)) return false;
+  if (!hooked.load(std::memory_order_relaxed)) return false;
   if (!is_mpi_thread && Runtime::lock.is_biased()) return false;
   const std::lock_guard guard(Runtime::lock);
   if (runtime == nullptr) return false;
-  return runtime->engine.progress() || (++idle_polls % kPollsPerLook == 0 &&
-                                        runtime->engine.on_idle(Clock::now(), Waiting::kYes));
+  if (runtime->engine.progress()) return true;
+  if (!runtime->wait_policy.yields) hook_calls_to_skip = kSkippedCalls;
+  return ++idle_polls % kPollsPerLook == 0 && runtime->engine.on_idle(Clock::now(), Waiting::kYes);
+}
+
+// A poll takes as long as one of the host's, and delays the message that the host waits for. So after
+// an empty one, the next few calls do nothing.
+bool drive_from_host() {
+  if (giving_host_a_turn) return false;
+  if (hook_calls_to_skip == 0) return poll_from_host();
+  --hook_calls_to_skip;
+  return false;
 }
 
 bool install_hook() {
@@ -113,7 +124,7 @@ void prepare_progress_for_finalize() {
 
 // A turn takes only so many of the host's packets, and does not tell how many. One that has taken
 // any lasts longer than the quickest.
-void HostCall::let_host_catch_up() {
+void let_host_catch_up() {
   static constinit std::atomic<Clock::duration> quickest{Clock::duration::max()};
   host_is_behind.store(false, std::memory_order_relaxed);
   if (runtime == nullptr) return;
@@ -129,7 +140,7 @@ void HostCall::let_host_catch_up() {
   }
 }
 
-void HostCall::show() {
+ShownHostCall::ShownHostCall(Call call) : call_(call) {
   Runtime* const own = runtime;
   if (own == nullptr || !own->progress_threads) return;
   presence_ = &own->presence;
@@ -146,7 +157,8 @@ void HostCall::show() {
   if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
 }
 
-void HostCall::end_showing() {
+ShownHostCall::~ShownHostCall() {
+  if (presence_ == nullptr) return;
   count_host_calls(*presence_, -1);
   const Runtime* const own = runtime;
   if (own && own->progress_threads && own->progress_threads->services_in_host() != services_) {

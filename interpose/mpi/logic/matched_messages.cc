@@ -13,10 +13,11 @@ void MatchedMessages::free_spare_handles() {
   }
   for (Entry* entry : spare) {
     host.ask<Call::Mrecv>(nullptr, 0, host.byte, &entry->handle, status_ignore());
+    host.ask<Call::Wait>(&entry->send, status_ignore());
   }
 }
 
-MessageHandle MatchedMessages::new_handle() {
+MatchedMessages::Entry MatchedMessages::new_entry() {
   constexpr int kTag = 1;
   RequestHandle send{};
   MessageHandle handle{};
@@ -26,18 +27,17 @@ MessageHandle MatchedMessages::new_handle() {
           kSuccess) {
     fatal("the host MPI has no more message handles");
   }
-  host.ask<Call::Request_free>(&send);
-  return handle;
+  return {handle, send, {}, nullptr};
 }
 
 MessageHandle MatchedMessages::add(Comm comm, transport::Message::Owner message) {
   std::unique_lock guard(lock_);
   if (spare_.empty()) {
     guard.unlock();
-    const MessageHandle handle = new_handle();
+    Entry made = new_entry();
     guard.lock();
-    spare_.push_back(&all_.emplace_back(Entry{handle, comm, nullptr}));
-    by_handle_.insert(key_of(handle), spare_.back());
+    spare_.push_back(&all_.emplace_back(std::move(made)));
+    by_handle_.insert(key_of(spare_.back()->handle), spare_.back());
   }
   Entry& entry = *spare_.back();
   spare_.pop_back();

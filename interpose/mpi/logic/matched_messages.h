@@ -40,11 +40,12 @@ class MatchedMessages {
  private:
   struct Entry {
     MessageHandle handle;
+    RequestHandle send;  // MPICH 4.0 reuses one that is freed before its message is received.
     Comm comm;
     transport::Message::Owner message;
   };
 
-  MessageHandle new_handle();
+  Entry new_entry();
 
   transport::EngineLock& lock_;
   const Comm& private_comm_;
