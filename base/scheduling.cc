@@ -42,10 +42,11 @@ void run_promptly_when_woken() {
     if (sched_setscheduler(0, policy, &parameters) == 0) return;
     allow_every_core();
   }
-  // From Linux 6.12 on, a thread that wakes preempts one with a longer time slice. Older kernels
+  // From Linux 6.12 on, a thread that wakes preempts one with a longer time slice. The default is
+  // at least 700 µs. A much shorter one would end in the middle of a long copy. Older kernels
   // ignore the field.
-  constexpr uint64_t kShortestSlice = 100'000;  // Nanoseconds.
-  Attributes attributes{.nice = getpriority(PRIO_PROCESS, 0), .runtime = kShortestSlice};
+  constexpr uint64_t kSlice = 650'000;  // Nanoseconds.
+  Attributes attributes{.nice = getpriority(PRIO_PROCESS, 0), .runtime = kSlice};
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -13,6 +14,12 @@ uint64_t random_number() {
   uint64_t number = 0;
   if (getrandom(&number, sizeof number, GRND_NONBLOCK) == sizeof number) return number;
   return Clock::now().time_since_epoch().count() * getpid() ^ address_of(&number);
+}
+
+// The folder has a link for each thread, besides its own two.
+bool has_one_thread() {
+  struct stat status {};
+  return stat("/proc/self/task", &status) == 0 && status.st_nlink == 3;
 }
 
 std::string read_short_file(const std::string& path) {

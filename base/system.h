@@ -34,6 +34,8 @@ inline void cpu_relax() {
 
 uint64_t random_number();
 
+bool has_one_thread();
+
 // The first page of a file of the kernel's. Empty if it cannot be read.
 std::string read_short_file(const std::string& path);
 

@@ -36,7 +36,7 @@ void Engine::start_send(Transfer& send, bool waits) {
     counters.messages_rendezvous.add();
     send_synchronous(send);
   } else if (waits || send.buffer.size > lane.eager_limit ||
-      !throttle_.allows_eager(send.peer, send.buffer.size)) {
+             !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
     if (relay_.is_for(send)) return relay_.announce(send);
     rendezvous_.announce(send, announcement_header(kReady, send.envelope, send.may_be_spooled));
@@ -257,7 +257,8 @@ void Engine::refuse_messages(uint64_t context) {
     if (message.envelope.context == context && sender_waits) refused.push_back(&message);
   });
   for (Message* message : refused) {
-    const uint64_t id = message->rendezvous ? message->rendezvous->send_id : message->synchronous_id;
+    const uint64_t id =
+        message->rendezvous ? message->rendezvous->send_id : message->synchronous_id;
     outbox_.send(message->peer, {id, message->size, 0, kSettled});
     take(*message);
   }
@@ -276,6 +277,7 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
 }
 
 [[gnu::noinline]] bool Engine::on_other_packet(Peer from, const Header& header, Bytes payload) {
+  if (header.urgency != Urgency::kNone) urgent_packets_.add();
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
     case kReady: on_ready(from, header, decode<Ready>(from, payload), nullptr); return false;

@@ -120,7 +120,8 @@ class Engine final : private Sink {
   // How many messages have found their receive after they came.
   uint64_t messages_taken() const { return messages_taken_; }
 
-  // Counts the calls of `progress`. Needs no lock.
+  // These count the calls of `progress`, and the packets that had an Urgency. They need no lock.
+  uint64_t urgent_packets() const { return urgent_packets_.value(); }
   uint64_t polls() const { return polls_.value(); }
 
  private:
@@ -159,6 +160,7 @@ class Engine final : private Sink {
   const HostBuffering buffering_;
   std::vector<Lane*> lanes_;
   Counter polls_;
+  Counter urgent_packets_;
   uint64_t messages_taken_ = 0;
   size_t flood_bound_ = kFloodBound;
   Clock::time_point last_check_ = Clock::now();

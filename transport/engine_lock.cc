@@ -29,11 +29,8 @@ void EngineLock::lock_contended() {
   --waiters_;
 }
 
-// Registering waits for a grace period of the kernel's, so MPI_Init does not do it.
 void EngineLock::prepare_visits() {
-  if (is_biased() && !registered_) {
-    registered_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
-  }
+  if (!registered_) registered_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
 }
 
 // With `spin_` held. Afterwards, either the owner's flag shows here or the owner sees it held.
@@ -42,7 +39,7 @@ bool EngineLock::order_with_owner() {
 }
 
 bool EngineLock::try_visit() {
-  prepare_visits();
+  if (is_biased()) prepare_visits();
   if (owner_inside_.load(std::memory_order_relaxed) || is_wanted() || !spin_.try_lock()) {
     return false;
   }
@@ -52,7 +49,7 @@ bool EngineLock::try_visit() {
 }
 
 void EngineLock::remove_bias() {
-  prepare_visits();
+  if (is_biased()) prepare_visits();
   const std::lock_guard guard(spin_);
   if (!order_with_owner()) fatal("%s", Failure::from_errno("membarrier").reason.c_str());
   spin_until([this] { return !owner_inside_.load(std::memory_order_acquire); });

@@ -44,9 +44,11 @@ class EngineLock {
   // holding the lock.
   void remove_bias();
 
-  // For a progress thread. `prepare_visits` takes some milliseconds, which the first visit would
-  // otherwise take.
+  // Before the first visit, which would otherwise do it. It takes some milliseconds unless the
+  // process has only one thread.
   void prepare_visits();
+
+  // For a progress thread.
   bool try_visit();
   bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) != 0; }
   void end_visit() { spin_.unlock(); }

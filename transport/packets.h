@@ -49,7 +49,8 @@ enum PacketKind : uint16_t {
 // Of an announcement: the send may complete before it has a receive.
 constexpr uint32_t kMayBeSpooled = 1;
 
-// A small synchronous send goes in one packet of up to this size, and the match answers with kSettled.
+// A small synchronous send goes in one packet of up to this size, and the match answers with
+// kSettled.
 constexpr size_t kMostSynchronousBytes = 2 * kKiB;
 
 // Some bytes of a message.

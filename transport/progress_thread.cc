@@ -42,7 +42,7 @@ ProgressThreads::~ProgressThreads() {
 
 void ProgressThreads::prepare_thread() {
   run_promptly_when_woken();
-  lock_.prepare_visits();
+  if (lock_.is_biased()) lock_.prepare_visits();
 }
 
 // A visit that fails is not repeated: the peer rings again.
@@ -79,7 +79,8 @@ std::optional<Clock::duration> ProgressThreads::serve() {
   if (!in_host && presence_.waiting.load(std::memory_order_relaxed)) return std::nullopt;
   if (!lock_.try_visit()) return std::nullopt;
   const Waiting waiting = in_host ? Waiting::kYes : Waiting::kNo;
-  watch_flood(Clock::now());
+  const Clock::time_point start = Clock::now();
+  watch_flood(start);
   bool moved = false;
   bool needs_timer = false;
   for (bool more = true; more && !lock_.is_wanted();) {
@@ -92,7 +93,7 @@ std::optional<Clock::duration> ProgressThreads::serve() {
   }
   const bool finished = !lock_.is_wanted();
   const auto due = in_host ? engine_.time_until_spooling() : std::nullopt;
-  if (moved && in_host) services_in_host_.add();
+  if (moved && in_host) work_in_host_.add((Clock::now() - start).count());
   lock_.end_visit();
   if (!finished) return std::nullopt;
   return due.value_or(needs_timer ? kLookOtherwise : kLongestSleep);

@@ -25,8 +25,8 @@ class ProgressThreads {
     return on_doorbell_->started() && (!on_adapter_ || on_adapter_->started());
   }
 
-  // How often one has moved something during a call of the host MPI's.
-  uint64_t services_in_host() const { return services_in_host_.value(); }
+  // The time of all visits that have moved something during a call of the host MPI's.
+  Clock::duration work_in_host() const { return Clock::duration(work_in_host_.value()); }
 
  private:
   void follow_doorbell();
@@ -42,7 +42,7 @@ class ProgressThreads {
   AdapterEvents* const events_;
   const bool while_computing_;
   std::atomic<bool> stopping_{false};
-  Counter services_in_host_;
+  Counter work_in_host_;
   uint64_t messages_taken_ = 0;
   Clock::time_point last_take_ = Clock::now();
   std::optional<Thread> on_doorbell_;

@@ -45,7 +45,7 @@ struct Communicator {
   bool runs_collectives;  // Pinion does, and not the host.
   std::vector<transport::Peer> members;
   uint64_t children = 0;  // Whose context was derived from this one.
-  Comm revocable{};  // Its handle, once it has been used on a host that can revoke it.
+  Comm revocable{};       // Its handle, once it has been used on a host that can revoke it.
   // While the host frees it, the callbacks on that thread may still use it; to any other thread
   // the handle can only mean a new communicator.
   std::thread::id freeing_thread{};

@@ -101,15 +101,14 @@ void set_constructors(CallTable& table) {
   (set<calls>(table, Constructor<calls>::run), ...);
 }
 
-// For MPI_Comm_idup a broadcast of the id on the parent would not do: Open MPI starts collectives of
-// its own there meanwhile, at moments that differ from rank to rank.
+// For MPI_Comm_idup a broadcast of the id on the parent would not do: Open MPI starts collectives
+// of its own there meanwhile, at moments that differ from rank to rank.
 int adopt_duplicate(int error, Comm parent, const Comm* made) {
   if (error != kSuccess || runtime == nullptr) return error;
   const std::lock_guard guard(runtime->lock);
   if (Communicator* original = runtime->communicators.find(parent)) {
-    runtime->communicators.add(*made,
-                               {derive_context(*original), original->rank, original->carried,
-                                original->runs_collectives, original->members});
+    runtime->communicators.add(*made, {derive_context(*original), original->rank, original->carried,
+                                       original->runs_collectives, original->members});
   }
   return kSuccess;
 }

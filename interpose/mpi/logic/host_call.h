@@ -81,7 +81,7 @@ class ShownHostCall {
  private:
   const Call call_;
   transport::Presence* presence_ = nullptr;
-  uint64_t services_ = 0;  // The progress thread's count when the call began.
+  Clock::duration threads_work_{};  // When the call began.
 };
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,5 +1,6 @@
 #include "interpose/mpi/logic/host_progress.h"
 
+#include "interpose/mpi/logic/linger.h"
 #include "interpose/mpi/logic/waiting.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -24,8 +25,8 @@ constinit std::atomic<bool> hooked{false};
   return ++idle_polls % kPollsPerLook == 0 && runtime->engine.on_idle(Clock::now(), Waiting::kYes);
 }
 
-// A poll takes as long as one of the host's, and delays the message that the host waits for. So after
-// an empty one, the next few calls do nothing.
+// A poll takes as long as one of the host's, and delays the message that the host waits for. So
+// after an empty one, the next few calls do nothing.
 bool drive_from_host() {
   if (giving_host_a_turn) return false;
   if (hook_calls_to_skip == 0) return poll_from_host();
@@ -55,26 +56,7 @@ void start_threads() {
   log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", runtime->rank);
 }
 
-// A wake-up costs more than a short wait for the peer. So where the thread was needed during a kind
-// of call, the rank drives the engine for a moment before the next ones, until that has been in
-// vain several times.
-constexpr uint8_t kLingersInVain = 4;
-constinit std::array<std::atomic<uint8_t>, kCalls.size()> lingers_left{};
-
-void linger(std::atomic<uint8_t>& left) {
-  constexpr auto kLongestSilence = std::chrono::microseconds(15);
-  constexpr auto kLongest = std::chrono::microseconds(500);
-  const Clock::time_point start = Clock::now();
-  Clock::time_point last_event = start;
-  for (Clock::time_point now = start;
-       now - last_event < kLongestSilence && now - start < kLongest &&
-       runtime->presence.has(Presence::kReceives | Presence::kTransfers);) {
-    const bool happened = runtime->poll();
-    now = Clock::now();
-    if (happened) last_event = now;
-  }
-  if (last_event == start) left.store(std::max(left - 1, 0), std::memory_order_relaxed);
-}
+constinit std::array<Linger, kCalls.size()> lingers{};
 
 // After this, whatever comes wakes the progress thread.
 void hand_over_to_thread() {
@@ -147,12 +129,9 @@ ShownHostCall::ShownHostCall(Call call) : call_(call) {
   const CallTraits traits = kCallTraits[index_of(call_)];
   const bool has_work = presence_->has(UINT8_MAX);
   if (has_work && traits.tests && !own->poll()) pass_time_of_test();
-  std::atomic<uint8_t>& lingers = lingers_left[index_of(call_)];
-  if (has_work && traits.may_wait && lingers.load(std::memory_order_relaxed) > 0 &&
-      !own->wait_policy.yields) {
-    linger(lingers);
-  }
-  services_ = own->progress_threads->services_in_host();
+  if (has_work && traits.may_wait && !own->wait_policy.yields)
+    lingers[index_of(call_)].before_call();
+  threads_work_ = own->progress_threads->work_in_host();
   count_host_calls(*presence_, 1);
   if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
 }
@@ -161,9 +140,8 @@ ShownHostCall::~ShownHostCall() {
   if (presence_ == nullptr) return;
   count_host_calls(*presence_, -1);
   const Runtime* const own = runtime;
-  if (own && own->progress_threads && own->progress_threads->services_in_host() != services_) {
-    lingers_left[index_of(call_)].store(kLingersInVain, std::memory_order_relaxed);
-  }
+  if (own == nullptr || &own->presence != presence_) return;
+  lingers[index_of(call_)].after_call(own->progress_threads->work_in_host() - threads_work_);
 }
 
 bool has_progress_hook() { return hooked.load(std::memory_order_relaxed); }

@@ -120,7 +120,9 @@ class Invocation {
 inline void no_buffers(Invocation&) {}
 
 inline bool has_freed_receives() { return runtime && runtime->requests.has_freed_receives(); }
-inline bool may_need_staging() { return runtime != nullptr && runtime->driver.gpu() != nullptr; }
+[[gnu::always_inline]] inline bool may_need_staging() {
+  return runtime != nullptr && !runtime->driver.absent() && runtime->driver.gpu() != nullptr;
+}
 
 // Runs a call of the host's that completes the operations of a window or a file, on `target` or on
 // all targets.

@@ -230,6 +230,7 @@ template <Call call, class... Parameters>
 int initialize(Parameters... arguments) {
   const bool outermost = !std::exchange(entered, true);
   const link_map* programs_last = LoaderMark::last_object();
+  if (has_one_thread()) Runtime::lock.prepare_visits();  // Before the host starts its threads.
   const int error = host.run<call>(arguments...);
   if (!outermost || error != kSuccess) return error;
   start_runtime();

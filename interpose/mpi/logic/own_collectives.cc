@@ -168,6 +168,12 @@ std::optional<int> exchange_blocks(const Collective& call, size_t output_at, boo
   });
 }
 
+// Needs no lock, so the host's reductions reach it sooner.
+bool is_known_reduction(const Words& words) {
+  return runtime && runtime->reductions &&
+         runtime->reductions->find(word_as<Datatype>(words[3]), word_as<Op>(words[4])).combine;
+}
+
 // Nothing if the host must have the call.
 std::optional<algorithms::Reduction> reduction_of(const Collective& call, bool has_output,
                                                   std::optional<size_t> root_at) {
@@ -199,6 +205,7 @@ std::optional<int> broadcast(Call which, bool large, const Words& words) {
 }
 
 std::optional<int> reduce(Call which, bool large, const Words& words) {
+  if (!is_known_reduction(words)) return std::nullopt;
   const Collective call(which, large, words, 6);
   const int root = call.get<int>(5);
   if (!call.is_ours() || !call.has_rank(root)) return std::nullopt;
@@ -208,6 +215,7 @@ std::optional<int> reduce(Call which, bool large, const Words& words) {
 }
 
 std::optional<int> allreduce(Call which, bool large, const Words& words) {
+  if (!is_known_reduction(words)) return std::nullopt;
   const Collective call(which, large, words, 5);
   const auto reduction = call.is_ours() ? reduction_of(call, true, std::nullopt) : std::nullopt;
   if (!reduction) return std::nullopt;

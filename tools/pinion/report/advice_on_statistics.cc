@@ -66,9 +66,8 @@ std::optional<Advice> fallback_in(const std::string& topic, const std::string& s
   }
   if (topic == "MPI_COMM_WORLD" && sentence.starts_with("bypassed")) {
     return advise("bypassed", "Pinion stood aside",
-                  says(sentence, "ABI")
-                      ? "Use an MPI of Open MPI's or MPICH's family."
-                      : "Link the program to one shared MPI library.");
+                  says(sentence, "ABI") ? "Use an MPI of Open MPI's or MPICH's family."
+                                        : "Link the program to one shared MPI library.");
   }
   if (topic == "cuda" && says(sentence, "; no ")) {
     return advise("device_fallback", "Device buffers took a slower way", kAskDoctor);
