@@ -1,4 +1,4 @@
-"""Sixteen operations between two ranks: Pinion beside the best of all other stacks at each."""
+"""Common operations between two ranks: Pinion beside the best of all other stacks at each."""
 
 import math
 import statistics
@@ -16,17 +16,21 @@ ROWS = {
     "touched:262144": "256 KiB",
     "touched:4194304": "4 MiB",
     "window:8": "8 B in windows of 64",
-    "allocate:1048576": "Allocate and free 1 MiB",
-    "churn:1048576": "Allocate, exchange, free",
     "strided:65536": "8,192 doubles at stride 8",
     "reverse:8": "4,096 receives, reversed",
     "allreduce:8": "Allreduce, one double",
     "allreduce:1048576": "Allreduce, 1 MiB",
     "alltoall:262144": "Alltoall, 256 KiB a peer",
 }
-# Once a process has freed a larger block, glibc keeps the pages of those that a row frees. So the
-# row above runs first, as in a new process, and this one last.
-KEPT_PAGES = "churn:1048584"
+# Once a process has freed a larger block, glibc keeps the pages of those that a row frees. So one
+# of these rows runs first, as in a new process, and the other last.
+FRESH_PAGES, KEPT_PAGES = "churn:1048576", "churn:1048584"
+# Few programs allocate for each message, so these rows are not in the mean.
+ALLOCATION_ROWS = {
+    "allocate:1048576": "(Allocate and free 1 MiB)",
+    FRESH_PAGES: "(Allocate, exchange, free)",
+    KEPT_PAGES: "(The same; pages kept)",
+}
 COPIED = 262144
 LIMITS = {f"memcpy:{COPIED}": "memcpy", f"across:{COPIED}": "process_vm_readv"}
 OVER_UCX = (("OMPI_MCA_pml", "ucx"), ("OMPI_MCA_pml_ucx_tls", "any"),
@@ -43,7 +47,7 @@ def print_placement(results: Results, placement: Placement, own: Stack,
                     others: list[Stack]) -> None:
     lines = [["microseconds", *(stack.name for stack in others), "Pinion", "best/Pinion"]]
     ratios = []
-    for row, label in {**ROWS, KEPT_PAGES: "(Allocate, exchange, free; pages kept)"}.items():
+    for row, label in {**ROWS, **ALLOCATION_ROWS}.items():
         times = [results.time(stack, row, placement) for stack in others]
         own_time = results.time(own, row, placement)
         best = math.nan if any(map(math.isnan, times)) else min(times)
@@ -55,7 +59,8 @@ def print_placement(results: Results, placement: Placement, own: Stack,
     if any(map(math.isnan, ratios)):
         print("Some stacks seldom ran so; more --runs would fill the gaps.")
     else:
-        print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
+        print(f"Without the rows in brackets: geometric mean"
+              f" {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
     latency = results.time(own, "pingpong:8", placement) * 1000
     print(f"A bare ping-pong on two cache lines takes {hop:.0f} ns one way;"
           f" Pinion takes {figure(latency / hop)} times that.")
@@ -67,7 +72,7 @@ def print_placement(results: Results, placement: Placement, own: Stack,
 def report(runs: int) -> None:
     others = peers()
     own = others[0].with_pinion()
-    rows = sorted([*ROWS, *LIMITS], key=lambda row: not row.startswith("churn"))
-    results = measure([own, *others], [*rows, KEPT_PAGES], runs)
+    rows = dict.fromkeys([FRESH_PAGES, *ROWS, *LIMITS, *ALLOCATION_ROWS])
+    results = measure([own, *others], list(rows), runs)
     for placement in results.placements():
         print_placement(results, placement, own, others)
