@@ -37,6 +37,10 @@ int partner_in(const Team& team, int step) {
   return step >= team.rank ? step - team.rank : step - team.rank + team.size;
 }
 
+bool travels(const Team& team, const Buffer& block) {
+  return block.size > 0 || !team.skips_empty_blocks;
+}
+
 // Needs room for one block only.
 void swap_blocks(Team& team, const Blocks& out, const Blocks& in) {
   for (int step = 0; step < team.size; ++step) {
@@ -49,12 +53,13 @@ void swap_blocks(Team& team, const Blocks& out, const Blocks& in) {
       team.copy(saved, in(partner));
       continue;
     }
+    const Buffer place = in(partner);
     Transfer send;
     Transfer receive;
-    team.start_send(send, partner, saved);
-    team.start_receive(receive, partner, in(partner));
-    team.finish(receive);
-    team.finish(send);
+    if (travels(team, saved)) team.start_send(send, partner, saved);
+    if (travels(team, place)) team.start_receive(receive, partner, place);
+    if (travels(team, place)) team.finish(receive);
+    if (travels(team, saved)) team.finish(send);
   }
 }
 
@@ -65,14 +70,23 @@ void take_steps(Team& team, const Blocks& out, const Blocks& in, int step, int e
   const int partner = partner_in(team, step);
   if (partner == team.rank) return take_steps(team, out, in, step + 1, end);
   const Buffer block = out(partner);
-  const bool sent = team.try_send(partner, block);
+  const Buffer place = in(partner);
+  const bool sent = !travels(team, block) || team.try_send(partner, block);
   Transfer send;
   Transfer receive;
   if (!sent) team.start_send(send, partner, block);
-  team.start_receive(receive, partner, in(partner));
+  if (travels(team, place)) team.start_receive(receive, partner, place);
   take_steps(team, out, in, step + 1, end);
-  team.finish(receive);
+  if (travels(team, place)) team.finish(receive);
   if (!sent) team.finish(send);
+}
+
+// It may err towards yes.
+bool lies_among(const Buffer& buffer, const Blocks& blocks, int count) {
+  const uintptr_t first = blocks(0).first_address();
+  const uintptr_t beyond = blocks(count).first_address();
+  const Range area{std::min(first, beyond), std::max(first, beyond)};
+  return area.overlaps({buffer.first_address(), buffer.first_address() + buffer.size});
 }
 
 }  // namespace
@@ -87,6 +101,8 @@ void allgather(Team& team, const Buffer* own, const Blocks& in) {
   const Buffer own_place = in(team.rank);
   const size_t block = own_place.size;
   if (block == 0) return;
+  // Open MPI lets a program send from within the result, where another rank's block will arrive.
+  if (own && lies_among(*own, in, team.size)) team.copy(*std::exchange(own, nullptr), own_place);
   // The way must not depend on the datatype, which may differ between the ranks.
   if (team.size <= kPeersAtOnce || block * team.size > kMostForDoubling) {
     const auto out = [&](int) { return own ? *own : own_place; };

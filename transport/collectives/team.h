@@ -74,6 +74,7 @@ class Team {
 
   const int rank;
   const int size;
+  bool skips_empty_blocks = false;  // In `alltoall`. All ranks must agree.
   // The first message that was larger than its place.
   struct Truncation {
     int from;
