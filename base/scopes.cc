@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <unordered_map>
 
 namespace pinion {
 namespace {
@@ -46,7 +45,7 @@ void Scopes::inspect(const std::vector<std::string>& names,
 
 Scopes::Scopes(const Probes& probes) {
   for_each_object([this](const LoadedObject& object) { objects_.push_back(object); });
-  find_dependencies();
+  dependencies_ = dependencies_among(objects_);
   find_roots();
   pinion_ = holder_of(_DYNAMIC);
   for (const auto& [name, address] : probes) {
@@ -58,26 +57,6 @@ Scopes::Scopes(const Probes& probes) {
   std::sort(later_global_.begin(), later_global_.end());
 }
 
-// The loader takes the first object that has the needed name as its soname or its path, or that it
-// has found under that name before.
-void Scopes::find_dependencies() {
-  std::unordered_map<std::string, const LoadedObject*> by_name;
-  for (const LoadedObject& object : objects_) {
-    if (object.soname() != nullptr) by_name.emplace(object.soname(), &object);
-    by_name.emplace(object.path(), &object);
-  }
-  const auto file_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
-  for (const LoadedObject& object : objects_) by_name.emplace(file_name(object.path()), &object);
-  for (const LoadedObject& object : objects_) {
-    Scope& needed = dependencies_.emplace_back();
-    object.for_each_needed([&](const char* name) {
-      auto found = by_name.find(name);
-      if (found == by_name.end()) found = by_name.find(file_name(name));  // As after $ORIGIN/.
-      if (found != by_name.end()) needed.push_back(found->second);
-    });
-  }
-}
-
 // A dlopen appends its object, and then the dependencies that were missing. So an object that lies
 // beyond all that its predecessors need is the root of a new dlopen.
 void Scopes::find_roots() {
@@ -85,9 +64,7 @@ void Scopes::find_roots() {
   for (size_t index = 0; index < objects_.size(); ++index) {
     roots_.push_back(index == 0 || index > reach ? &objects_[index] : roots_.back());
     if (roots_.back() == objects_.data()) ++initial_count_;
-    for (const LoadedObject* needed : dependencies_[index]) {
-      reach = std::max(reach, index_of(needed));
-    }
+    for (const size_t needed : (*dependencies_)[index]) reach = std::max(reach, needed);
   }
 }
 
@@ -128,7 +105,9 @@ Scope Scopes::local(const LoadedObject* object) const {
 Scope Scopes::with_dependencies(const LoadedObject* object) const {
   Scope scope{object};
   for (size_t done = 0; done < scope.size(); ++done) {
-    for (const LoadedObject* needed : dependencies_[index_of(scope[done])]) add_once(scope, needed);
+    for (const size_t needed : (*dependencies_)[index_of(scope[done])]) {
+      add_once(scope, &objects_[needed]);
+    }
   }
   return scope;
 }

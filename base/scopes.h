@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/loaded_objects.h"
+#include "base/dependencies.h"
 
 namespace pinion {
 
@@ -52,12 +52,11 @@ class Scopes {
   using Probes = std::map<std::string_view, const void*>;
 
   explicit Scopes(const Probes& probes);
-  void find_dependencies();
   void find_roots();
   size_t index_of(const LoadedObject* object) const { return object - objects_.data(); }
 
   std::vector<LoadedObject> objects_;
-  std::vector<Scope> dependencies_;
+  std::shared_ptr<const Dependencies> dependencies_;
   Scope roots_;  // For each object, the one whose dlopen brought it in.
   size_t initial_count_ = 0;
   const LoadedObject* pinion_ = nullptr;

@@ -125,6 +125,15 @@ def test_an_mpi_with_symbol_versions(loader, tmp_path, scripts):
     assert preloaded == through_pinion(alone, "one") and "version 31" in preloaded
 
 
+def test_a_module_needs_the_mpi_under_the_name_of_a_link(loader, tmp_path):
+    alias = mpi(loader, "one", "-Wl,-soname,libalias.so")
+    module = loader.build("mock_mpi_user.c", *SHARED, alias, "-Wl,-rpath,.")
+    (tmp_path / "libalias.so").symlink_to(mpi(loader, "one"))
+    steps = [(user(loader, "one"), NOW), (module, LAZY | DEEP)]
+    alone, preloaded = open_modules(loader, tmp_path, steps)
+    assert preloaded == through_pinion(alone, "one") != alone
+
+
 def test_a_tool_before_pinion(loader, tmp_path):
     steps = [(user(loader, "one"), LAZY | GLOBAL), (user(loader, "serial"), LAZY | DEEP)]
     alone, preloaded = open_modules(loader, tmp_path, steps, [mpi(loader, "tool"), LIBRARY])

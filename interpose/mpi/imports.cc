@@ -1,10 +1,12 @@
 #include "interpose/mpi/imports.h"
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
 
 #include "base/log.h"
+#include "base/range.h"
 #include "interpose/libc/next.h"
 #include "interpose/mpi/routes.h"
 
@@ -146,13 +148,17 @@ void route_imports_of(const void* address) {
 
 // Mostly without the lock of the loader's list, which a forked child may have inherited as held.
 void route_imports_behind(const link_map* handle) {
-  static constinit thread_local const void* last_announced = nullptr;
-  if (handle->l_ld == last_announced) return;
-  if (Survey(ElfImage(handle->l_addr, handle->l_ld)).announces_itself) {
-    last_announced = handle->l_ld;
-  } else {
-    route_silent_objects();
+  // The dynamic sections of objects that have been surveyed, plus one for those that are silent.
+  constexpr int kBits = 8;
+  static constinit std::array<std::atomic<uintptr_t>, 1 << kBits> surveyed{};
+  const uintptr_t object = address_of(handle->l_ld);
+  std::atomic<uintptr_t>& entry = surveyed[hash_bits(object, kBits)];
+  uintptr_t known = entry.load(std::memory_order_relaxed);
+  if (round_down(known, 2) != object) {
+    known = object + (Survey(ElfImage(handle->l_addr, handle->l_ld)).announces_itself ? 0 : 1);
+    entry.store(known, std::memory_order_relaxed);
   }
+  if (known != object) route_silent_objects();
 }
 
 // The `_init` of glibc's crti.o, which the compiler links into every object, calls this function if
