@@ -22,10 +22,10 @@ def test_the_verbs_lane_raises_no_floating_point_exception(job, host):
 
 @pytest.mark.only_on("openmpi5")
 def test_a_revocation_fails_carried_calls(job, host):
-    case = "a_revocation_fails_pending_and_later_calls"
-    result = job(2, pinion(), program(host, "fault_tolerance.c"), case)
-    result.assert_cases_passed(case)
-    assert result.total("bytes_sent_shm") == 4 << 20
+    cases = "a_revocation_fails_pending_and_later_calls", "a_send_to_a_rank_that_has_revoked_ends"
+    result = job(2, pinion(), program(host, "fault_tolerance.c"), *cases)
+    result.assert_cases_passed(*cases)
+    assert result.total("bytes_sent_shm") == (4 << 20) + 4
 
 
 @pytest.mark.only_on("openmpi5")

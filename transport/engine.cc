@@ -39,7 +39,7 @@ void Engine::start_send(Transfer& send, bool waits) {
              !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
     if (relay_.is_for(send)) return relay_.announce(send);
-    rendezvous_.announce(send, announcement_header(kReady, send.envelope, send.may_be_spooled));
+    rendezvous_.announce(send, announcement_header(kReady, send.envelope, send.spooling()));
   } else {
     counters.messages_eager.add();
     outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
@@ -52,7 +52,7 @@ void Engine::send_synchronous(Transfer& send) {
   std::array<std::byte, kMostSynchronousBytes> packet;
   std::memcpy(packet.data(), &send.id, sizeof send.id);
   send.buffer.pack(0, size, packet.data() + sizeof send.id);
-  outbox_.send(send.peer, announcement_header(kSynchronous, send.envelope, false),
+  outbox_.send(send.peer, announcement_header(kSynchronous, send.envelope, Spooling::kForbidden),
                {packet.data(), sizeof send.id + size});
 }
 
@@ -70,7 +70,7 @@ bool Engine::on_synchronous(Peer from, const Envelope& envelope, Bytes payload) 
   Message::Owner message = matcher_.make(envelope, from, bytes.size(), bytes.size());
   message->synchronous_id = send_id;
   std::ranges::copy(bytes, message->payload());
-  matcher_.hold(std::move(message));
+  hold_announced(std::move(message));
   return false;
 }
 
@@ -240,6 +240,7 @@ void Engine::revoke(uint64_t context) {
   has_faults_ = true;
   fail_receives([&](const Transfer& each) { return each.envelope.context == context; },
                 revocation_);
+  refuse_messages(context);
   std::set<Peer> peers;
   ledger_.for_each([&](Transfer* transfer) {
     if (transfer->is_piece || transfer->envelope.context != context) return;
@@ -311,12 +312,22 @@ void Engine::on_ready(Peer from, const Header& header, const Ready& ready, const
   message->rendezvous = ready;
   message->relayed = offer != nullptr;
   if (offer) new (message->payload()) Offer(*offer);
-  if (header.size == kMayBeSpooled) {
+  if (const auto spooling = static_cast<Spooling>(header.size); spooling != Spooling::kForbidden) {
     const bool remote = routes_[from]->traits.reach == Lane::Reach::kNetwork;
-    spooler_.add(*message,
-                 ready.size <= (remote ? buffering_.between_nodes : buffering_.within_node));
+    const size_t promised = remote ? buffering_.between_nodes : buffering_.within_node;
+    const size_t at_once = remote || spooling != Spooling::kAwaited ? 0 : buffering_.while_away;
+    using enum Message::Waitlist;
+    spooler_.add(*message, ready.size <= at_once    ? kAtOnce
+                           : ready.size <= promised ? kPromised
+                                                    : kOther);
   }
+  hold_announced(std::move(message));
+}
+
+void Engine::hold_announced(Message::Owner message) {
+  const uint64_t context = message->envelope.context;
   matcher_.hold(std::move(message));
+  if (has_faults_ && revoked_.contains(context)) refuse_messages(context);
 }
 
 void Engine::accept(Transfer& receive, const Ready& ready, const Offer* offer) {

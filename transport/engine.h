@@ -28,6 +28,7 @@ enum class Waiting { kNo, kYes };
 struct HostBuffering {
   size_t within_node = 8 * kKiB;
   size_t between_nodes = 8 * kKiB;
+  size_t while_away = 0;  // Within a node, and even while the receiver computes.
 };
 
 // The cause of a transfer's failure on a communicator that has been revoked.
@@ -147,6 +148,7 @@ class Engine final : private Sink {
   const Failure* fault_of(Peer peer, uint64_t context);
   template <class Predicate>
   void fail_receives(Predicate doomed, const Failure& cause);
+  void hold_announced(Message::Owner message);
   void refuse_messages(uint64_t context);
   void receive_slowly(Transfer& receive);
   bool on_other_packet(Peer from, const Header& header, Bytes payload);

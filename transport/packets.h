@@ -30,12 +30,12 @@ enum PacketKind : uint16_t {
   //               subject         detail          size            payload
   kEager,       // context         source and tag  of the message  its first bytes
   kMore,        //                                                 its next bytes
-  kReady,       // context         source and tag  kMayBeSpooled   Ready
+  kReady,       // context         source and tag  Spooling        Ready
   kAsk,         // the send's id                                   Ask
   kData,        // the receive's   position                        bytes
   kSettled,     // either's id     a byte count
   kThrottle,    //                 on or off
-  kRelayReady,  // context         source and tag  kMayBeSpooled   RelayReady
+  kRelayReady,  // context         source and tag  Spooling        RelayReady
   kPull,        // the send's id                                   Pull
   kPiece,       // the receive's   position                        Ready
   kStaged,      // the receive's                                   Staged
@@ -46,8 +46,12 @@ enum PacketKind : uint16_t {
 };
 // clang-format on
 
-// Of an announcement: the send may complete before it has a receive.
-constexpr uint32_t kMayBeSpooled = 1;
+// Of an announcement: whether the send may complete before it has a receive.
+enum class Spooling : uint8_t {
+  kForbidden,
+  kAllowed,
+  kAwaited,  // Allowed, and the sender is in a blocking call.
+};
 
 // A small synchronous send goes in one packet of up to this size, and the match answers with
 // kSettled.
@@ -114,8 +118,8 @@ inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t 
 }
 
 // Of kReady, kRelayReady or kSynchronous.
-inline Header announcement_header(PacketKind kind, const Envelope& envelope, bool may_be_spooled) {
-  Header header = envelope_header(kind, envelope, may_be_spooled ? kMayBeSpooled : 0);
+inline Header announcement_header(PacketKind kind, const Envelope& envelope, Spooling spooling) {
+  Header header = envelope_header(kind, envelope, static_cast<size_t>(spooling));
   header.urgency = Urgency::kIfReceiving;
   return header;
 }

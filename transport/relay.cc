@@ -23,7 +23,7 @@ void Relay::announce(Transfer& send) {
   if (send.memory.device && routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
     announcement.offer.outpost = devices_.gpu().outpost(send.memory);
   }
-  outbox_.send(send.peer, announcement_header(kRelayReady, send.envelope, send.may_be_spooled),
+  outbox_.send(send.peer, announcement_header(kRelayReady, send.envelope, send.spooling()),
                encode(announcement));
 }
 

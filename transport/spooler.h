@@ -29,13 +29,13 @@ class Spooler {
  public:
   explicit Spooler(DeviceAccess& devices) : devices_(devices) {}
 
-  // A rendezvous message of a standard-mode send is now without a receive. `promised` says that the
-  // host MPI would buffer it.
-  void add(Message& message, bool promised);
+  // A rendezvous message of a standard-mode send is now without a receive. `waitlist` says whether
+  // the host MPI would buffer it: even while this rank computes, while it is in MPI, or not at all.
+  void add(Message& message, Message::Waitlist waitlist);
   // For every rendezvous message that leaves the matcher.
   void remove(Message& message);
 
-  bool has_promised() const { return !promised_.empty(); }
+  bool has_promised() const { return !at_once_.empty() || !promised_.empty(); }
 
   // Call it now and then. Returns a message that now has a spool, whose transfer is yet to start.
   Message* take_due(Clock::time_point now, bool waiting);
@@ -50,17 +50,20 @@ class Spooler {
  private:
   using Waitlist = List<Message, &Message::in_waitlist>;
 
+  Waitlist& list_for(Message::Waitlist waitlist);
   Message* next() const;
   Clock::duration patience_for(const Message& message) const;
 
   DeviceAccess& devices_;
+  Waitlist at_once_;
   Waitlist promised_;
   Waitlist others_;
   std::list<Spool> unattached_;
   std::list<Spool> attached_;
   size_t bytes_ = 0;
-  Clock::duration standstill_patience_ = std::chrono::seconds(2);
-  Clock::duration waited_{};  // Since an offer was last received or spooled.
+  Clock::duration standstill_patience_{};
+  Clock::time_point patience_ends_;  // It then starts afresh.
+  Clock::duration waited_{};         // Since an offer was last received or spooled.
   std::optional<Clock::time_point> last_look_;
 };
 

@@ -30,6 +30,11 @@ struct Transfer {
   // Of a receive: the bytes that the buffer takes, fewer than the message's if it is truncated.
   size_t accepted_size() const { return std::min(message_size, buffer.size); }
 
+  Spooling spooling() const {
+    if (!may_be_spooled) return Spooling::kForbidden;
+    return attended ? Spooling::kAwaited : Spooling::kAllowed;
+  }
+
   // Makes the transfer an error, once it is done. The first cause stays.
   void note(const std::optional<Failure>& cause) {
     if (cause && !failure) failure = std::make_unique<Failure>(*cause);
@@ -76,7 +81,7 @@ struct Transfer {
 struct Spool;
 
 struct Message {
-  enum class Waitlist : uint8_t { kNone, kPromised, kOther };  // Of the Spooler.
+  enum class Waitlist : uint8_t { kAtOnce, kPromised, kOther, kNone };  // Of the Spooler.
 
   struct Free {
     void operator()(Message* message) const {

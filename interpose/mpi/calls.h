@@ -39,7 +39,7 @@
   X(File_##verb##_at_all_end, 3)
 
 // The calls that Pinion carries, or must know of.
-#define PINION_OWN_CALLS(X)                         \
+#define PINION_OWN_CALLS(X, MPIX)                   \
   X(Init, 2)                                        \
   X(Init_thread, 4)                                 \
   X(Finalize, 0)                                    \
@@ -86,6 +86,7 @@
   X(Request_get_status_all, 4)                      \
   X(Request_get_status_any, 5)                      \
   X(Request_get_status_some, 5)                     \
+  MPIX(Request_is_complete, 1)                      \
   X(Comm_dup, 2)                                    \
   X(Comm_dup_with_info, 3)                          \
   X(Comm_idup, 3)                                   \
@@ -99,6 +100,7 @@
   X(Graph_create, 6)                                \
   X(Dist_graph_create, 9)                           \
   X(Dist_graph_create_adjacent, 10)                 \
+  X(Comm_set_errhandler, 2)                         \
   X(Comm_free, 1)                                   \
   X(Comm_disconnect, 1)                             \
   X(Session_init, 3)                                \
@@ -121,15 +123,17 @@
   X(Pready_list, 3)                                                                 \
   X(Parrived, 3)                                                                    \
   X(Intercomm_create, 6)                                                            \
+  X(Intercomm_create_from_groups, 8)                                                \
   X(Intercomm_merge, 3)                                                             \
+  X(Comm_create_from_group, 5)                                                      \
   X(Comm_set_info, 2)                                                               \
   X(Comm_accept, 5)                                                                 \
   X(Comm_connect, 5)                                                                \
   X(Comm_join, 2)                                                                   \
   X(Comm_spawn, 8)                                                                  \
   X(Comm_spawn_multiple, 9)                                                         \
-  X(Win_allocate, 6)                                                                \
-  X(Win_allocate_shared, 6)                                                         \
+  PINION_WITH_LARGE_FORM(X, Win_allocate, 6)                                        \
+  PINION_WITH_LARGE_FORM(X, Win_allocate_shared, 6)                                 \
   X(Win_create_dynamic, 3)                                                          \
   X(Win_free, 1)                                                                    \
   X(Win_lock, 4)                                                                    \
@@ -200,7 +204,7 @@
   PINION_FILE_ACCESSES(X, read)                                                     \
   PINION_FILE_ACCESSES(X, write)
 
-#define PINION_MPI_CALLS(X, MPIX) PINION_OWN_CALLS(X) PINION_STAGED_CALLS(X, MPIX)
+#define PINION_MPI_CALLS(X, MPIX) PINION_OWN_CALLS(X, MPIX) PINION_STAGED_CALLS(X, MPIX)
 // clang-format on
 
 namespace pinion::mpi {

@@ -60,6 +60,36 @@ static void an_array_has_its_errors_in_the_statuses(void) {
   MPI_Comm_free(&comm);
 }
 
+static MPI_Request truncated_receive(MPI_Comm comm) {
+  static int got;
+  MPI_Request request;
+  MPI_Irecv(&got, 1, MPI_INT, previous, 0, comm, &request);
+  MPI_Send((int[]){1, 2}, 2, MPI_INT, next, 0, comm);
+  return request;
+}
+
+static void a_request_keeps_the_handler_of_its_freed_communicator(void) {
+  MPI_Comm comm;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+  MPI_Request request = truncated_receive(comm);
+  MPI_Comm_free(&comm);
+  CHECK(class_of(MPI_Wait(&request, MPI_STATUS_IGNORE)) == MPI_ERR_TRUNCATE);
+}
+
+// It must come before any case that sets a handler on the world.
+static void a_communicator_falls_back_on_the_worlds_handler(void) {
+  MPI_Comm comm;
+  MPI_Status status;
+  if (skipped_on("Open MPI", "each communicator has a handler of its own")) return;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  MPI_Request request = truncated_receive(comm);
+  CHECK(class_of(MPI_Waitall(1, &request, &status)) == MPI_ERR_IN_STATUS);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+  MPI_Comm_free(&comm);
+}
+
 // The intercommunicator is the host's. The last receive stays pending.
 static void a_test_of_all_reports_the_hosts_error(void) {
   MPI_Comm between;
@@ -102,6 +132,8 @@ int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(the_communicators_handler_runs_once),
       CASE(an_array_has_its_errors_in_the_statuses),
+      CASE(a_request_keeps_the_handler_of_its_freed_communicator),
+      CASE(a_communicator_falls_back_on_the_worlds_handler),
       CASE(a_test_of_all_reports_the_hosts_error),
       CASE(a_barrier_completes_a_freed_receive),
   };

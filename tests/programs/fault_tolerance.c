@@ -37,6 +37,16 @@ static void a_revocation_fails_pending_and_later_calls(void) {
   free(buffer);
 }
 
+static void a_send_to_a_rank_that_has_revoked_ends(void) {
+  MPI_Comm comm = returning_duplicate();
+  int word = 0;
+  if (rank == 0) MPIX_Comm_revoke(comm);
+  if (rank == 1) MPI_Ssend(&word, 1, MPI_INT, 0, 0, comm);
+  MPI_Allreduce(&rank, &word, 1, MPI_INT, MPI_SUM, WORLD);
+  CHECK(word == 1);
+  MPI_Comm_free(&comm);
+}
+
 static void a_revocation_reaches_a_rank_that_waits(void) {
   MPI_Comm comm = returning_duplicate();
   if (rank == 1) usleep(50000);
@@ -61,6 +71,7 @@ static void a_survivor_goes_on(void) {
 int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(a_revocation_fails_pending_and_later_calls),
+      CASE(a_send_to_a_rank_that_has_revoked_ends),
       CASE(a_revocation_reaches_a_rank_that_waits),
       CASE(a_survivor_goes_on),
   };

@@ -262,17 +262,21 @@ static void sends_complete_without_their_receives(void) {
   free(in);
 }
 
-// For Intel MPI, which allows that.
+// For Intel MPI, which allows that. In every other round the receiver has another receive posted.
 static void a_send_completes_while_its_receiver_is_away(void) {
   char* buffer = filled(kLarge, -1);
-  for (int round = 0; round < 150; ++round) {
+  for (int round = 0; round < 600; ++round) {
+    MPI_Request unrelated = MPI_REQUEST_NULL;
+    if (rank == 0 && round % 2) MPI_Irecv(NULL, 0, MPI_BYTE, 1, 1, WORLD, &unrelated);
+    MPI_Barrier(WORLD);
     if (rank == 1) fill(buffer, kLarge, round);
     if (rank == 1) MPI_Send(buffer, kLarge, MPI_BYTE, 0, 0, WORLD);
     if (rank == 1) fill(buffer, kLarge, -1);
     rank == 1 ? make_file(round) : wait_for_file(round);
     if (rank == 0) MPI_Recv(buffer, kLarge, MPI_BYTE, 1, 0, WORLD, MPI_STATUS_IGNORE);
     CHECK(rank == 1 || holds(buffer, kLarge, round));
-    MPI_Barrier(WORLD);
+    if (rank == 1 && round % 2) MPI_Send(NULL, 0, MPI_BYTE, 0, 1, WORLD);
+    MPI_Wait(&unrelated, MPI_STATUS_IGNORE);
   }
   free(buffer);
 }

@@ -108,6 +108,62 @@ static void an_allgather_needs_no_copy_of_its_result(void) {
   free(all);
 }
 
+// Erroneous, but Open MPI takes it: each rank sends from the other's place.
+static void an_allgather_sends_from_within_its_result(void) {
+  for (int size = 8; size <= kLarge; size *= 128) {
+    char* all = filled(2L * size, -1);
+    fill(all + (size_t)next * size, size, rank);
+    MPI_Allgather(all + (size_t)next * size, size, MPI_BYTE, all, size, MPI_BYTE, WORLD);
+    CHECK(holds(all, size, 0) && holds(all + size, size, 1));
+    free(all);
+  }
+}
+
+// Rank 1 joins the collective only when rank 0 has left it.
+static void an_empty_alltoallv_waits_for_nobody(void) {
+  const int none[2] = {0, 0};
+  char out = 0;
+  char in = 0;
+  if (skipped_on("Open MPI", "it exchanges empty blocks")) return;
+  if (rank == 1) MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+  CHECK(MPI_Alltoallv(&out, none, none, MPI_CHAR, &in, none, none, MPI_CHAR, WORLD) == MPI_SUCCESS);
+  if (rank == 0) MPI_Send(NULL, 0, MPI_BYTE, 1, 0, WORLD);
+}
+
+// Intel MPI runs with the header of MVAPICH, so the functions may be missing.
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION >= 40300000
+#pragma weak MPIX_Async_start
+#pragma weak MPIX_Stream_progress
+#pragma weak MPIX_Request_is_complete
+enum { kWatched = 200 };
+static MPI_Request watched[kWatched];
+static int words[kWatched];
+static int retired;
+
+static int retire_requests(MPIX_Async_thing thing) {
+  (void)thing;
+  for (; retired < kWatched && MPIX_Request_is_complete(watched[retired]); ++retired) {
+    CHECK(words[retired] == retired + 1);
+    MPI_Wait(&watched[retired], MPI_STATUS_IGNORE);
+  }
+  return retired == kWatched ? MPIX_ASYNC_DONE : MPIX_ASYNC_NOPROGRESS;
+}
+
+static void a_callback_of_the_host_completes_requests(void) {
+  if (skipped_on("Intel", "it has no MPIX_Async_start")) return;
+  for (int i = 0; i < kWatched; ++i) MPI_Irecv(&words[i], 1, MPI_INT, next, 0, WORLD, &watched[i]);
+  CHECK(!MPIX_Request_is_complete(watched[0]));
+  MPI_Barrier(WORLD);
+  MPIX_Async_start(retire_requests, NULL, MPIX_STREAM_NULL);
+  for (int i = 1; i <= kWatched; ++i) MPI_Send(&i, 1, MPI_INT, next, 0, WORLD);
+  while (retired < kWatched) MPIX_Stream_progress(MPIX_STREAM_NULL);
+}
+#else
+static void a_callback_of_the_host_completes_requests(void) {
+  print_skip("this MPI", "it has no MPIX_Async_start");
+}
+#endif
+
 static volatile sig_atomic_t opened_pages;
 
 static void open_page(int signal, siginfo_t* fault, void* context) {
@@ -185,6 +241,9 @@ int main(int argc, char** argv) {
       CASE(a_delete_callback_takes_the_last_message),
       CASE(displacements_from_the_bottom),
       CASE(an_allgather_needs_no_copy_of_its_result),
+      CASE(an_allgather_sends_from_within_its_result),
+      CASE(an_empty_alltoallv_waits_for_nobody),
+      CASE(a_callback_of_the_host_completes_requests),
       CASE(a_handler_opens_protected_pages),
       CASE(messages_raise_no_floating_point_exception),
       CASE(a_matched_message_outlasts_a_bad_receive),

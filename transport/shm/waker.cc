@@ -37,6 +37,12 @@ void Waker::look(const RingWriter& out, const RingReader& in, Clock::time_point 
     stalled_since_ = now;
     next_ring_ = std::min(next_ring_, now + kShortestPause);
   }
+  // A peer that has entered the host MPI can now do more than when the bell last rang.
+  const bool in_host = peer_.is_in_host();
+  if (!std::exchange(was_in_host_, in_host) && in_host) {
+    stalled_since_ = std::max(stalled_since_, now - kPatienceWithOffer);
+    next_ring_ = std::min(next_ring_, now + kShortestPause);
+  }
   if (peer_.asleep.load(std::memory_order_relaxed) && in.has_backlog()) wake_program();
   const Clock::duration stall = now - stalled_since_;
   if (now < next_ring_ || !is_needed(out, in, stall) || peer_.is_attended()) return;

@@ -43,6 +43,7 @@ class Waker {
   std::optional<uint32_t> last_offer_;
   std::optional<uint32_t> last_request_;
   uint32_t packets_ = 0;  // Both ways, at `stalled_since_`.
+  bool was_in_host_ = false;
   Clock::time_point stalled_since_;
   Clock::time_point next_ring_;
 };

@@ -46,6 +46,11 @@ constexpr int kGraph = 1;
 constexpr int kCartesian = 2;
 constexpr int kTagUpperBoundKey = 0x64400001;
 
+// A communicator without a handler of its own uses that of MPI_COMM_SELF or MPI_COMM_WORLD.
+constexpr bool kHandlersFallBack = true;
+// MPI_Alltoallv sends no message for an empty block.
+constexpr bool kSkipsEmptyBlocks = true;
+
 constexpr int kErrArg = 12;
 constexpr int kErrTruncate = 14;
 constexpr int kErrOther = 15;

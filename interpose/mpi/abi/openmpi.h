@@ -45,6 +45,9 @@ constexpr int kCartesian = 1;
 constexpr int kGraph = 2;
 constexpr int kTagUpperBoundKey = 0;
 
+constexpr bool kHandlersFallBack = false;
+constexpr bool kSkipsEmptyBlocks = false;
+
 constexpr int kErrArg = 13;
 constexpr int kErrTruncate = 15;
 constexpr int kErrOther = 16;

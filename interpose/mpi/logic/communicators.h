@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
+#include <memory>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -20,6 +22,9 @@ struct Address {
   transport::Envelope envelope;
   transport::Peer peer = 0;
 };
+
+// The error handler that the program has set on a communicator, or on the one that it came from.
+enum class Handler : uint8_t { kDefault, kFatal, kReturns };
 
 struct Communicator {
   bool has_rank(int other) const { return static_cast<size_t>(other) < members.size(); }
@@ -44,6 +49,7 @@ struct Communicator {
   bool carried;
   bool runs_collectives;  // Pinion does, and not the host.
   std::vector<transport::Peer> members;
+  Handler handler = Handler::kDefault;
   uint64_t children = 0;  // Whose context was derived from this one.
   Comm revocable{};       // Its handle, once it has been used on a host that can revoke it.
   // While the host frees it, the callbacks on that thread may still use it; to any other thread
@@ -101,7 +107,17 @@ class Communicators {
     known_.insert(key_of(comm), new Communicator(std::move(communicator)));
   }
 
-  void remove(Comm comm) { delete known_.erase(key_of(comm)); }
+  void remove(Comm comm) {
+    const std::unique_ptr<Communicator> removed(known_.erase(key_of(comm)));
+    if (!removed || removed->handler != Handler::kReturns) return;
+    if (freed_returning_.size() == kMostRemembered) freed_returning_.pop_front();
+    freed_returning_.push_back(removed->context);
+  }
+
+  // Whether errors returned on a communicator that was freed lately. Its requests may outlive it.
+  bool returned_errors(uint64_t context) const {
+    return std::ranges::find(freed_returning_, context) != freed_returning_.end();
+  }
 
   // An id that no other rank hands out: the serial number sits above the rank. The top bit is never
   // set; ids with it are derived ones.
@@ -111,6 +127,7 @@ class Communicators {
 
  private:
   static constexpr int kRankBits = 24;
+  static constexpr size_t kMostRemembered = 1024;
 
   // Open MPI only reads a flag here, so the engine's lock may be held.
   static bool is_revoked(Comm comm) {
@@ -120,6 +137,7 @@ class Communicators {
   }
 
   PointerMap<Communicator> known_;
+  std::deque<uint64_t> freed_returning_;  // Their contexts.
   uint64_t serial_ = 0;
 };
 

@@ -50,7 +50,7 @@ Request* find_done(int count, const RequestHandle* handles, int* index) {
 
 int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
   if (Request* done = find_done(count, handles, index)) {
-    wait_until([] { return true; });  // For its chores.
+    after_wait();
     return runtime->requests.retire(*done, handles[*index], status).raise(Call::Waitany);
   }
   RequestArray array(count, handles, Effect::kRetire);

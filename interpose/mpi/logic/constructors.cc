@@ -65,20 +65,38 @@ int adopt_by_allgather(Comm comm) {
   return kSuccess;
 }
 
+void note_handler(Comm comm, Handler handler) {
+  const std::lock_guard guard(runtime->lock);
+  if (Communicator* known = runtime->communicators.find(comm)) known->handler = handler;
+}
+
+int set_handler(Comm comm, Errhandler handler) {
+  const int error = host.ask<Call::Comm_set_errhandler>(comm, handler);
+  if (error != kSuccess || runtime == nullptr) return error;
+  note_handler(comm, is_fatal(handler) ? Handler::kFatal : Handler::kReturns);
+  return kSuccess;
+}
+
 // Only some of the parent's members call MPI_Comm_create_group.
 int adopt(Comm parent, Comm made, bool by_all_members) {
   std::optional<uint64_t> context;
+  Handler handler{};
   {
     const std::lock_guard guard(runtime->lock);
     Communicator* known = runtime->communicators.find(parent);
     if (known == nullptr) return kSuccess;
+    handler = known->handler;
     if (by_all_members && known->members.size() <= kMostRanksToTranslate) {
       context = derive_context(*known);
     }
   }
   if (made == host.no_comm) return kSuccess;
-  if (!context) return adopt_by_allgather(made);
-  adopt_by_translation(made, *context);
+  if (context) {
+    adopt_by_translation(made, *context);
+  } else if (const int error = adopt_by_allgather(made)) {
+    return error;
+  }
+  note_handler(made, handler);
   return kSuccess;
 }
 
@@ -107,8 +125,9 @@ int adopt_duplicate(int error, Comm parent, const Comm* made) {
   if (error != kSuccess || runtime == nullptr) return error;
   const std::lock_guard guard(runtime->lock);
   if (Communicator* original = runtime->communicators.find(parent)) {
-    runtime->communicators.add(*made, {derive_context(*original), original->rank, original->carried,
-                                       original->runs_collectives, original->members});
+    runtime->communicators.add(*made,
+                               {derive_context(*original), original->rank, original->carried,
+                                original->runs_collectives, original->members, original->handler});
   }
   return kSuccess;
 }
@@ -196,6 +215,7 @@ void implement_constructors(CallTable& table) {
   set<Call::Comm_dup_with_info>(table, comm_dup_with_info);
   set<Call::Comm_idup>(table, comm_idup);
   set<Call::Comm_idup_with_info>(table, comm_idup_with_info);
+  set<Call::Comm_set_errhandler>(table, set_handler);
   set<Call::Comm_free>(table, destroy<Call::Comm_free>);
   set<Call::Comm_disconnect>(table, disconnect);
 }

@@ -29,12 +29,12 @@ int code_with(std::string text) {
 }
 
 template <class Object>
-bool has_fatal_handler(Object object, int (*get_handler)(Object, Errhandler*)) {
+bool is_fatal_on(Object object, int (*get_handler)(Object, Errhandler*)) {
   Errhandler handler{};
   if (get_handler(object, &handler) != kSuccess) return false;
-  const bool is_fatal = handler == host.errors_are_fatal || handler == host.errors_abort;
+  const bool fatal = is_fatal(handler);
   host.Errhandler_free(&handler);
-  return is_fatal;
+  return fatal;
 }
 
 // A launcher that hears of the abort first may drop the rank's last output.
@@ -65,7 +65,23 @@ std::string label_of(Comm comm) {
   return length > 0 ? printable(name.data()) : "a communicator";
 }
 
+// The communicator whose handler gets the errors of `comm`.
+Comm answerable_for(Comm comm) {
+  if (!kHandlersFallBack || runtime == nullptr || !has_fatal_handler(comm)) return comm;
+  {
+    const std::lock_guard guard(runtime->lock);
+    const Communicator* known = runtime->communicators.find(comm);
+    if (known == nullptr || known->handler != Handler::kDefault) return comm;
+  }
+  for (const Comm other : {host.self, host.world}) {
+    if (!has_fatal_handler(other)) return other;
+  }
+  return comm;
+}
+
 }  // namespace
+
+bool has_fatal_handler(Comm comm) { return is_fatal_on(comm, host.Comm_get_errhandler); }
 
 int error_for(const Failure& cause) {
   if (cause == transport::revocation()) return kErrRevoked;
@@ -82,21 +98,20 @@ int error_for(const Failure& cause) {
 }
 
 int raise_error(Call call, Comm comm, int error, const std::string& details) {
-  if (has_fatal_handler(comm, host.Comm_get_errhandler)) {
-    report_fatal(call, label_of(comm), error, details);
-  }
-  host.Comm_call_errhandler(comm, error);
+  const Comm answerable = answerable_for(comm);
+  if (has_fatal_handler(answerable)) report_fatal(call, label_of(comm), error, details);
+  host.Comm_call_errhandler(answerable, error);
   return error;
 }
 
 int raise_error(Call call, Win window, int error) {
-  if (has_fatal_handler(window, host.Win_get_errhandler)) report_fatal(call, "a window", error, {});
+  if (is_fatal_on(window, host.Win_get_errhandler)) report_fatal(call, "a window", error, {});
   host.Win_call_errhandler(window, error);
   return error;
 }
 
 int raise_error(Call call, File file, int error) {
-  if (has_fatal_handler(file, host.File_get_errhandler)) report_fatal(call, "a file", error, {});
+  if (is_fatal_on(file, host.File_get_errhandler)) report_fatal(call, "a file", error, {});
   host.File_call_errhandler(file, error);
   return error;
 }

@@ -13,6 +13,12 @@ namespace pinion::mpi::PINION_ABI {
 // `cause`. A cause is also logged, the first time. A revocation has MPI's own class.
 int error_for(const Failure& cause);
 
+inline bool is_fatal(Errhandler handler) {
+  return handler == host.errors_are_fatal || handler == host.errors_abort;
+}
+
+bool has_fatal_handler(Comm comm);
+
 // Calls the object's handler, and returns `error`. The host's fatal handlers would name only
 // MPI_Comm_call_errhandler, so before one of them Pinion prints the program's call and `details`.
 int raise_error(Call call, Comm comm, int error, const std::string& details = {});

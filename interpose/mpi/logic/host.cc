@@ -13,7 +13,8 @@ Host::Host(const HostLibrary& loaded)
     calls[call] = loaded.function(kCalls[call].name);
   }
   for (size_t call = 0; call < kCalls.size(); ++call) {  // Either name of a persistent collective.
-    if (!std::string_view(kCalls[call].name).starts_with("PMPIX_")) continue;
+    const std::string_view name = kCalls[call].name;
+    if (!name.starts_with("PMPIX_") || !name.ends_with("_init")) continue;
     void*& standard =
         calls[call - (static_cast<int>(Form::kExtension) - static_cast<int>(Form::kPersistent))];
     standard = calls[call] = standard ? standard : calls[call];

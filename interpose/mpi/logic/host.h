@@ -24,7 +24,6 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Comm_group, (Comm, Group*))                                                                   \
   X(Group_translate_ranks, (Group, int, const int*, Group, int*))                                 \
   X(Group_free, (Group*))                                                                         \
-  X(Comm_set_errhandler, (Comm, Errhandler))                                                      \
   X(Comm_call_errhandler, (Comm, int))                                                            \
   X(Comm_create_keyval, (CopyAttribute<Comm>*, DeleteAttribute<Comm>*, int*, void*))              \
   X(Comm_free_keyval, (int*))                                                                     \
@@ -42,7 +41,6 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Group_rank, (Group, int*))                                                                    \
   X(Group_size, (Group, int*))                                                                    \
   X(Group_from_session_pset, (Session, const char*, Group*))                                      \
-  X(Comm_create_from_group, (Group, const char*, Info, Errhandler, Comm*))                        \
   X(Win_call_errhandler, (Win, int))                                                              \
   X(File_call_errhandler, (File, int))                                                            \
   X(Error_string, (int, char*, int*))                                                             \

@@ -62,7 +62,7 @@ constinit std::array<Linger, kCalls.size()> lingers{};
 void hand_over_to_thread() {
   constexpr int kMostPolls = 64;
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  const std::lock_guard guard(Runtime::lock);
+  std::unique_lock guard(Runtime::lock);
   transport::Engine& engine = runtime->engine;
   bool more = true;
   bool needs_timer = false;
@@ -71,6 +71,7 @@ void hand_over_to_thread() {
     more = engine.progress();
   }
   if (engine.has_transfers()) more |= engine.on_idle(Clock::now(), Waiting::kYes);
+  guard.unlock();  // The thread may run at once, and gives up if it finds the lock taken.
   if (more || needs_timer) runtime->presence.thread_bell.ring();
 }
 

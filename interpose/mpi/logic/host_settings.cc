@@ -50,11 +50,11 @@ std::string library_version() {
 
 HostSettings HostSettings::read() {
   HostSettings settings;
-  auto& [within_node, between_nodes] = settings.buffering;
+  auto& [within_node, between_nodes, while_away] = settings.buffering;
   const std::string version = library_version();
   if (version.starts_with("Intel(R) MPI")) {  // As measured on version 2021.17.
     within_node = 64 * kMiB;                  // The limit lies between 34 and 50 MB.
-    settings.copied_by_sender = kMiB;
+    while_away = kMiB;
   } else if (version.starts_with("MVAPICH")) {
     within_node = 16 * kKiB;
   }
@@ -71,9 +71,9 @@ HostSettings HostSettings::read() {
   settings.sleeps =
       is_any_on({"I_MPI_WAIT_MODE", "MV2_USE_BLOCKING", "MPIR_CVAR_ENABLE_HEAVY_YIELD",
                  "MVP_ENABLE_HEAVY_YIELD", "MPIR_CVAR_CH4_PROGRESS_THROTTLE"});
-  settings.tolerates_faults =
-      is_set_in_open_mpi("ompi_ftmpi_enabled") ||
-      is_any_on({"MPIR_CVAR_ENABLE_FT", "MPICH_ENABLE_FT", "MVP_ENABLE_FT"});
+  settings.tolerates_faults = is_set_in_open_mpi("ompi_ftmpi_enabled") ||
+                              is_any_on({"MPIR_CVAR_ENABLE_FT", "MPICH_ENABLE_FT", "MVP_ENABLE_FT",
+                                         "OMPI_MCA_orte_enable_recovery"});
   return settings;
 }
 

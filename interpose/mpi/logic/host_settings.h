@@ -11,8 +11,6 @@ struct HostSettings {
   static HostSettings read();
 
   transport::HostBuffering buffering;
-  // The largest blocking send that it completes within a node even while the receiver computes.
-  size_t copied_by_sender = 0;
   bool yields = false;  // While it waits.
   bool sleeps = false;
   bool tolerates_faults = false;

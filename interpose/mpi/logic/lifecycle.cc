@@ -63,7 +63,7 @@ Comm call_the_roll(int rank) {
     fatal("the host MPI could not make Pinion's communicator");
   }
   host.Group_free(&everyone);
-  host.Comm_set_errhandler(comm, host.errors_return);
+  host.ask<Call::Comm_set_errhandler>(comm, host.errors_return);
   answered.raise();
   return comm;
 }
@@ -201,7 +201,7 @@ Identity leave_job_to_host(int rank, int ranks) {
   if (rank == 0) log_warnings();
   Comm alone{};
   host.ask<Call::Comm_split>(host.self, 0, 0, &alone);
-  host.Comm_set_errhandler(alone, host.errors_return);
+  host.ask<Call::Comm_set_errhandler>(alone, host.errors_return);
   runtime = start_local_runtime(alone);
   runtime->notes = {{"MPI_COMM_WORLD", "forwarded (the host MPI runs with fault tolerance)"}};
   return {job_from_launcher(), rank, ranks, was_spawned()};

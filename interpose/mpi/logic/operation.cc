@@ -123,7 +123,8 @@ void Operation::send_copy(AttachedBuffer::Claim claim) {
   runtime->requests.abandon(request);
 }
 
-// A receiver that is in MPI takes the message, or spools it.
+// A receiver that is in MPI takes the message or spools it, and so does the progress thread of one
+// that has receives posted.
 bool Operation::is_receiver_away() const {
   const transport::Presence* receiver = runtime->fabric.presence_of(plan_.peer);
   if (receiver == nullptr) return false;
@@ -143,7 +144,7 @@ bool Operation::is_receiver_away() const {
 void Operation::start_without_waiting_long() {
   const size_t size = plan_.buffer.size;
   if (plan_.route != Route::kCarried || plan_.memory.device ||
-      size > runtime->host_settings.copied_by_sender ||
+      size > runtime->host_settings.buffering.while_away ||
       size <= runtime->engine.eager_limit(plan_.peer) || !is_receiver_away()) {
     return start();
   }

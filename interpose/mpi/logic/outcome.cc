@@ -25,13 +25,14 @@ MessageFacts MessageFacts::of_receive(const transport::Transfer& receive) {
           receive.envelope.tag, receive.message_size, receive.buffer.size};
 }
 
-// A communicator that has been freed has no handler any more.
+// The handler of a communicator that has been freed cannot be called any more.
 int Outcome::call_handler(Call call) const {
   bool alive = context == kNoContext;
   if (!alive) {
     const std::lock_guard guard(runtime->lock);
     const Communicator* communicator = runtime->communicators.find(comm);
     alive = communicator != nullptr && communicator->context == context;
+    if (!alive && runtime->communicators.returned_errors(context)) return error;
   }
   return raise_error(call, alive ? comm : host.world, error, message.describe());
 }

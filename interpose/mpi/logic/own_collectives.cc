@@ -156,7 +156,6 @@ std::optional<int> exchange_blocks(const Collective& call, size_t output_at, boo
   const Side out(call, in_place ? output_at : 0, displaced);
   const Side in(call, output_at, displaced);
   if (!out.valid() || !in.valid()) return std::nullopt;
-  // An empty block is sent like any other, since a receive count may be only a bound.
   if (!displaced && out.empty() && in.empty()) return kSuccess;
   const bool aliased = call.get<Word>(0) == call.get<Word>(output_at) && call.get<Word>(0) != 0 &&
                        !out.empty() && !in.empty();
@@ -164,6 +163,8 @@ std::optional<int> exchange_blocks(const Collective& call, size_t output_at, boo
   const bool alike = call.get<Word>(1) == call.get<Word>(output_at + 1) || !displaced;
   if (aliased && alike && call.host_refuses_alias(output_at)) return std::nullopt;
   return call.run(Kind::kAlltoall, [&](Team& team) {
+    // Where the host sends empty blocks, a program may give a receive count that is only a bound.
+    team.skips_empty_blocks = displaced && kSkipsEmptyBlocks;
     algorithms::alltoall(team, std::cref(out), std::cref(in), in_place || aliased);
   });
 }

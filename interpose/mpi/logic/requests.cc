@@ -62,6 +62,7 @@ Request& Requests::create(std::unique_ptr<StagedRequest> staged) {
 }
 
 bool Requests::has_abandoned_on(uint64_t context) const {
+  if (reaping_threads_ > 0) return true;
   return std::ranges::any_of(abandoned_, [&](const Request* request) {
     return request->kind == Request::Kind::kPlain ? request->plain.context() == context
                                                   : request->main && request->main->is_on(context);
@@ -119,7 +120,9 @@ void Requests::reap() {
   std::vector<Request*> pending;
   {
     const std::lock_guard guard(lock_);
+    if (abandoned_.empty()) return;
     pending.swap(abandoned_);
+    ++reaping_threads_;
   }
   std::erase_if(pending, [this](Request* request) {
     if (!request->done()) return false;
@@ -130,6 +133,7 @@ void Requests::reap() {
     return true;
   });
   const std::lock_guard guard(lock_);
+  --reaping_threads_;
   abandoned_.insert(abandoned_.end(), pending.begin(), pending.end());
   reap_at_ = 2 * abandoned_.size();  // Which keeps the cost of these sweeps linear.
 }

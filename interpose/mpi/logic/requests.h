@@ -134,7 +134,7 @@ class Requests {
   // Ends the abandoned requests that are done.
   void reap();
 
-  // Whether one of those on that communicator is left. Needs the engine's lock.
+  // Whether one of those on that communicator may be left. Needs the engine's lock.
   bool has_abandoned_on(uint64_t context) const;
 
  private:
@@ -161,6 +161,7 @@ class Requests {
   Request* sent_ = nullptr;
   std::vector<Request*> abandoned_;
   size_t reap_at_ = 0;
+  int reaping_threads_ = 0;  // Each has taken some of `abandoned_` away.
   std::atomic<size_t> late_deliveries_{0};
   std::atomic<size_t> freed_receives_{0};
 };

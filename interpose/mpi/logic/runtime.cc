@@ -107,7 +107,7 @@ void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
 Comm Runtime::private_self() {
   std::call_once(made_private_self_, [this] {
     host.ask<Call::Comm_split>(host.self, 0, 0, &private_self_);
-    host.Comm_set_errhandler(private_self_, host.errors_return);
+    host.ask<Call::Comm_set_errhandler>(private_self_, host.errors_return);
   });
   return private_self_;
 }

@@ -47,8 +47,8 @@ Runtime* start_own_runtime() {
   Comm comm{};
   host.Group_rank(everyone, &rank);
   host.Group_size(everyone, &ranks);
-  if (host.Comm_create_from_group(self, "pinion", host.no_info, host.errors_return, &comm) !=
-      kSuccess) {
+  if (host.ask<Call::Comm_create_from_group>(self, "pinion", host.no_info, host.errors_return,
+                                             &comm) != kSuccess) {
     fatal("the host MPI could not make Pinion's communicator");
   }
   host.Group_free(&self);

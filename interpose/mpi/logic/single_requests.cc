@@ -82,6 +82,23 @@ int get_status(RequestHandle handle, int* flag, Status* status) {
   return kSuccess;
 }
 
+// MPIX_Request_is_complete is meant for the host's callbacks, so it advances nothing.
+int is_complete(RequestHandle handle) {
+  Request* request = find_own(&handle);
+  if (request == nullptr && host.has(Call::X_Request_is_complete)) {
+    return host.ask<Call::X_Request_is_complete>(handle);
+  }
+  int flag = 0;
+  if (request == nullptr) {
+    host.ask<Call::Request_get_status>(handle, &flag, status_ignore());
+    return flag;
+  }
+  if (!request->active) return 1;
+  if (!request->done()) return 0;
+  request->finish(status_ignore());
+  return 1;
+}
+
 }  // namespace
 
 void implement_single_requests(CallTable& table) {
@@ -92,6 +109,7 @@ void implement_single_requests(CallTable& table) {
   set<Call::Wait>(table, wait);
   set<Call::Test>(table, test);
   set<Call::Request_get_status>(table, get_status);
+  set<Call::X_Request_is_complete>(table, is_complete);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

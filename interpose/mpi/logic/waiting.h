@@ -73,14 +73,18 @@ inline void after_wait() {
   runtime->requests.deliver_abandoned();
 }
 
-// Drives the engine and the host until `done()`, which is called without the engine's lock.
+// Drives the engine and the host until `done()`, which is called without the engine's lock. If that
+// holds at once the host gets no turn: the caller may be one of the host's callbacks.
 template <class Condition>
 void wait_until(Condition done) {
   if (runtime == nullptr) return spin_until(done);
   // A short wait pays for the chores at its start, when no answer can be there yet.
   constexpr unsigned kPollsPerWait = 4;
-  pass_time(kPollsPerWait);
-  for (Idling idling; !done();) runtime->poll() ? idling.restart() : idling.after_empty_poll();
+  Idling idling;
+  for (bool first = true; !done(); first = false) {
+    if (first) pass_time(kPollsPerWait);
+    runtime->poll() ? idling.restart() : idling.after_empty_poll();
+  }
   after_wait();
 }
 
@@ -93,13 +97,14 @@ template <class Condition>
 [[gnu::always_inline]] inline bool poll_for(Condition done) {
   constexpr int kMostPolls = 64;
   if (runtime == nullptr) return done();
-  for (int polls = 0; !done(); ++polls) {
+  int polls = 0;
+  for (; !done(); ++polls) {
     if (polls == kMostPolls || (polls > 0 && runtime->is_flooded()) || !runtime->poll()) {
       after_failed_test();
       return false;
     }
   }
-  pass_time(1);
+  if (polls > 0) pass_time(1);
   after_wait();
   return true;
 }
