@@ -251,6 +251,15 @@ void Engine::revoke(uint64_t context) {
   show_work();
 }
 
+void Engine::on_revoked(Peer from, uint64_t context) {
+  ledger_.for_each([&](Transfer* transfer) {
+    if (!transfer->is_piece && transfer->peer == from && transfer->envelope.context == context) {
+      transfer->note(revocation_);
+    }
+  });
+  refuse_messages(context);
+}
+
 void Engine::refuse_messages(uint64_t context) {
   std::vector<Message*> refused;
   matcher_.for_each_message([&](Message& message) {
@@ -258,6 +267,7 @@ void Engine::refuse_messages(uint64_t context) {
     if (message.envelope.context == context && sender_waits) refused.push_back(&message);
   });
   for (Message* message : refused) {
+    if (revoked_.contains(context)) outbox_.send(message->peer, {context, 0, 0, kRevoked});
     const uint64_t id =
         message->rendezvous ? message->rendezvous->send_id : message->synchronous_id;
     outbox_.send(message->peer, {id, message->size, 0, kSettled});
@@ -297,7 +307,7 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
     case kSettled: return rendezvous_.on_settled(from, header);
     case kThrottle: throttle_.on_packet(from, header); return false;
     case kSynchronous: return on_synchronous(from, envelope_of(header), payload);
-    case kRevoked: refuse_messages(header.subject); return false;
+    case kRevoked: on_revoked(from, header.subject); return false;
     default: reject_packet(from);
   }
 }

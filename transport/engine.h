@@ -149,6 +149,7 @@ class Engine final : private Sink {
   template <class Predicate>
   void fail_receives(Predicate doomed, const Failure& cause);
   void hold_announced(Message::Owner message);
+  void on_revoked(Peer from, uint64_t context);
   void refuse_messages(uint64_t context);
   void receive_slowly(Transfer& receive);
   bool on_other_packet(Peer from, const Header& header, Bytes payload);

@@ -49,6 +49,7 @@ static void distracted_consumer_of_larger_messages(void) {
     MPI_Iprobe(0, 100, WORLD, &found, MPI_STATUS_IGNORE);
   }
   if (rank == 1) receive_all(kCount, kSize, 0);
+  if (skipped_on("Intel", "the bound on larger messages, all of which it buffers")) return;
   CHECK(peak_mebibytes() - before < 150);
 }
 
