@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "check/digest_book.h"
+#include "check/checksum_matcher.h"
 #include "check/footprint.h"
 
 namespace pinion::check {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/buffer.h"
+#include "base/data/buffer.h"
 
 namespace pinion::check {
 

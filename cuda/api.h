@@ -7,8 +7,8 @@
 #include <array>
 #include <string>
 
+#include "base/loader/symbols.h"
 #include "base/result.h"
-#include "base/symbols.h"
 #include "cache/memory_types.h"
 
 namespace pinion::cuda {

@@ -7,7 +7,7 @@
 #include <atomic>
 #include <string>
 
-#include "base/loader_mark.h"
+#include "base/loader/loader_mark.h"
 #include "cuda/gpu.h"
 
 namespace pinion::cuda {

@@ -8,7 +8,7 @@
 #include <array>
 #include <optional>
 
-#include "base/buffer.h"
+#include "base/data/buffer.h"
 #include "base/result.h"
 #include "cache/device_regions.h"
 #include "cache/memory_types.h"

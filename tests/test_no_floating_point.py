@@ -17,8 +17,8 @@ FUNCTIONS = r"_Prime_rehash_policy|\bstrto(d|f|ld)\b"
 REDUCTIONS = "reduction.pic.o"  # Arithmetic that the program has asked for.
 
 
-@pytest.mark.parametrize("folder", ["base", "hooks", "cache", "trace", "check", "transport",
-                                    "transport/shm", "transport/verbs", "interpose/mpi/logic"])
+@pytest.mark.parametrize("folder", ["base", "hooks", "cache", "trace", "check", "transport/engine",
+                                    "transport/shm", "transport/verbs", "interpose/mpi"])
 def test_objects_have_none(folder):
     instructions = INSTRUCTIONS.get(platform.machine())
     if not instructions:

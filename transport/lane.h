@@ -8,9 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
-#include "base/buffer.h"
 #include "base/counters.h"
+#include "base/data/buffer.h"
 #include "base/system.h"
 #include "cache/device_regions.h"
 
@@ -167,5 +168,8 @@ class Lane {
 
   const Traits traits;
 };
+
+// By peer; null where no lane reaches.
+using Routes = std::vector<Lane*>;
 
 }  // namespace pinion::transport

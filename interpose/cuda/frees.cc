@@ -4,11 +4,11 @@
 // Nothing that is sent depends on them: a static runtime passes no symbol, and the buffer id is
 // compared anyway. Their arguments are all machine words, so they need no CUDA header.
 
-#include "base/next_definition.h"
-#include "check/releases.h"
+#include "base/loader/next_definition.h"
+#include "check/checking.h"
 #include "hooks/releases.h"
 #include "interpose/export.h"
-#include "transport/device_access.h"
+#include "transport/engine/device_access.h"
 
 namespace pinion::interpose {
 namespace {

@@ -6,11 +6,12 @@
 #include <cstdlib>
 
 #include "base/folder_variable.h"
-#include "base/loaded_objects.h"
-#include "check/releases.h"
+#include "base/loader/loaded_objects.h"
+#include "base/loader/next.h"
+#include "check/checking.h"
 #include "hooks/large_blocks.h"
 #include "hooks/releases.h"
-#include "interpose/libc/next.h"
+#include "interpose/export.h"
 #include "trace/journal.h"
 
 namespace pinion::interpose {

@@ -9,11 +9,12 @@
 #include <cerrno>
 #include <cstdarg>
 
-#include "check/releases.h"
+#include "base/loader/next.h"
+#include "check/checking.h"
 #include "hooks/fork_advice.h"
 #include "hooks/kernel_witness.h"
 #include "hooks/releases.h"
-#include "interpose/libc/next.h"
+#include "interpose/export.h"
 #include "trace/journal.h"
 
 // Open MPI, UCX and libfabric find these functions with dlsym and patch their entry points. Were

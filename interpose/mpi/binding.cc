@@ -1,11 +1,11 @@
 #include "interpose/mpi/binding.h"
 
+#include "base/loader/next_definition.h"
 #include "base/log.h"
-#include "base/next_definition.h"
 #include "interpose/mpi/imports.h"
-#include "interpose/mpi/observer.h"
-#include "interpose/mpi/process.h"
+#include "interpose/mpi/observe/observer.h"
 #include "interpose/mpi/routes.h"
+#include "interpose/process.h"
 
 namespace pinion::mpi {
 namespace {

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <string>
 
-#include "interpose/mpi/calls.h"
-#include "interpose/mpi/host_library.h"
+#include "interpose/mpi/abi/calls.h"
+#include "interpose/mpi/abi/native_library.h"
 
 namespace pinion::mpi {
 
@@ -36,8 +36,8 @@ std::string why_unknown(const HostLibrary& library);
 // Logs that Pinion does not know the ABI of the MPI at `path`, and starts the trace if asked.
 void stand_aside_for(const std::string& path);
 
-// The MPI logic, compiled once for each ABI: it finds what it needs in `library`, and returns its
-// implementation of every call.
+// The MPI layer (setup/implement.cc), compiled once for each ABI: it finds what it needs in
+// `library`, and returns its implementation of every call.
 namespace openmpi {
 CallTable implement(const HostLibrary& library);
 }

@@ -4,7 +4,7 @@
 
 #include "base/folder_variable.h"
 #include "interpose/mpi/binding.h"
-#include "interpose/mpi/process.h"
+#include "interpose/process.h"
 
 namespace pinion::mpi {
 namespace {

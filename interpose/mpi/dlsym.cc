@@ -9,15 +9,16 @@
 #include <cerrno>
 #include <optional>
 
-#include "interpose/libc/next.h"
+#include "base/loader/next.h"
+#include "interpose/export.h"
 #include "interpose/mpi/imports.h"
 #include "interpose/mpi/routes.h"
 
 namespace pinion::mpi {
 namespace {
 
-constinit interpose::Next<void()> next_dlsym("dlsym");
-constinit interpose::Next<void()> next_dlvsym("dlvsym");
+constinit Next<void()> next_dlsym("dlsym");
+constinit Next<void()> next_dlvsym("dlvsym");
 
 struct Search {
   Scope searched;  // All that glibc searches, in its order.

@@ -5,15 +5,16 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/loader/next.h"
 #include "base/log.h"
 #include "base/range.h"
-#include "interpose/libc/next.h"
+#include "interpose/export.h"
 #include "interpose/mpi/routes.h"
 
 namespace pinion::mpi {
 namespace {
 
-constinit interpose::Next<void(void*)> next_cxa_finalize("__cxa_finalize");
+constinit Next<void(void*)> next_cxa_finalize("__cxa_finalize");
 
 void* value_of(const Import& import) {
   void* value = nullptr;

@@ -11,7 +11,7 @@
 
 #include <link.h>
 
-#include "base/loaded_objects.h"
+#include "base/loader/loaded_objects.h"
 
 namespace pinion::mpi {
 

@@ -3,7 +3,7 @@
 
 #include "interpose/export.h"
 #include "interpose/mpi/binding.h"
-#include "interpose/mpi/process.h"
+#include "interpose/process.h"
 
 namespace pinion::mpi {
 namespace {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "base/scopes.h"
+#include "base/loader/scopes.h"
 
 namespace pinion::mpi {
 

@@ -5,9 +5,9 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/next_definition.h"
+#include "base/loader/next_definition.h"
 #include "interpose/export.h"
-#include "interpose/mpi/process.h"
+#include "interpose/process.h"
 #include "trace/accounted.h"
 #include "trace/recorder.h"
 
@@ -37,7 +37,7 @@ class HostCall {
  public:
   ibv_mr* registered(ibv_mr* region, Range pages, std::optional<Memory> memory = {}) const {
     if (recorder_ == nullptr) return region;
-    const Memory likely = mpi::process().driver.known() ? Memory::kUnknown : Memory::kHost;
+    const Memory likely = process().driver.known() ? Memory::kUnknown : Memory::kHost;
     recorder_->record({region ? Action::kRegister : Action::kRefusal,
                        region ? Reason::kUnknown : Reason::kSystem, memory.value_or(likely),
                        Owner::kHostMpi, start_, region, pages, pages, region ? 0 : errno});

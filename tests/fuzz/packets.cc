@@ -9,21 +9,21 @@
 #include <list>
 
 // NOLINTBEGIN(bugprone-suspicious-include)
-#include "base/copy.cc"
-#include "base/layout.cc"
+#include "base/data/copy.cc"
+#include "base/data/layout.cc"
 #include "base/system.cc"
 #include "cache/device_regions.cc"
 #include "cache/pool.cc"
 #include "cache/registration_cache.cc"
 #include "hooks/releases.cc"
-#include "transport/device_access.cc"
-#include "transport/eager.cc"
-#include "transport/engine.cc"
-#include "transport/matcher.cc"
-#include "transport/outbox.cc"
-#include "transport/relay.cc"
-#include "transport/rendezvous.cc"
-#include "transport/spooler.cc"
+#include "transport/engine/device_access.cc"
+#include "transport/engine/eager.cc"
+#include "transport/engine/engine.cc"
+#include "transport/engine/matcher.cc"
+#include "transport/engine/outbox.cc"
+#include "transport/engine/pipeline.cc"
+#include "transport/engine/rendezvous.cc"
+#include "transport/engine/spooler.cc"
 // NOLINTEND(bugprone-suspicious-include)
 
 namespace pinion {

@@ -5,8 +5,8 @@
 #include <dlfcn.h>
 
 #include "harness.h"
-#include "interpose/mpi/abi/numbers.h"
-#include "interpose/mpi/logic/abi.h"
+#include "interpose/mpi/abi/abi.h"
+#include "interpose/mpi/abi/predefined.h"
 
 using namespace pinion::mpi::PINION_ABI;
 

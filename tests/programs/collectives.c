@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "harness.h"
-#include "interpose/mpi/abi/numbers.h"
+#include "interpose/mpi/abi/predefined.h"
 
 // Counts of ints on both sides of each change of algorithm, and not multiples of anything.
 static const int kCounts[] = {0, 1, 67, 601, 9001, 150001};

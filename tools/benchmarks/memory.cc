@@ -16,13 +16,13 @@ extern "C" {
 }
 
 #include "base/counters.h"
+#include "base/engine_lock.h"
 #include "base/log.h"
 #include "cache/host_watcher.h"
 #include "hooks/kernel_witness.h"
 #include "interpose/mpi/abi/mpich.h"
 #include "trace/current_call.h"
 #include "trace/recorder.h"
-#include "transport/engine_lock.h"
 
 namespace pinion {
 namespace {
@@ -75,7 +75,7 @@ void pinion_cache(benchmark::State& state) {
   Unguarded watcher;
   const Buffers buffers(watcher.pool, state.range());
   cache::RegistrationCache cache(registrar, watcher, {SIZE_MAX, SIZE_MAX});
-  transport::EngineLock lock;
+  EngineLock lock;
   lock.add_bias();
   const uint64_t hits = counters.cache_hits.value();
   buffers.time(state, [&](std::byte* buffer) {

@@ -9,10 +9,10 @@
 
 #include <memory>
 
-#include "base/loaded_objects.h"
+#include "base/loader/loaded_objects.h"
 #include "base/log.h"
 #include "base/system.h"
-#include "interpose/mpi/host_library.h"
+#include "interpose/mpi/abi/native_library.h"
 #include "tools/pinion/paths.h"
 
 namespace pinion {

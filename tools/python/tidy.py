@@ -21,7 +21,7 @@ ALONE = (
     "*.c", "tests/fuzz/*", "tests/programs/*", "tools/benchmarks/*",  # Programs.
     "cuda/driver_absent.cc",  # It defines what its neighbours do.
     # Or hundreds of entry points are each followed into these.
-    "interpose/mpi/logic/invocation.cc", "interpose/mpi/observer.cc")
+    "interpose/mpi/staging/staged_call.cc", "interpose/mpi/observe/observer.cc")
 # The path analysis would spend minutes inside GoogleTest's macros and the containers that the
 # doubles are made of, and would see the sources that the fuzzers include twice.
 NOT_ANALYSED = ("*_test.cc", "tests/fake_cuda/*", "tests/fake_verbs/*", "tests/fuzz/*")

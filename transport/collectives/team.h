@@ -8,8 +8,8 @@
 
 #include <span>
 
-#include "transport/engine.h"
-#include "transport/engine_lock.h"
+#include "base/engine_lock.h"
+#include "transport/engine/engine.h"
 
 namespace pinion::transport::collectives {
 

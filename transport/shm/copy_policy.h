@@ -2,7 +2,7 @@
 // of size.
 #pragma once
 
-#include "base/buffer.h"
+#include "base/data/buffer.h"
 #include "base/system.h"
 #include "transport/shm/chooser.h"
 

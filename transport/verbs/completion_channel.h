@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "transport/lane.h"
-#include "transport/verbs/device.h"
+#include "transport/verbs/adapter.h"
 
 namespace pinion::transport::verbs {
 

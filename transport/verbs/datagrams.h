@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "transport/lane.h"
-#include "transport/verbs/device.h"
+#include "transport/verbs/adapter.h"
 
 namespace pinion::transport::verbs {
 

@@ -6,8 +6,8 @@
 
 #include <memory>
 
+#include "base/loader/symbols.h"
 #include "base/result.h"
-#include "base/symbols.h"
 
 namespace pinion::transport::verbs {
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interpose/mpi/host_library.h"
+#include "interpose/mpi/abi/native_library.h"
 
 namespace pinion::mpi::mpich {
 

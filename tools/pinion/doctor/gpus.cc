@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "base/symbols.h"
+#include "base/loader/symbols.h"
 #include "tools/pinion/doctor/checks.h"
 #include "tools/pinion/doctor/pair.h"
 #include "tools/pinion/paths.h"

@@ -6,8 +6,8 @@
 #include "cache/host_watcher.h"
 #include "tools/pinion/children.h"
 #include "tools/pinion/doctor/finding.h"
-#include "transport/engine.h"
-#include "transport/fabric.h"
+#include "transport/engine/engine.h"
+#include "transport/fabric/fabric.h"
 
 namespace pinion::doctor {
 

@@ -1,0 +1,59 @@
+// The memory of one message, seen as `size` bytes in sending order.
+#pragma once
+
+#include "base/data/copy.h"
+#include "base/data/layout.h"
+
+namespace pinion {
+
+struct Buffer {
+  uintptr_t base = 0;
+  size_t size = 0;
+  Layout::Ref layout;  // Null when the bytes are simply [base, base + size).
+
+  static Buffer of(const void* start, size_t size) { return {address_of(start), size, nullptr}; }
+
+  bool contiguous() const { return !layout; }
+  uintptr_t first_address() const { return layout ? base + layout->first_offset() : base; }
+
+  // Some bytes of a contiguous one.
+  Buffer part(size_t position, size_t length) const { return {base + position, length, nullptr}; }
+
+  void pack(size_t position, size_t length, std::byte* packed) const {
+    if (layout) {
+      layout->pack(base, position, length, packed);
+    } else {
+      copy_bytes(packed, pointer_to(base + position), length);
+    }
+  }
+
+  void unpack(size_t position, size_t length, const std::byte* packed) const {
+    if (layout) {
+      layout->unpack(base, position, length, packed);
+    } else {
+      copy_bytes(pointer_to(base + position), packed, length);
+    }
+  }
+
+  template <class Visit>
+  void for_each_run(size_t position, size_t length, Visit&& visit) const {
+    if (layout) {
+      layout->for_each_run(base, position, length, visit);
+    } else if (length > 0) {
+      visit(Run{base + position, length, 1, 0});
+    }
+  }
+
+  // From the lowest byte to the highest.
+  Range span() const {
+    Range all{UINTPTR_MAX, 0};
+    for_each_run(0, size, [&](const Run& run) {
+      const uintptr_t last = run.address + (run.count - 1) * run.stride;
+      all = {std::min({all.begin, run.address, last}),
+             std::max(all.end, std::max(run.address, last) + run.size)};
+    });
+    return all;
+  }
+};
+
+}  // namespace pinion

@@ -1,0 +1,95 @@
+#include "base/data/layout.h"
+
+#include <cstring>
+#include <type_traits>
+
+namespace pinion {
+namespace {
+
+// Calls `copy(block, size)` for each block, with a constant size for the common element sizes so
+// that the copy becomes a load and a store.
+template <class Copy>
+void copy_blocks(const Run& run, Copy copy) {
+  const auto each_block = [&](auto size) {
+    for (size_t i = 0; i < run.count; ++i) copy(pointer_to(run.address + i * run.stride), size);
+  };
+  switch (run.size) {
+    case 4: return each_block(std::integral_constant<size_t, 4>());
+    case 8: return each_block(std::integral_constant<size_t, 8>());
+    case 16: return each_block(std::integral_constant<size_t, 16>());
+    default: return each_block(run.size);
+  }
+}
+
+}  // namespace
+
+Layout::Ref Layout::bytes(size_t size) {
+  auto layout = std::make_shared<Layout>();
+  layout->append(Piece{0, 1, 0, size, nullptr, 0});
+  return layout;
+}
+
+Layout::Ref Layout::repeat(const Ref& element, size_t count, ptrdiff_t stride) {
+  if (count == 1) return element;
+  auto layout = std::make_shared<Layout>();
+  layout->append(0, element, count, stride);
+  return layout;
+}
+
+void Layout::append(ptrdiff_t offset, const Ref& element, size_t count, ptrdiff_t stride) {
+  if (element->pieces_.size() == 1) {  // Two loops become one where the outer continues the inner.
+    Piece inner = element->pieces_[0];
+    if (inner.count == 1) inner.stride = stride;
+    if (count == 1 || static_cast<ptrdiff_t>(inner.count) * inner.stride == stride) {
+      inner.offset += offset;
+      inner.count *= count;
+      return append(inner);
+    }
+  }
+  append(Piece{offset, count, stride, element->size_, element, 0});
+}
+
+void Layout::append(Piece piece) {
+  const size_t total = piece.count * piece.size;
+  if (total == 0) return;
+  if (!piece.element && piece.stride == static_cast<ptrdiff_t>(piece.size)) {
+    piece.size = total;
+    piece.count = 1;
+  }
+  piece.position = size_;
+  size_ += total;
+  if (!pieces_.empty() && pieces_.back().is_block() && piece.is_block() &&
+      pieces_.back().offset + static_cast<ptrdiff_t>(pieces_.back().size) == piece.offset) {
+    pieces_.back().size += total;
+  } else {
+    pieces_.push_back(std::move(piece));
+  }
+}
+
+ptrdiff_t Layout::first_offset() const {
+  if (pieces_.empty()) return 0;
+  const Piece& first = pieces_[0];
+  return first.offset + (first.element ? first.element->first_offset() : 0);
+}
+
+void Layout::pack(uintptr_t base, size_t position, size_t length, std::byte* packed) const {
+  for_each_run(base, position, length, [&](const Run& run) {
+    copy_blocks(run, [to = packed](const std::byte* block, size_t size) mutable {
+      std::memcpy(to, block, size);
+      to += size;
+    });
+    packed += run.count * run.size;
+  });
+}
+
+void Layout::unpack(uintptr_t base, size_t position, size_t length, const std::byte* packed) const {
+  for_each_run(base, position, length, [&](const Run& run) {
+    copy_blocks(run, [from = packed](std::byte* block, size_t size) mutable {
+      std::memcpy(block, from, size);
+      from += size;
+    });
+    packed += run.count * run.size;
+  });
+}
+
+}  // namespace pinion

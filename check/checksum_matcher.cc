@@ -1,0 +1,72 @@
+#include "check/checksum_matcher.h"
+
+#include <algorithm>
+
+namespace pinion::check {
+
+void DigestBook::close(const Channel& accepted) {
+  if (--open_[accepted] == 0) open_.erase(accepted);
+}
+
+void DigestBook::add(const Notice& notice) {
+  const auto at = pages_.try_emplace(notice.channel).first;
+  Page& page = at->second;
+  page.kind = std::max(page.kind, notice.kind);
+  const auto twin = std::find_if(page.arrived.begin(), page.arrived.end(),
+                                 [&](const Arrival& each) { return each.digest == notice.digest; });
+  if (twin == page.arrived.end()) {
+    page.sent.push_back(notice.digest);
+  } else {
+    page.arrived.erase(twin);
+  }
+  judge(at);
+}
+
+void DigestBook::add(const Channel& accepted, const Channel& channel, const Arrival& arrival) {
+  close(accepted);
+  const auto at = pages_.try_emplace(channel).first;
+  Page& page = at->second;
+  const auto twin = std::find(page.sent.begin(), page.sent.end(), arrival.digest);
+  if (twin == page.sent.end()) {
+    page.arrived.push_back(arrival);
+  } else {
+    page.sent.erase(twin);
+  }
+  judge(at);
+}
+
+size_t DigestBook::open_for(const Channel& channel) const {
+  size_t count = 0;
+  for (const int source : {channel.source, Channel::kAny}) {
+    for (const int tag : {channel.tag, Channel::kAny}) {
+      const auto found = open_.find({channel.context, source, tag});
+      if (found != open_.end()) count += found->second;
+    }
+  }
+  return count;
+}
+
+// Changed messages stay until it is known which digests were theirs, so a verdict may be repeated.
+void DigestBook::judge(Pages::iterator at) {
+  auto& [channel, page] = *at;
+  if (page.sent.size() + page.arrived.size() > kMostUnpaired) page.kind = Notice::Kind::kUnknown;
+  if (page.kind == Notice::Kind::kUnknown) {
+    page.sent.clear();
+    page.arrived.clear();
+  } else if (page.arrived.empty()) {
+    if (page.sent.empty()) pages_.erase(at);
+  } else if (page.kind == Notice::Kind::kInOrder &&
+             page.sent.size() >= page.arrived.size() + open_for(channel)) {
+    for (const Arrival& arrival : page.arrived) on_changed_(channel, arrival);
+    if (page.sent.size() == page.arrived.size()) pages_.erase(at);
+  }
+}
+
+void DigestBook::conclude() {
+  for (const auto& [channel, page] : std::exchange(pages_, {})) {
+    if (page.sent.size() < page.arrived.size()) continue;  // Some came by a way that is not seen.
+    for (const Arrival& arrival : page.arrived) on_changed_(channel, arrival);
+  }
+}
+
+}  // namespace pinion::check

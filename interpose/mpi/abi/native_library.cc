@@ -1,0 +1,85 @@
+#include "interpose/mpi/abi/native_library.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+namespace pinion::mpi {
+namespace {
+
+// By the object's own symbols: a translating library that merely depends on a known MPI does not
+// have its ABI.
+Abi family_of(const LoadedObject& object) {
+  if (!object.find({"PMPI_Init"})) return Abi::kUnknown;
+  if (object.find({kMarkOfOpenMpi})) return Abi::kOpenMpi;
+  return object.find({kMarkOfMpich}) ? Abi::kMpich : Abi::kUnknown;
+}
+
+}  // namespace
+
+const LoadedObject* host_among(const Scopes& scopes) {
+  for (const LoadedObject* object : after(scopes.pinion(), scopes.all())) {
+    if (family_of(*object) != Abi::kUnknown) return object;
+  }
+  return nullptr;
+}
+
+std::vector<HostLibrary> HostLibrary::find_first(size_t count) {
+  std::vector<HostLibrary> libraries;
+  bool is_after_pinion = false;
+  for_each_object([&](const LoadedObject& object) {
+    if (is_after_pinion && object.find({"PMPI_Init"})) {
+      libraries.push_back({object.path(), family_of(object)});
+    }
+    is_after_pinion |= object.contains(_DYNAMIC);
+  });
+  std::stable_partition(libraries.begin(), libraries.end(),
+                        [](const HostLibrary& library) { return library.is_of_known_family(); });
+  while (libraries.size() > count) libraries.pop_back();
+  for (HostLibrary& library : libraries) library.handle_ = keep_loaded(library.path_);
+  std::erase_if(libraries, [](const HostLibrary& library) { return library.handle_ == nullptr; });
+  return libraries;
+}
+
+std::optional<HostLibrary> HostLibrary::find() {
+  auto libraries = find_first(1);
+  if (libraries.empty()) return std::nullopt;
+  return std::move(libraries.front());
+}
+
+std::vector<HostLibrary> HostLibrary::find_all() { return find_first(SIZE_MAX); }
+
+Abi HostLibrary::abi() const {
+  int major = 0;
+  int minor = 0;
+  if (auto* version = reinterpret_cast<int (*)(int*, int*)>(function("MPI_Abi_get_version"))) {
+    version(&major, &minor);
+  }
+  return major > 0 ? Abi::kUnknown : family_;  // The standard ABI has a version.
+}
+
+bool HostLibrary::was_initialized() const {
+  int flag = 0;
+  auto* ask = reinterpret_cast<int (*)(int*)>(function("PMPI_Initialized"));
+  return ask != nullptr && ask(&flag) == 0 && flag != 0;
+}
+
+bool HostLibrary::takes_cuda() const {
+  auto* ask = reinterpret_cast<int (*)()>(function("MPIX_Query_cuda_support"));
+  return ask != nullptr && ask() == 1;
+}
+
+void* HostLibrary::function(const char* name) const {
+  void* found = real_dlsym(handle_, name);
+  if (found == nullptr) dlerror();  // Failed look-ups are not the program's to hear of.
+  return found;
+}
+
+// Only the program can hold a copy. Any other global definition is a second MPI's.
+void* HostLibrary::variable(const char* name) const {
+  const link_map* program = _r_debug.r_map;
+  void* copy = ElfImage(program->l_addr, program->l_ld).find({name});
+  return copy ? copy : function(name);
+}
+
+}  // namespace pinion::mpi

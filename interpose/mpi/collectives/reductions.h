@@ -1,0 +1,49 @@
+// The pairs of a predefined datatype and a predefined operation that Pinion reduces.
+//
+// MPI requires the same pair on all ranks, so they agree on who reduces. Read-only once made.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "base/data/reduction.h"
+#include "base/pointer_map.h"
+#include "interpose/mpi/runtime/datatypes.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+class Reductions {
+ public:
+  struct Found {
+    Combine* combine = nullptr;  // Null if the host must reduce.
+    size_t width = 0;
+  };
+
+  // Calls the host.
+  explicit Reductions(Datatypes& datatypes);
+  Reductions(const Reductions&) = delete;
+  Reductions& operator=(const Reductions&) = delete;
+
+  Found find(Datatype type, Op operation) const {
+    const Row* row = rows_by_type_.find(key_of(type));
+    for (size_t i = 0; row != nullptr && i < kOperators; ++i) {
+      if (operations_[i] == operation) return {row->combines[i], row->width};
+    }
+    return {};
+  }
+
+ private:
+  struct Row {
+    Datatype type;
+    size_t width;
+    std::array<Combine*, kOperators> combines;
+  };
+
+  void add(Datatypes& datatypes, Datatype type, NumberKind kind);
+
+  std::array<Op, kOperators> operations_{};  // By Operator.
+  std::vector<Row> rows_;
+  PointerMap<const Row> rows_by_type_;
+};
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,189 @@
+// Calls into the host MPI. None may be made with the engine's lock held: the host calls back.
+#pragma once
+
+#include <climits>
+
+#include "interpose/mpi/abi/abi.h"
+#include "interpose/mpi/abi/calls.h"
+#include "interpose/mpi/native/native_call.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+template <class Object>
+using CopyAttribute = int(Object, int key, void* extra, void* value, void* copy, int* flag);
+template <class Object>
+using DeleteAttribute = int(Object, int key, void* value, void* extra);
+
+// The functions that Pinion uses and does not export: X(name, parameters).
+// clang-format off
+#define PINION_HOST_FUNCTIONS(X)                                                                  \
+  X(Query_thread, (int*))                                                                         \
+  X(Comm_get_parent, (Comm*))                                                                     \
+  X(Comm_rank, (Comm, int*))                                                                      \
+  X(Comm_size, (Comm, int*))                                                                      \
+  X(Comm_group, (Comm, Group*))                                                                   \
+  X(Group_translate_ranks, (Group, int, const int*, Group, int*))                                 \
+  X(Group_free, (Group*))                                                                         \
+  X(Comm_call_errhandler, (Comm, int))                                                            \
+  X(Comm_create_keyval, (CopyAttribute<Comm>*, DeleteAttribute<Comm>*, int*, void*))              \
+  X(Comm_free_keyval, (int*))                                                                     \
+  X(Comm_set_attr, (Comm, int, void*))                                                            \
+  X(Comm_get_attr, (Comm, int, void*, int*))                                                      \
+  X(Comm_test_inter, (Comm, int*))                                                                \
+  X(Comm_remote_size, (Comm, int*))                                                               \
+  X(Topo_test, (Comm, int*))                                                                      \
+  X(Cartdim_get, (Comm, int*))                                                                    \
+  X(Graph_neighbors_count, (Comm, int, int*))                                                     \
+  X(Dist_graph_neighbors_count, (Comm, int*, int*, int*))                                         \
+  X(Cart_shift, (Comm, int, int, int*, int*))                                                     \
+  X(Dist_graph_neighbors, (Comm, int, int*, int*, int, int*, int*))                               \
+  X(Pack_external_size, (const char*, int, Datatype, Aint*))                                      \
+  X(Group_rank, (Group, int*))                                                                    \
+  X(Group_size, (Group, int*))                                                                    \
+  X(Group_from_session_pset, (Session, const char*, Group*))                                      \
+  X(Win_call_errhandler, (Win, int))                                                              \
+  X(File_call_errhandler, (File, int))                                                            \
+  X(Error_string, (int, char*, int*))                                                             \
+  X(Add_error_code, (int, int*))                                                                  \
+  X(Add_error_string, (int, const char*))                                                         \
+  X(Error_class, (int, int*))                                                                     \
+  X(Comm_get_errhandler, (Comm, Errhandler*))                                                     \
+  X(Win_get_errhandler, (Win, Errhandler*))                                                       \
+  X(File_get_errhandler, (File, Errhandler*))                                                     \
+  X(Errhandler_free, (Errhandler*))                                                               \
+  X(Comm_get_name, (Comm, char*, int*))                                                           \
+  X(Get_library_version, (char*, int*))                                                           \
+  X(Info_get, (Info, const char*, int, char*, int*))                                              \
+  X(Type_create_keyval, (CopyAttribute<Datatype>*, DeleteAttribute<Datatype>*, int*, void*))      \
+  X(Type_free_keyval, (int*))                                                                     \
+  X(Type_set_attr, (Datatype, int, void*))                                                        \
+  X(Type_free, (Datatype*))                                                                       \
+  X(Type_size_x, (Datatype, long long*))                                                          \
+  X(Type_get_extent_x, (Datatype, long long*, long long*))                                        \
+  X(Type_get_true_extent_x, (Datatype, long long*, long long*))                                   \
+  X(Type_get_envelope, (Datatype, int*, int*, int*, int*))                                        \
+  X(Type_get_contents, (Datatype, int, int, int, int*, Aint*, Datatype*))                         \
+  X(Type_get_envelope_c, (Datatype, long long*, long long*, long long*, long long*, int*))        \
+  X(Type_get_contents_c, (Datatype, long long, long long, long long, long long, int*, Aint*,      \
+                          long long*, Datatype*))
+// clang-format on
+
+// No message has this tag on the private communicator.
+constexpr int kUnusedTag = 2;
+
+// A function that the host's version of MPI lacks is null.
+struct Host : Handles {
+  Host() = default;
+  explicit Host(const HostLibrary& loaded);
+
+  bool has(Call call) const { return calls[index_of(call)] != nullptr; }
+
+  // One of the calls that Pinion exports, on the program's behalf. The arguments' types must be the
+  // parameters'.
+  template <Call call, class... Arguments>
+  int run(Arguments... arguments) const {
+    static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
+    return enter(call, arguments...);
+  }
+
+  template <class... Arguments>
+  [[gnu::always_inline]] int enter(Call call, Arguments... arguments) const {
+    auto* function = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)]);
+    before_host_call(call);
+    if (!showing_host_calls.load(std::memory_order_relaxed)) return function(arguments...);
+    const ShownHostCall shown(call);
+    return function(arguments...);
+  }
+
+  // As `run`, for a call that waits for no other rank, and that Pinion makes for its own purposes
+  // or while it drives the engine.
+  template <Call call, class... Arguments>
+  int ask(Arguments... arguments) const {
+    static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
+    return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
+  }
+
+  // Runs the host's progress engine once. A host with no call for that runs it before it says that
+  // there is no such message.
+  void advance(Comm private_comm) const {
+    if (opal_progress) return opal_progress();
+    int found = 0;
+    if (stream_progress) {
+      stream_progress(kNullStream);
+    } else {
+      ask<Call::Iprobe>(0, kUnusedTag, private_comm, &found, status_ignore());
+    }
+  }
+
+  // A function that only some hosts have, or null.
+  template <class Function>
+  Function* extension(const char* name) const {
+    return reinterpret_cast<Function*>(library->function(name));
+  }
+
+  bool is_thread_multiple() const {
+    int level = 0;
+    Query_thread(&level);
+    return level == kThreadMultiple;
+  }
+
+  bool takes_device_memory() const { return library->takes_cuda(); }
+
+  unsigned largest_tag = 0;  // Known from MPI_Init on.
+  bool finalized = false;
+  bool frees_requests = true;  // Not those that MPI_Finalize has taken with it.
+  const HostLibrary* library = nullptr;
+  CallTable calls{};
+  int (*roll_call)(Comm, Group, int tag, Comm*) = nullptr;
+  static constexpr int kNullStream = 0x3c000000;  // MPICH's MPIX_STREAM_NULL.
+  int (*stream_progress)(int stream) = nullptr;
+  void (*opal_progress)() = nullptr;
+  int (*is_revoked)(Comm, int* flag) = nullptr;
+  // NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define PINION_HOST_MEMBER(name, parameters) int(*name) parameters = nullptr;
+  PINION_HOST_FUNCTIONS(PINION_HOST_MEMBER)
+#undef PINION_HOST_MEMBER
+};
+
+inline constinit Host host;
+
+// In MPI_COMM_WORLD, for messages to the user.
+inline constinit int process_rank = 0;
+
+// An attribute that stays with its object.
+template <class Object>
+int never_copy(Object, int, void*, void*, void*, int* flag) {
+  *flag = 0;
+  return kSuccess;
+}
+
+// The form of `call` that takes such counts.
+template <class Count>
+constexpr Call form_for(Call call) {
+  return std::is_same_v<Count, LargeCount> ? large_form(call) : call;
+}
+
+namespace detail {
+
+template <class Argument>
+auto narrowed(Argument argument) {
+  if constexpr (std::is_same_v<Argument, LargeCount>) {
+    return argument > INT_MAX || argument < 0 ? -1 : static_cast<int>(argument);
+  } else {
+    return argument;
+  }
+}
+
+}  // namespace detail
+
+// Passes a call on, in its large-count form if it has such arguments. A host without that form
+// gets the plain one, with -1 for a count that does not fit, and so raises MPI_ERR_COUNT.
+template <Call call, class... Arguments>
+int forward(Arguments... arguments) {
+  if constexpr ((std::is_same_v<Arguments, LargeCount> || ...)) {
+    if (host.has(large_form(call))) return host.run<large_form(call)>(arguments...);
+  }
+  return host.run<call>(detail::narrowed(arguments)...);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,87 @@
+// What surrounds every call that Pinion passes on to the host MPI for the program, so that each of
+// the two advances while the rank is in the other. host_progress.cc acts on it.
+#pragma once
+
+#include <atomic>
+
+#include "interpose/mpi/abi/calls.h"
+#include "transport/presence.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+// The program has started something that the host advances only while it is called: a window, a
+// nonblocking collective, or messages on a forwarded communicator.
+inline constinit std::atomic<bool> host_in_use{false};
+
+inline void note_host_in_use() {
+  if (!host_in_use.load(std::memory_order_relaxed)) host_in_use = true;
+}
+
+// Since the host last caught up, a wait has ended that would have taken the host's earlier messages
+// too.
+inline constinit std::atomic<bool> host_is_behind{false};
+
+// Set while the host has no progress hook, so that the progress thread must know of its calls.
+inline constinit std::atomic<bool> showing_host_calls{false};
+
+// Tells the program's threads from any that the host runs its progress engine on.
+inline constinit thread_local bool is_mpi_thread = false;
+
+struct CallTraits {
+  bool leaves_work;  // See `host_in_use`.
+  bool tests;        // It reports what has progressed, and does not wait.
+  bool may_wait;
+};
+
+constexpr CallTraits traits_of(Call call) {
+  std::string_view name = kCalls[index_of(call)].name;
+  name.remove_prefix(name.find('_') + 1);
+  if (name.ends_with("_c")) name.remove_suffix(2);
+  const auto starts = [name](auto... prefixes) { return (name.starts_with(prefixes) || ...); };
+  const bool tests =
+      starts("Test", "Iprobe", "Improbe", "Request_get_status", "Parrived", "Win_test", "Win_sync");
+  const bool starts_something =
+      (starts("I") && !starts("Init", "Intercomm") && !tests) || name.ends_with("_init") ||
+      starts("File_i", "Comm_idup", "Start", "Put", "Get", "Accumulate", "Rput", "Rget", "Racc");
+  const bool is_local = starts("Pack", "Unpack", "Reduce_local", "Request_free", "Cancel");
+  // A send or a receive is forwarded for MPI_PROC_NULL too, so its Plan decides.
+  const bool is_message = call < Call::Comm_dup;
+  return {!is_message && (starts_something || starts("Win_", "Intercomm")), tests,
+          !tests && !starts_something && !is_local};
+}
+
+inline constexpr auto kCallTraits = [] {
+  std::array<CallTraits, kCalls.size()> all{};
+  for (size_t call = 0; call < all.size(); ++call) all[call] = traits_of(static_cast<Call>(call));
+  return all;
+}();
+
+// How many more times the host's progress hook returns at once on this thread.
+inline constinit thread_local unsigned hook_calls_to_skip = 0;
+
+void let_host_catch_up();
+
+[[gnu::always_inline]] inline void before_host_call(Call call) {
+  const CallTraits traits = kCallTraits[index_of(call)];
+  is_mpi_thread = true;
+  if (traits.leaves_work) note_host_in_use();
+  if (!traits.tests) return;
+  hook_calls_to_skip = 0;  // The program may compute before it tests again.
+  if (host_is_behind.load(std::memory_order_relaxed)) let_host_catch_up();
+}
+
+// Lasts for one call of a host that has no progress hook.
+class ShownHostCall {
+ public:
+  explicit ShownHostCall(Call call);
+  ShownHostCall(const ShownHostCall&) = delete;
+  ShownHostCall& operator=(const ShownHostCall&) = delete;
+  ~ShownHostCall();
+
+ private:
+  const Call call_;
+  transport::Presence* presence_ = nullptr;
+  Clock::duration threads_work_{};  // When the call began.
+};
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,19 @@
+// What the host MPI does, or was told to do, that programs may rely on.
+#pragma once
+
+#include "interpose/mpi/abi/abi.h"
+#include "transport/engine/engine.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+struct HostSettings {
+  // After the host has started.
+  static HostSettings read();
+
+  transport::HostBuffering buffering;
+  bool yields = false;  // While it waits.
+  bool sleeps = false;
+  bool tolerates_faults = false;
+};
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,50 @@
+// Under PINION_CHECK: one buffer of one operation, from before its start until it lands. A flight
+// that is destroyed without landing is one whose end cannot be known, and is not judged.
+//
+// Device memory is read only by the driver's copies.
+#pragma once
+
+#include "check/lent_buffer.h"
+#include "interpose/mpi/observe/checksum_channel.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+// What a persistent request must remember, since its communicator and datatype may go.
+struct FlightPlan {
+  BufferUse use;
+  std::optional<DigestPost::Way> way;
+  bool steady = true;      // If MPI reads it, it must stay as it is until the end.
+  bool lent = true;        // It is known to be MPI's until the end.
+  bool matched = false;    // By a probe, which has opened its way.
+  bool has_status = true;  // It will be known which message came, and how long that is.
+};
+
+class Flight {
+ public:
+  Flight(const FlightPlan& plan, const check::Site& site, bool blocking, bool nested);
+
+  // `status` is needed only if `wants_status`. Does not call the host.
+  void land(const char* call, const Status* status);
+
+  // Of a send whose receiver has been told of it.
+  std::optional<DigestPost::Way> announced() const { return reads_ ? way_ : std::nullopt; }
+  bool wants_status() const { return way_ && !reads_; }
+
+ private:
+  bool is_accessible(const check::Footprint& footprint, const char* later_call) const;
+  std::optional<check::Digest> digest_of(size_t size) const;
+
+  const Buffer buffer_;
+  const bool reads_;
+  const bool steady_;
+  const std::optional<DigestPost::Way> way_;
+  const check::Site site_;
+  cache::MemoryType memory_;
+  bool usable_;  // Its bytes are known, and can be read.
+  std::optional<check::Digest> sent_;
+  std::optional<check::LentBuffer> loan_;
+};
+
+using Flights = std::list<Flight>;
+
+}  // namespace pinion::mpi::PINION_ABI

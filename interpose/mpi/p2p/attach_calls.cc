@@ -1,0 +1,126 @@
+// The calls that attach, flush and detach the buffers of buffered sends.
+//
+// Pinion's own sends leave those buffers untouched, so for them a flush has nothing to wait for. On
+// a host older than MPI 4.1, a communicator's buffer exists only in Pinion's account.
+
+#include "interpose/mpi/runtime/runtime.h"
+#include "interpose/mpi/setup/implement.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+constexpr uint64_t kProcess = AttachedBuffers::kProcess;
+
+// Both pass `error` through, and act only on success.
+int note_attached(int error, uint64_t key, void* start, long long size) {
+  if (error != kSuccess || runtime == nullptr) return error;
+  const std::lock_guard guard(runtime->lock);
+  runtime->attached_buffers.by_key[key] = {start, size};
+  return kSuccess;
+}
+
+int note_flushed(int error, uint64_t key) {
+  if (error != kSuccess || runtime == nullptr) return error;
+  const std::lock_guard guard(runtime->lock);
+  if (AttachedBuffer* buffer = runtime->attached_buffers.find(key)) buffer->claims.clear();
+  return kSuccess;
+}
+
+AttachedBuffer take_attached(uint64_t key) {
+  if (runtime == nullptr) return {};
+  const std::lock_guard guard(runtime->lock);
+  auto entry = runtime->attached_buffers.by_key.extract(key);
+  return entry ? std::move(entry.mapped()) : AttachedBuffer{};
+}
+
+template <class Count>
+int attach(void* start, Count size) {
+  return note_attached(forward<Call::Buffer_attach>(start, size), kProcess, start, size);
+}
+
+int detach(void** start, int* size) {
+  const int error = host.run<Call::Buffer_detach>(start, size);
+  if (error == kSuccess) take_attached(kProcess);
+  return error;
+}
+
+int detach_large(void** start, long long* size) {
+  int narrow = 0;
+  if (host.has(Call::Buffer_detach_c)) {
+    const int error = host.run<Call::Buffer_detach_c>(start, size);
+    if (error == kSuccess) take_attached(kProcess);
+    return error;
+  }
+  const int error = detach(start, size ? &narrow : nullptr);
+  if (size) *size = narrow;
+  return error;
+}
+
+int flush() {
+  if (host.has(Call::Buffer_flush)) return note_flushed(host.run<Call::Buffer_flush>(), kProcess);
+  void* start = nullptr;
+  int size = 0;
+  const int error = detach(&start, &size);
+  return error == kSuccess && size > 0 ? attach(start, size) : error;
+}
+
+int completed_request(int error, RequestHandle* request) {
+  if (error != kSuccess) return error;
+  const Comm comm = runtime ? runtime->private_comm : host.self;
+  return host.run<Call::Isend>(nullptr, 0, host.byte, kProcNull, 0, comm, request);
+}
+
+int start_flush(RequestHandle* request) {
+  if (!host.has(Call::Buffer_iflush)) return completed_request(flush(), request);
+  return note_flushed(host.run<Call::Buffer_iflush>(request), kProcess);
+}
+
+int stand_in(Call call, Comm comm) {
+  return runtime ? kSuccess : raise_error(call, comm, kErrUnsupported);
+}
+
+template <class Count>
+int attach_to(Comm comm, void* start, Count size) {
+  const int error = host.has(Call::Comm_attach_buffer)
+                        ? forward<Call::Comm_attach_buffer>(comm, start, size)
+                        : stand_in(form_for<Count>(Call::Comm_attach_buffer), comm);
+  return note_attached(error, key_of(comm), start, size);
+}
+
+template <Call call, class Count>
+int detach_from(Comm comm, void** start, Count* size) {
+  const AttachedBuffer buffer = take_attached(key_of(comm));
+  if (host.has(call)) return host.run<call>(comm, start, size);
+  if (start == nullptr || size == nullptr) return raise_error(call, comm, kErrArg);
+  *start = buffer.start;
+  *size = static_cast<Count>(buffer.size);
+  return stand_in(call, comm);
+}
+
+int flush_for(Comm comm) {
+  const bool hosts = host.has(Call::Comm_flush_buffer);
+  return note_flushed(
+      hosts ? host.run<Call::Comm_flush_buffer>(comm) : stand_in(Call::Comm_flush_buffer, comm),
+      key_of(comm));
+}
+
+int start_flush_for(Comm comm, RequestHandle* request) {
+  if (!host.has(Call::Comm_iflush_buffer)) return completed_request(flush_for(comm), request);
+  return note_flushed(host.run<Call::Comm_iflush_buffer>(comm, request), key_of(comm));
+}
+
+}  // namespace
+
+void implement_buffer_calls(CallTable& table) {
+  set<Call::Buffer_attach>(table, attach<int>, attach<LargeCount>);
+  set<Call::Buffer_detach>(table, detach, detach_large);
+  set<Call::Buffer_flush>(table, flush);
+  set<Call::Buffer_iflush>(table, start_flush);
+  set<Call::Comm_attach_buffer>(table, attach_to<int>, attach_to<LargeCount>);
+  set<Call::Comm_detach_buffer>(table, detach_from<Call::Comm_detach_buffer, int>,
+                                detach_from<Call::Comm_detach_buffer_c, long long>);
+  set<Call::Comm_flush_buffer>(table, flush_for);
+  set<Call::Comm_iflush_buffer>(table, start_flush_for);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,63 @@
+#include "interpose/mpi/p2p/matched_messages.h"
+
+#include <mutex>
+
+namespace pinion::mpi::PINION_ABI {
+
+void MatchedMessages::free_spare_handles() {
+  std::vector<Entry*> spare;
+  {
+    const std::lock_guard guard(lock_);
+    spare.swap(spare_);
+    for (const Entry* entry : spare) by_handle_.erase(key_of(entry->handle));
+  }
+  for (Entry* entry : spare) {
+    host.ask<Call::Mrecv>(nullptr, 0, host.byte, &entry->handle, status_ignore());
+    host.ask<Call::Wait>(&entry->send, status_ignore());
+  }
+}
+
+MatchedMessages::Entry MatchedMessages::new_entry() {
+  constexpr int kTag = 1;
+  RequestHandle send{};
+  MessageHandle handle{};
+  if (host.ask<Call::Isend>(nullptr, 0, host.byte, own_rank_, kTag, private_comm_, &send) !=
+          kSuccess ||
+      host.ask<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
+          kSuccess) {
+    fatal("the host MPI has no more message handles");
+  }
+  return {handle, send, {}, nullptr};
+}
+
+MessageHandle MatchedMessages::add(Comm comm, transport::Message::Owner message) {
+  std::unique_lock guard(lock_);
+  if (spare_.empty()) {
+    guard.unlock();
+    Entry made = new_entry();
+    guard.lock();
+    spare_.push_back(&all_.emplace_back(std::move(made)));
+    by_handle_.insert(key_of(spare_.back()->handle), spare_.back());
+  }
+  Entry& entry = *spare_.back();
+  spare_.pop_back();
+  entry.comm = comm;
+  entry.message = std::move(message);
+  return entry.handle;
+}
+
+std::optional<MatchedMessages::Origin> MatchedMessages::origin_of(MessageHandle handle) {
+  const std::lock_guard guard(lock_);
+  const Entry* entry = by_handle_.find(key_of(handle));
+  if (entry == nullptr || !entry->message) return std::nullopt;
+  return Origin{entry->comm, entry->message->envelope.context};
+}
+
+transport::Message::Owner MatchedMessages::take(MessageHandle& handle) {
+  const std::lock_guard guard(lock_);
+  Entry* entry = by_handle_.find(key_of(std::exchange(handle, host.no_message)));
+  spare_.push_back(entry);
+  return std::move(entry->message);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

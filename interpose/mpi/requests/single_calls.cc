@@ -1,0 +1,115 @@
+// The calls that act on one request at a time.
+
+#include "interpose/mpi/requests/single_calls.h"
+
+#include "interpose/mpi/setup/implement.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+template <Call call>
+int start(RequestHandle* handle) {
+  Request* request = find_own(handle);
+  if (request == nullptr) return host.run<Call::Start>(handle);
+  if (!request->persistent || request->active) return raise_error(call, host.world, kErrRequest);
+  request->start();
+  return kSuccess;
+}
+
+int start_all(int count, RequestHandle* handles) {
+  bool any_own = false;
+  for (int i = 0; handles && i < count && !any_own; ++i) any_own = find_own(&handles[i]) != nullptr;
+  if (!any_own) return host.run<Call::Startall>(count, handles);
+  int error = kSuccess;
+  for (int i = 0; i < count && error == kSuccess; ++i) error = start<Call::Startall>(&handles[i]);
+  return error;
+}
+
+int cancel(RequestHandle* handle) {
+  Request* request = find_own(handle);
+  if (request == nullptr) return host.run<Call::Cancel>(handle);
+  if (request->active) request->cancel();
+  return kSuccess;
+}
+
+int request_free(RequestHandle* handle) {
+  Request* request = find_own(handle);
+  if (request == nullptr) return host.run<Call::Request_free>(handle);
+  *handle = host.no_request;
+  runtime->requests.abandon(*request);
+  return kSuccess;
+}
+
+int wait_for_host(RequestHandle* handle, Status* status) {
+  if (runtime == nullptr || !runtime->must_keep_waits())
+    return host.run<Call::Wait>(handle, status);
+  int error = kSuccess;
+  wait_until([&] {
+    int done = 0;
+    error = host.ask<Call::Test>(handle, &done, status);
+    return done != 0 || error != kSuccess;
+  });
+  return error;
+}
+
+int wait(RequestHandle* handle, Status* status) {
+  Request* request = find_own(handle);
+  if (request == nullptr) return wait_for_host(handle, status);
+  if (!request->active) {
+    set_empty(status);
+    return kSuccess;
+  }
+  request->attend();
+  wait_until([&] { return request->done(); });
+  return runtime->requests.retire(*request, *handle, status).raise(Call::Wait);
+}
+
+int test(RequestHandle* handle, int* flag, Status* status) {
+  Request* request = find_own(handle);
+  if (request == nullptr || flag == nullptr) {
+    return forward_receive<Call::Test>(handle, flag, status);
+  }
+  if (!look_at(*request, flag, status)) return kSuccess;
+  return runtime->requests.retire(*request, *handle, status).raise(Call::Test);
+}
+
+int get_status(RequestHandle handle, int* flag, Status* status) {
+  Request* request = find_own(&handle);
+  if (request == nullptr || flag == nullptr) {
+    return host.run<Call::Request_get_status>(handle, flag, status);
+  }
+  if (look_at(*request, flag, status)) request->finish(status);  // The wait raises any error.
+  return kSuccess;
+}
+
+// MPIX_Request_is_complete is meant for the host's callbacks, so it advances nothing.
+int is_complete(RequestHandle handle) {
+  Request* request = find_own(&handle);
+  if (request == nullptr && host.has(Call::X_Request_is_complete)) {
+    return host.ask<Call::X_Request_is_complete>(handle);
+  }
+  int flag = 0;
+  if (request == nullptr) {
+    host.ask<Call::Request_get_status>(handle, &flag, status_ignore());
+    return flag;
+  }
+  if (!request->active) return 1;
+  if (!request->done()) return 0;
+  request->finish(status_ignore());
+  return 1;
+}
+
+}  // namespace
+
+void implement_single_requests(CallTable& table) {
+  set<Call::Start>(table, start<Call::Start>);
+  set<Call::Startall>(table, start_all);
+  set<Call::Cancel>(table, cancel);
+  set<Call::Request_free>(table, request_free);
+  set<Call::Wait>(table, wait);
+  set<Call::Test>(table, test);
+  set<Call::Request_get_status>(table, get_status);
+  set<Call::X_Request_is_complete>(table, is_complete);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,116 @@
+#include "interpose/mpi/runtime/waiting.h"
+
+#include <sched.h>
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned kPollsPerHostTurn = 8;
+// A test stands for more time than a poll: the program works between two of them. So does a yield.
+constexpr unsigned kPollsPerTest = 16;
+// Some tens of microseconds.
+constexpr unsigned kPollsOfLongWait = 4096;
+
+// Going to sleep and waking take some microseconds.
+constexpr Clock::duration kSpinBeforeSleep = 50us;
+// Neither the host MPI nor an adapter ends a sleep, so each is a small part of the wait so far.
+constexpr int kSleepsPerWait = 8;
+constexpr Clock::duration kShortestSleep = 20us;
+constexpr Clock::duration kLongestSleep = 1ms;
+constexpr Clock::duration kLongestSleepForHost = 50us;
+
+constinit std::atomic<int> waiting_threads{0};  // That have ever waited or tested.
+
+// A yield would hand the core to any process, however low its priority, for a whole time slice. So
+// on a node that has enough cores, a rank yields only where it may be keeping its own job waiting.
+void yield_to_own_job() {
+  if (runtime->wait_policy.may_yield && (waiting_threads.load(std::memory_order_relaxed) > 1 ||
+                                         runtime->fabric.has_neighbour_on(sched_getcpu()))) {
+    sched_yield();
+  }
+}
+
+}  // namespace
+
+Clock::time_point do_chores() {
+  static constinit thread_local bool counted = false;
+  if (!Runtime::lock.is_biased() && !std::exchange(counted, true)) ++waiting_threads;
+  const int core = sched_getcpu() + 1;
+  std::atomic<int32_t>& shown = runtime->presence.core;
+  if (shown.load(std::memory_order_relaxed) != core) shown.store(core, std::memory_order_relaxed);
+
+  give_host_a_turn();
+  const Clock::time_point now = Clock::now();
+  const std::lock_guard guard(Runtime::lock);
+  runtime->look_for_revocations(now);
+  runtime->engine.on_idle(now, transport::Waiting::kYes);
+  return now;
+}
+
+void pass_time_of_test() {
+  const bool may_have_to_wake_a_peer = runtime->presence.has(transport::Presence::kTransfers);
+  pass_time(may_have_to_wake_a_peer ? kPollsPerChores / 4 : kPollsPerTest);
+}
+
+void after_failed_test() {
+  static constinit thread_local unsigned failed_tests = 0;
+  pass_time_of_test();
+  if (host_in_use.load(std::memory_order_relaxed)) give_host_a_turn();
+  if (runtime->wait_policy.yields) {
+    sched_yield();
+  } else if (++failed_tests % kPollsOfLongWait == 0) {
+    yield_to_own_job();
+  }
+}
+
+void Idling::serve_host() {
+  polls_ += kPollsPerHostTurn;
+  give_host_a_turn();
+}
+
+void Idling::in_long_wait() {
+  const WaitPolicy& policy = runtime->wait_policy;
+  if (next_chores_ == 0) {
+    shown_in_ = &runtime->presence;
+    next_chores_ = kPollsPerChores;
+    since_ = {};
+    rings_.reset();
+    shown_in_->waiting.store(true, std::memory_order_relaxed);
+  }
+  const bool in_use = host_in_use.load(std::memory_order_relaxed);
+  if (polls_ >= next_chores_ || rings_) {
+    next_chores_ = polls_ + kPollsPerChores;
+    const Clock::time_point now = do_chores();
+    if (since_ == Clock::time_point()) since_ = now;
+    if ((policy.sleeps || (policy.saves_quota && !in_use)) && now - since_ > kSpinBeforeSleep) {
+      sleep(now);
+    } else if (!policy.yields && polls_ >= kPollsOfLongWait) {
+      yield_to_own_job();
+    }
+  } else if (in_use || polls_ >= kPollsOfLongWait) {  // Pinion does not see all use of the host.
+    serve_host();
+    if (runtime->host_settings.yields) return;  // The turn has yielded.
+  }
+  if (policy.yields && !rings_) {
+    polls_ += kPollsPerTest;
+    sched_yield();
+  }
+}
+
+// The request to be woken comes first, and the caller polls once more before the sleep.
+void Idling::sleep(Clock::time_point now) {
+  transport::Presence& presence = *shown_in_;
+  const Clock::duration longest =
+      host_in_use.load(std::memory_order_relaxed) ? kLongestSleepForHost : kLongestSleep;
+  if (rings_) {
+    presence.program_bell.wait(
+        *rings_, std::clamp((now - since_) / kSleepsPerWait, kShortestSleep, longest));
+  }
+  rings_ = presence.program_bell.rings();
+  presence.asleep.store(true);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,120 @@
+// How a rank waits: it drives the engine, gives the host MPI its turns, wakes the peers that hold
+// it up, and spends its core as the WaitPolicy says.
+#pragma once
+
+#include "interpose/mpi/runtime/runtime.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+// The chores (a turn of the host's, and Engine::on_idle) cost about as much as ten polls, and a
+// message that comes meanwhile waits.
+constexpr unsigned kPollsPerChores = 256;
+
+// The host's progress hook does nothing during a turn that Pinion gives it.
+inline constinit thread_local bool giving_host_a_turn = false;
+
+inline void give_host_a_turn() {
+  const bool nested = std::exchange(giving_host_a_turn, true);
+  host.advance(runtime->private_comm);
+  giving_host_a_turn = nested;
+}
+
+// Returns the time.
+Clock::time_point do_chores();
+
+// Counts across calls, so that the chores are also done under a loop of calls that end quickly.
+inline void pass_time(unsigned polls) {
+  static constinit thread_local unsigned polls_since_chores = 0;
+  if ((polls_since_chores += polls) < kPollsPerChores) return;
+  polls_since_chores = 0;
+  do_chores();
+}
+
+// The empty polls of one wait.
+class Idling {
+ public:
+  Idling() = default;
+  Idling(const Idling&) = delete;
+  Idling& operator=(const Idling&) = delete;
+  ~Idling() {
+    if (shown_in_) [[unlikely]]
+      shown_in_->waiting.store(false, std::memory_order_relaxed);
+  }
+
+  void restart() {
+    polls_ = 0;
+    next_chores_ = 0;
+  }
+
+  void after_empty_poll() {
+    if (++polls_ >= kPollsPerChores || runtime->wait_policy.yields) return in_long_wait();
+    if (host_in_use.load(std::memory_order_relaxed)) serve_host();
+  }
+
+ private:
+  void serve_host();
+  void in_long_wait();
+  void sleep(Clock::time_point now);
+
+  uint64_t polls_ = 0;        // In a row. A turn of the host's counts as several.
+  uint64_t next_chores_ = 0;  // Not 0 once the wait is a long one.
+  transport::Presence* shown_in_ = nullptr;
+  Clock::time_point since_;
+  std::optional<uint32_t> rings_;  // Once it has asked its peers to wake it.
+};
+
+inline void after_wait() {
+  if (host_in_use.load(std::memory_order_relaxed)) {
+    host_is_behind.store(true, std::memory_order_relaxed);
+  }
+  if (thread_sanitizer::is_present()) [[unlikely]] {  // It has not seen Transfer::done's acquire.
+    const std::lock_guard guard(Runtime::lock);
+  }
+  runtime->requests.deliver_abandoned();
+}
+
+// Drives the engine and the host until `done()`, which is called without the engine's lock. If that
+// holds at once the host gets no turn: the caller may be one of the host's callbacks.
+template <class Condition>
+void wait_until(Condition done) {
+  if (runtime == nullptr) return spin_until(done);
+  // A short wait pays for the chores at its start, when no answer can be there yet.
+  constexpr unsigned kPollsPerWait = 4;
+  Idling idling;
+  for (bool first = true; !done(); first = false) {
+    if (first) pass_time(kPollsPerWait);
+    runtime->poll() ? idling.restart() : idling.after_empty_poll();
+  }
+  after_wait();
+}
+
+void pass_time_of_test();
+void after_failed_test();
+
+// The same for a call that must not wait: goes on only while that achieves something. Beyond the
+// bound on floods it polls once, which takes about as many messages as a test of the host's would.
+template <class Condition>
+[[gnu::always_inline]] inline bool poll_for(Condition done) {
+  constexpr int kMostPolls = 64;
+  if (runtime == nullptr) return done();
+  int polls = 0;
+  for (; !done(); ++polls) {
+    if (polls == kMostPolls || (polls > 0 && runtime->is_flooded()) || !runtime->poll()) {
+      after_failed_test();
+      return false;
+    }
+  }
+  if (polls > 0) pass_time(1);
+  after_wait();
+  return true;
+}
+
+// Passes on a call that may complete a receive.
+template <Call call, class... Parameters>
+int forward_receive(Parameters... arguments) {
+  const int error = forward<call>(arguments...);
+  if (runtime) runtime->requests.deliver_abandoned();
+  return error;
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,81 @@
+// MPI_Alloc_mem and MPI_Free_mem.
+
+#include <array>
+#include <bit>
+
+#include "base/option_values.h"
+#include "hooks/releases.h"
+#include "interpose/mpi/runtime/runtime.h"
+#include "interpose/mpi/setup/implement.h"
+#include "interpose/process.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+[[gnu::noinline]] size_t alignment_in(Info hints) {
+  std::array<char, 32> text{};
+  int found = 0;
+  host.Info_get(hints, "mpi_minimum_memory_alignment", text.size() - 1, text.data(), &found);
+  const size_t wanted = found != 0 ? parse_size(text.data()).value_or(0) : 0;
+  return std::has_single_bit(wanted) ? wanted : 1;
+}
+
+// Null unless blocks are to be registered now, and a lane can do that.
+cache::RegistrationCache* registering_cache(const Options& options) {
+  return options.alloc_mem == AllocMem::kRegister && runtime ? runtime->fabric.registration_cache()
+                                                             : nullptr;
+}
+
+[[gnu::noinline]] void register_block(cache::RegistrationCache& cache, Range block) {
+  const std::lock_guard guard(runtime->lock);
+  if (cache::Region* region = cache.acquire(block, cache::kLocalWrite | cache::kRemoteRead)) {
+    runtime->registered_blocks.insert(block.begin, region);
+  }
+}
+
+[[gnu::noinline]] void deregister_block(cache::RegistrationCache& cache, const void* block) {
+  const std::lock_guard guard(runtime->lock);
+  if (cache::Region* region = runtime->registered_blocks.erase(address_of(block))) {
+    cache.invalidate(Range::of(block, 1), trace::Reason::kFreeMem);
+    cache.release(*region);
+  }
+}
+
+int alloc_mem(Aint size, Info hints, void** block) {
+  Process& own = process();
+  if (own.options.alloc_mem == AllocMem::kHost || size < 0 || block == nullptr) {
+    counters.alloc_mem_calls.add_shared();
+    return host.run<Call::Alloc_mem>(size, hints, block);
+  }
+  const size_t alignment = hints == host.no_info ? 1 : alignment_in(hints);
+  *block = own.pool.allocate(size, alignment, &counters.alloc_mem_calls);
+  if (*block == nullptr)
+    return raise_error(Call::Alloc_mem, host.world, kErrNoMem, std::to_string(size) + " bytes");
+  if (auto* cache = registering_cache(own.options); cache && size > 0) {
+    register_block(*cache, Range::of(*block, size));
+  }
+  return kSuccess;
+}
+
+int free_mem(void* block) {
+  Process& own = process();
+  if (own.options.alloc_mem == AllocMem::kHost || block == nullptr) {
+    return host.run<Call::Free_mem>(block);
+  }
+  if (auto* cache = registering_cache(own.options)) deregister_block(*cache, block);
+  const size_t size = own.pool.deallocate(block);
+  if (size == 0) return raise_error(Call::Free_mem, host.world, kErrBase);
+  if (own.options.dereg == Dereg::kFree) {
+    hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
+  }
+  return kSuccess;
+}
+
+}  // namespace
+
+void implement_memory(CallTable& table) {
+  set<Call::Alloc_mem>(table, alloc_mem);
+  set<Call::Free_mem>(table, free_mem);
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,31 @@
+#include "interpose/mpi/setup/implement.h"
+
+#include "interpose/mpi/native/native.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+CallTable implement(const HostLibrary& library) {
+  host = Host(library);
+  CallTable table{};
+  if (host.roll_call == nullptr) return table;  // A version that Pinion does not know.
+  implement_lifecycle(table);
+  implement_memory(table);
+  implement_constructors(table);
+  implement_send_receive(table);
+  implement_sendrecv(table);
+  implement_probes(table);
+  implement_single_requests(table);
+  implement_request_arrays(table);
+  implement_sessions(table);
+  implement_buffer_calls(table);
+  implement_collectives(table);
+  implement_local_calls(table);
+  implement_one_sided(table);
+  implement_partitioned(table);
+  implement_blocking_calls(table);
+  implement_files(table);
+  implement_observer();
+  return table;
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,66 @@
+// The shadows of one-sided calls and of split file accesses, which last until a later call on the
+// window or file completes the operation. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "interpose/mpi/staging/bounce_buffers.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+class Epochs {
+ public:
+  bool empty() const { return !in_use_.load(std::memory_order_acquire); }
+
+  // Shadows that are not `owned` belong to a request, which may complete first.
+  void add(uint64_t object, int target, const std::shared_ptr<Shadows>& shadows, bool owned) {
+    const std::lock_guard guard(mutex_);
+    std::vector<Entry>& entries = by_object_[object];
+    if (entries.size() == entries.capacity()) {
+      std::erase_if(entries, [](const Entry& entry) { return entry.shadows.expired(); });
+    }
+    entries.push_back({++serial_, target, shadows, owned ? shadows : nullptr});
+    in_use_ = true;
+  }
+
+  // Runs `synchronize`, which is true if it completed the operations on `target`, or on all
+  // targets, and delivers those that had been issued before. Another thread may be doing the same.
+  template <class Synchronize>
+  std::optional<Failure> complete(uint64_t object, std::optional<int> target,
+                                  Synchronize synchronize) {
+    std::unique_lock guard(mutex_);
+    const uint64_t issued = serial_;
+    guard.unlock();
+    if (!synchronize()) return std::nullopt;
+    guard.lock();
+    std::optional<Failure> failure;
+    const auto left = by_object_.try_emplace(object).first;
+    std::erase_if(left->second, [&](const Entry& entry) {
+      if (entry.serial > issued || entry.target != target.value_or(entry.target)) return false;
+      const std::shared_ptr<Shadows> shadows = entry.shadows.lock();
+      if (auto own_failure = shadows ? shadows->deliver() : std::nullopt) failure = own_failure;
+      return true;
+    });
+    if (left->second.empty()) by_object_.erase(left);
+    in_use_ = !by_object_.empty();
+    return failure;
+  }
+
+ private:
+  struct Entry {
+    uint64_t serial;
+    int target;
+    std::weak_ptr<Shadows> shadows;
+    std::shared_ptr<Shadows> owner;
+  };
+
+  std::mutex mutex_;
+  std::map<uint64_t, std::vector<Entry>> by_object_;
+  uint64_t serial_ = 0;
+  std::atomic<bool> in_use_{false};
+};
+
+}  // namespace pinion::mpi::PINION_ABI

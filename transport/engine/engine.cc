@@ -1,0 +1,349 @@
+#include "transport/engine/engine.h"
+
+#include <algorithm>
+
+namespace pinion::transport {
+
+Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, HostBuffering buffering,
+               Vigil::Membership membership)
+    : routes_(std::move(routes)),
+      devices_(devices),
+      presence_(presence),
+      buffering_(buffering),
+      vigil_(std::move(membership)) {
+  for (Lane* lane : routes_) {
+    if (lane && std::find(lanes_.begin(), lanes_.end(), lane) == lanes_.end()) {
+      lanes_.push_back(lane);
+    }
+  }
+}
+
+void Engine::send(Transfer& send, bool synchronous) {
+  const bool waits = synchronous || send.memory.device;
+  if (!waits && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
+  const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
+  if (fault) return send.fail(*fault);
+  start_send(send, waits);
+  show_work();
+}
+
+void Engine::start_send(Transfer& send, bool waits) {
+  send.finished.store(false, std::memory_order_relaxed);
+  const Lane::Traits& lane = routes_[send.peer]->traits;
+  lane.bytes_sent.add(send.buffer.size);
+  if (waits && !send.memory.device &&
+      send.buffer.size + sizeof send.id <= std::min(kMostSynchronousBytes, lane.fragment_size)) {
+    counters.messages_rendezvous.add();
+    send_synchronous(send);
+  } else if (waits || send.buffer.size > lane.eager_limit ||
+             !throttle_.allows_eager(send.peer, send.buffer.size)) {
+    counters.messages_rendezvous.add();
+    if (relay_.is_for(send)) return relay_.announce(send);
+    rendezvous_.announce(send, announcement_header(kReady, send.envelope, send.spooling()));
+  } else {
+    counters.messages_eager.add();
+    outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
+  }
+}
+
+void Engine::send_synchronous(Transfer& send) {
+  const size_t size = send.buffer.size;
+  ledger_.open(send, size);
+  std::array<std::byte, kMostSynchronousBytes> packet;
+  std::memcpy(packet.data(), &send.id, sizeof send.id);
+  send.buffer.pack(0, size, packet.data() + sizeof send.id);
+  outbox_.send(send.peer, announcement_header(kSynchronous, send.envelope, Spooling::kForbidden),
+               {packet.data(), sizeof send.id + size});
+}
+
+// True if it has finished a receive.
+bool Engine::on_synchronous(Peer from, const Envelope& envelope, Bytes payload) {
+  require_well_formed(payload.size() >= sizeof(uint64_t), from);
+  const auto send_id = decode<uint64_t>(from, payload.first(sizeof(uint64_t)));
+  const Bytes bytes = payload.subspan(sizeof send_id);
+  if (Transfer* receive = matcher_.take_receive(envelope)) {
+    outbox_.send(from, {send_id, bytes.size(), 0, kSettled});
+    receive->match(envelope, from, bytes.size());
+    eager_.complete(*receive, bytes);
+    return true;
+  }
+  Message::Owner message = matcher_.make(envelope, from, bytes.size(), bytes.size());
+  message->synchronous_id = send_id;
+  std::ranges::copy(bytes, message->payload());
+  hold_announced(std::move(message));
+  return false;
+}
+
+void Engine::receive_slowly(Transfer& receive) {
+  if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
+  const Failure* fault = has_faults_ ? fault_of(receive.peer, receive.envelope.context) : nullptr;
+  fault ? receive.fail(*fault) : post(receive);
+}
+
+void Engine::receive(Transfer& receive, Message::Owner message) {
+  receive.finished.store(false, std::memory_order_relaxed);
+  receive.match(message->envelope, message->peer, message->size);
+  if (message->synchronous_id != 0) {
+    outbox_.send(message->peer, {message->synchronous_id, message->size, 0, kSettled});
+    show_work();
+  }
+  if (!message->rendezvous && eager_.deliver(*message, receive)) return;
+  if (message->spool) {
+    spooler_.attach(*message->spool, receive);
+  } else if (message->rendezvous) {
+    accept(receive, *message);
+  } else if (const Failure* loss = vigil_.loss_of(message->peer, 0)) {
+    eager_.abandon(message->peer, *loss);
+  }
+  show_work();
+}
+
+void Engine::accept(Transfer& receive, Message& message) {
+  if (const Failure* loss = vigil_.loss_of(message.peer, 0)) return receive.fail(*loss);
+  const auto* offer = reinterpret_cast<const Offer*>(message.payload());
+  accept(receive, *message.rendezvous, message.relayed ? offer : nullptr);
+}
+
+Message::Owner Engine::take(Message& message) {
+  Message::Owner taken = matcher_.take(message);
+  if (message.rendezvous) spooler_.remove(message);
+  ++messages_taken_;
+  flood_bound_ = kFloodBound;
+  throttle_.on_match(held_bytes());
+  if (shown_ > Presence::kTransfers || !outbox_.empty()) show_work();
+  return taken;
+}
+
+void Engine::cancel(Transfer& receive) {
+  if (!receive.posted) return;
+  matcher_.withdraw(receive);
+  receive.cancelled = true;
+  receive.finish();
+  show_work();
+}
+
+inline void Engine::show_work() {
+  show((matcher_.has_receives() ? Presence::kReceives : 0) |
+       (has_transfers() ? Presence::kTransfers : 0) |
+       (spooler_.has_promised() ? Presence::kOffers : 0) | (is_flooded() ? Presence::kFlooded : 0));
+}
+
+bool Engine::has_arrivals() const {
+  std::set<Peer> senders;
+  eager_.list_awaited(senders);
+  bool any = !senders.empty();
+  ledger_.for_each([&](const Transfer* transfer) { any |= transfer->message_size != 0; });
+  return any;
+}
+
+// A flood does not stop the lane to the rank itself, since leaving packets there saves no memory.
+inline bool Engine::poll_lanes(Waiting waiting) {
+  const bool wanted = waiting == Waiting::kYes || !is_flooded();
+  bool happened = false;
+  for (Lane* lane : lanes_) {
+    if (wanted || lane->traits.reach == Lane::Reach::kSelf) [[likely]] {
+      happened |= lane->poll(*this);
+    } else {
+      lane->tend();
+    }
+  }
+  return happened;
+}
+
+bool Engine::progress(Waiting waiting) {
+  polls_.add();
+  completed_in_poll_ = false;
+  bool happened = poll_lanes(waiting);
+  if (!relay_.empty()) happened |= relay_.progress();
+  if (!outbox_.empty()) happened |= outbox_.flush();
+  if (spooler_.has_receives()) happened |= spooler_.progress();
+  devices_.tidy();
+  if (happened) show_work();
+  return happened;
+}
+
+bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
+  // A peer is checked once something has waited for it through one whole period. The period is a
+  // little below the progress thread's longest sleep, so that each of its visits counts.
+  constexpr auto kCheckPeriod = std::chrono::milliseconds(990);
+  for (Lane* lane : lanes_) lane->wake_peers(now);
+  const bool checks = now - last_check_ >= kCheckPeriod;
+  if (checks) {
+    last_check_ = now;
+    check_peers();
+  }
+  Message* message = spooler_.take_due(now, waiting == Waiting::kYes);
+  if (message == nullptr) return checks;
+  Transfer& spool = message->spool->transfer;
+  spool.match(message->envelope, message->peer, message->size);
+  accept(spool, *message);
+  show_work();
+  return true;
+}
+
+bool Engine::listen() {
+  bool needs_timer = false;
+  for (Lane* lane : lanes_) needs_timer |= lane->listen();
+  return needs_timer;
+}
+
+void Engine::check_peers() {
+  if (standing_down_) return;
+  vigil_.end_job_on_untold_loss();
+  std::set<Peer> awaited(outbox_.waiting().begin(), outbox_.waiting().end());
+  eager_.list_awaited(awaited);
+  for (const Peer peer : vigil_.overdue(matcher_, ledger_, std::move(awaited))) {
+    for (Lane* lane : lanes_) {
+      if (peer == kAnyPeer || lane == routes_[peer]) lane->check(peer);
+    }
+  }
+}
+
+// A wildcard receive on a communicator with the peer fails too: its message may have been this
+// peer's to send.
+void Engine::on_lost(Peer peer, const Failure& cause, bool was_sent_to) {
+  std::set<Peer> in_transfer;
+  eager_.list_awaited(in_transfer);
+  ledger_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
+  was_sent_to |= std::ranges::count(outbox_.waiting(), peer) != 0;
+  const Failure& loss = vigil_.note_loss(peer, cause, was_sent_to && !in_transfer.contains(peer));
+  has_faults_ = true;
+  outbox_.drop(peer);
+  relay_.abandon(peer, loss);
+  ledger_.fail_all_with(peer, loss);
+  eager_.abandon(peer, loss);
+  fail_receives(
+      [&](const Transfer& each) { return vigil_.loss_of(each.peer, each.envelope.context); }, loss);
+  show_work();
+}
+
+template <class Predicate>
+void Engine::fail_receives(Predicate doomed, const Failure& cause) {
+  std::vector<Transfer*> receives;
+  matcher_.for_each_receive([&](Transfer& receive) {
+    if (doomed(receive)) receives.push_back(&receive);
+  });
+  for (Transfer* receive : receives) {
+    matcher_.withdraw(*receive);
+    receive->fail(cause);
+  }
+}
+
+const Failure* Engine::fault_of(Peer peer, uint64_t context) {
+  return revoked_.contains(context) ? &revocation_ : vigil_.loss_of(peer, context);
+}
+
+// An open transfer cannot simply end, since its peer may be reading or writing the buffer. It runs
+// to its end as a failure; kRevoked has the peer end those that have no receive.
+void Engine::revoke(uint64_t context) {
+  if (!revoked_.insert(context).second) return;
+  has_faults_ = true;
+  fail_receives([&](const Transfer& each) { return each.envelope.context == context; },
+                revocation_);
+  refuse_messages(context);
+  std::set<Peer> peers;
+  ledger_.for_each([&](Transfer* transfer) {
+    if (transfer->is_piece || transfer->envelope.context != context) return;
+    transfer->note(revocation_);
+    peers.insert(transfer->peer);
+  });
+  for (const Peer peer : peers) outbox_.send(peer, {context, 0, 0, kRevoked, Urgency::kAlways});
+  show_work();
+}
+
+void Engine::on_revoked(Peer from, uint64_t context) {
+  ledger_.for_each([&](Transfer* transfer) {
+    if (!transfer->is_piece && transfer->peer == from && transfer->envelope.context == context) {
+      transfer->note(revocation_);
+    }
+  });
+  refuse_messages(context);
+}
+
+void Engine::refuse_messages(uint64_t context) {
+  std::vector<Message*> refused;
+  matcher_.for_each_message([&](Message& message) {
+    const bool sender_waits = (message.rendezvous && !message.spool) || message.synchronous_id != 0;
+    if (message.envelope.context == context && sender_waits) refused.push_back(&message);
+  });
+  for (Message* message : refused) {
+    if (revoked_.contains(context)) outbox_.send(message->peer, {context, 0, 0, kRevoked});
+    const uint64_t id =
+        message->rendezvous ? message->rendezvous->send_id : message->synchronous_id;
+    outbox_.send(message->peer, {id, message->size, 0, kSettled});
+    take(*message);
+  }
+}
+
+// Once a receive is complete the program may post the next one, and a message that waits for that
+// in its lane is spared a copy. So a poll goes on only while messages find their receives.
+bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
+  if (header.kind != kEager) return on_other_packet(from, header, payload);
+  if (eager_.on_first(from, header, payload)) {
+    completed_in_poll_ = matcher_.has_receives();
+    return !completed_in_poll_;
+  }
+  throttle_.on_arrival(from, held_bytes());
+  return std::exchange(completed_in_poll_, false);
+}
+
+[[gnu::noinline]] bool Engine::on_other_packet(Peer from, const Header& header, Bytes payload) {
+  if (header.urgency != Urgency::kNone) urgent_packets_.add();
+  switch (header.kind) {
+    case kMore: return eager_.on_more(from, payload);
+    case kReady: on_ready(from, header, decode<Ready>(from, payload), nullptr); return false;
+    case kRelayReady: {
+      const auto announcement = decode<RelayReady>(from, payload);
+      on_ready(from, header, announcement.ready, &announcement.offer);
+      return false;
+    }
+    case kPull:
+    case kPiece:
+    case kStaged:
+    case kVacated:
+    case kLost: relay_.on_packet(from, header, payload); return true;
+    case kAsk: return rendezvous_.on_ask(from, header, decode<Ask>(from, payload));
+    case kData: return rendezvous_.on_data(from, header, payload);
+    case kSettled: return rendezvous_.on_settled(from, header);
+    case kThrottle: throttle_.on_packet(from, header); return false;
+    case kSynchronous: return on_synchronous(from, envelope_of(header), payload);
+    case kRevoked: on_revoked(from, header.subject); return false;
+    default: reject_packet(from);
+  }
+}
+
+void Engine::on_ready(Peer from, const Header& header, const Ready& ready, const Offer* offer) {
+  const Envelope envelope = envelope_of(header);
+  if (Transfer* receive = matcher_.take_receive(envelope)) {
+    receive->match(envelope, from, ready.size);
+    return accept(*receive, ready, offer);
+  }
+  Message::Owner message = matcher_.make(envelope, from, ready.size, offer ? sizeof *offer : 0);
+  message->rendezvous = ready;
+  message->relayed = offer != nullptr;
+  if (offer) new (message->payload()) Offer(*offer);
+  if (const auto spooling = static_cast<Spooling>(header.size); spooling != Spooling::kForbidden) {
+    const bool remote = routes_[from]->traits.reach == Lane::Reach::kNetwork;
+    const size_t promised = remote ? buffering_.between_nodes : buffering_.within_node;
+    const size_t at_once = remote || spooling != Spooling::kAwaited ? 0 : buffering_.while_away;
+    using enum Message::Waitlist;
+    spooler_.add(*message, ready.size <= at_once    ? kAtOnce
+                           : ready.size <= promised ? kPromised
+                                                    : kOther);
+  }
+  hold_announced(std::move(message));
+}
+
+void Engine::hold_announced(Message::Owner message) {
+  const uint64_t context = message->envelope.context;
+  matcher_.hold(std::move(message));
+  if (has_faults_ && revoked_.contains(context)) refuse_messages(context);
+}
+
+void Engine::accept(Transfer& receive, const Ready& ready, const Offer* offer) {
+  if (offer || receive.memory.device) [[unlikely]]
+    return relay_.accept(receive, ready, offer ? *offer : Offer{});
+  rendezvous_.accept(receive, ready);
+}
+
+}  // namespace pinion::transport

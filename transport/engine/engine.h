@@ -1,0 +1,187 @@
+// Tagged messages between the ranks of a job: picks the protocol, matches, and makes progress.
+//
+// Every call needs, unless it says otherwise, the engine's lock. None waits, and none calls the
+// host MPI or the program, so any thread may drive it.
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "transport/engine/eager.h"
+#include "transport/engine/flow_control.h"
+#include "transport/engine/matcher.h"
+#include "transport/engine/open_transfers.h"
+#include "transport/engine/outbox.h"
+#include "transport/engine/peer_monitor.h"
+#include "transport/engine/pipeline.h"
+#include "transport/engine/rendezvous.h"
+#include "transport/engine/spooler.h"
+#include "transport/presence.h"
+
+namespace pinion::transport {
+
+// Whether the program is waiting or testing in MPI, and so may need a message to go on.
+enum class Waiting { kNo, kYes };
+
+// The largest standard-mode send that the host MPI completes without a receive, provided that the
+// receiver is in MPI.
+struct HostBuffering {
+  size_t within_node = 8 * kKiB;
+  size_t between_nodes = 8 * kKiB;
+  size_t while_away = 0;  // Within a node, and even while the receiver computes.
+};
+
+// The cause of a transfer's failure on a communicator that has been revoked.
+inline Failure revocation() { return {"the communicator has been revoked"}; }
+
+class Engine final : private Sink {
+ public:
+  Engine(
+      Routes routes, DeviceAccess& devices, Presence& presence, HostBuffering buffering = {},
+      Vigil::Membership membership = [](uint64_t, Peer) { return true; });
+
+  // Sends a small message of host memory at once, with no transfer to track. False if it needs
+  // `send`.
+  bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer) {
+    const Lane::Traits& lane = routes_[to]->traits;
+    if (buffer.size > lane.fragment_for(buffer.size) || !throttle_.allows_eager(to, buffer.size) ||
+        !outbox_.try_send(to, envelope_header(kEager, envelope, buffer.size), buffer)) {
+      return false;
+    }
+    lane.bytes_sent.add(buffer.size);
+    counters.messages_eager.add();
+    return true;
+  }
+
+  size_t eager_limit(Peer to) const { return routes_[to]->traits.eager_limit; }
+
+  // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
+  // finishes only after its receive has started.
+  void send(Transfer& send, bool synchronous);
+  // The caller will drive the engine until a send that has started is done.
+  void attend(Transfer& send) { rendezvous_.attend(send); }
+  void receive(Transfer& receive) {
+    matcher_.has_messages() || has_faults_ ? receive_slowly(receive) : post(receive);
+  }
+
+  // Finishes a receive if it has no message yet.
+  void cancel(Transfer& receive);
+
+  // The message that a receive for `wanted` would get now.
+  Message* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
+  // Withholds a probed message from other receives, for the second form of `receive`.
+  Message::Owner take(Message& message);
+  void receive(Transfer& receive, Message::Owner message);
+
+  // For a probe that found nothing: why nothing will come from `peer`, or null.
+  const Failure* await(Peer peer, uint64_t context) {
+    vigil_.await(peer);
+    return has_faults_ ? fault_of(peer, context) : nullptr;
+  }
+
+  // Fails the transfers with that context, now and later. Only small sends still complete.
+  void revoke(uint64_t context);
+
+  // True if anything happened.
+  bool progress(Waiting waiting = Waiting::kYes);
+
+  // Now and then when nothing happens: wakes the peers that hold this rank up, checks on those that
+  // are overdue, and spools. True if `progress` has new work.
+  bool on_idle(Clock::time_point now, Waiting waiting);
+  // How much longer the rank must wait until `on_idle` spools a message.
+  std::optional<Clock::duration> time_until_spooling() const { return spooler_.time_until_due(); }
+
+  // As Lane::listen, for all lanes.
+  bool listen();
+
+  // Whether a transfer is under way, or a packet is waiting for its lane.
+  bool has_transfers() const { return !ledger_.empty() || !outbox_.empty(); }
+  bool has_backlog() const { return !outbox_.empty(); }
+  // Whether a receive has its message, but not yet all of the bytes.
+  bool has_arrivals() const;
+  bool busy() const { return matcher_.has_receives() || has_transfers(); }
+
+  // Needs no lock.
+  Presence& presence() const { return presence_; }
+
+  // Once no rank waits for a message any more: peers may go, and so may their device memory.
+  void stand_down() {
+    standing_down_ = true;
+    if (relay_.empty()) devices_.close_imports();
+  }
+
+  // Messages that have no receive yet are bounded while the program is away from MPI: further ones
+  // stay in the lanes, and hold up their senders. A program that waits may need one that is behind
+  // them, and takes them all, as on the host MPIs.
+  static constexpr size_t kFloodBound = 32 * kMiB;
+  bool is_over_flood_bound() const { return held_bytes() > kFloodBound; }
+  bool is_flooded() const { return held_bytes() > flood_bound_; }
+  // Allows twice the present messages, until the program next takes one.
+  void raise_flood_bound() { flood_bound_ = 2 * held_bytes(); }
+  // How many messages have found their receive after they came.
+  uint64_t messages_taken() const { return messages_taken_; }
+
+  // These count the calls of `progress`, and the packets that had an Urgency. They need no lock.
+  uint64_t urgent_packets() const { return urgent_packets_.value(); }
+  uint64_t polls() const { return polls_.value(); }
+
+ private:
+  bool on_packet(Peer from, const Header& header, Bytes payload) override;
+  void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
+  void on_lost(Peer peer, const Failure& cause, bool was_sent_to) override;
+  // `offer` is null unless the sender wants the message relayed.
+  void on_ready(Peer from, const Header& header, const Ready& ready, const Offer* offer);
+  void accept(Transfer& receive, const Ready& ready, const Offer* offer);
+  void post(Transfer& receive) {
+    receive.finished.store(false, std::memory_order_relaxed);
+    matcher_.post(receive);
+    show(shown_ | Presence::kReceives);
+  }
+  void show(uint8_t work) {
+    if (work != shown_) presence_.work.store(shown_ = work, std::memory_order_relaxed);
+  }
+  void show_work();
+  void start_send(Transfer& send, bool waits);
+  void send_synchronous(Transfer& send);
+  bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
+  void accept(Transfer& receive, Message& message);
+  const Failure* fault_of(Peer peer, uint64_t context);
+  template <class Predicate>
+  void fail_receives(Predicate doomed, const Failure& cause);
+  void hold_announced(Message::Owner message);
+  void on_revoked(Peer from, uint64_t context);
+  void refuse_messages(uint64_t context);
+  void receive_slowly(Transfer& receive);
+  bool on_other_packet(Peer from, const Header& header, Bytes payload);
+  bool poll_lanes(Waiting waiting);
+  void check_peers();
+  size_t held_bytes() const { return matcher_.held_bytes(); }
+
+  const Routes routes_;
+  DeviceAccess& devices_;
+  Presence& presence_;
+  const HostBuffering buffering_;
+  std::vector<Lane*> lanes_;
+  Counter polls_;
+  Counter urgent_packets_;
+  uint64_t messages_taken_ = 0;
+  size_t flood_bound_ = kFloodBound;
+  Clock::time_point last_check_ = Clock::now();
+  uint8_t shown_ = 0;        // A copy of `presence_.work`, whose line a peer may have taken.
+  bool has_faults_ = false;  // A peer is lost, or a context revoked.
+  bool standing_down_ = false;
+  bool completed_in_poll_ = false;
+  std::set<uint64_t> revoked_;
+  const Failure revocation_ = revocation();
+  Vigil vigil_;
+  Ledger ledger_{routes_};
+  Outbox outbox_{routes_, ledger_};
+  Rendezvous rendezvous_{routes_, ledger_, outbox_};
+  Relay relay_{routes_, ledger_, outbox_, rendezvous_, devices_};
+  Throttle throttle_{outbox_, routes_.size(), buffering_.within_node};
+  Spooler spooler_{devices_};
+  Matcher matcher_;
+  Eager eager_{matcher_, devices_, routes_.size()};
+};
+
+}  // namespace pinion::transport

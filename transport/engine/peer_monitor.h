@@ -1,0 +1,76 @@
+// The peers that are lost, and those that should be checked because a transfer has long been
+// waiting for them. Needs the engine's lock.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+
+#include "transport/engine/matcher.h"
+#include "transport/engine/open_transfers.h"
+
+namespace pinion::transport {
+
+class Vigil {
+ public:
+  // Whether the communicator with that context has the peer.
+  using Membership = std::function<bool(uint64_t context, Peer)>;
+
+  explicit Vigil(Membership membership) : membership_(std::move(membership)) {}
+
+  // Why `peer` is lost, or for kAnyPeer, why a member of the communicator is. Null if it is not.
+  // The caller tells the program.
+  const Failure* loss_of(Peer peer, uint64_t context) {
+    for (auto& [lost, loss] : lost_) {
+      if (peer != lost && (peer != kAnyPeer || !membership_(context, lost))) continue;
+      loss.must_report = false;
+      return &loss.cause;
+    }
+    return nullptr;
+  }
+
+  // `must_report` says that messages may have been lost, and no transfer is about to fail with it.
+  const Failure& note_loss(Peer peer, const Failure& cause, bool must_report) {
+    const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};
+    return (lost_[peer] = {text, must_report}).cause;
+  }
+
+  // A loss that no call has reported took only sends that had completed, and their receiver may
+  // wait for ever. MPI makes an error that has no call to return from fatal. Call it once a period.
+  void end_job_on_untold_loss() {
+    constexpr int kPeriodsOfGrace = 10;
+    for (auto& [peer, loss] : lost_) {
+      if (!loss.must_report || ++loss.periods < kPeriodsOfGrace) continue;
+      fatal("%s; messages to it cannot be delivered", loss.cause.reason.c_str());
+    }
+  }
+
+  // For a wait that has no transfer.
+  void await(Peer peer) { probed_.insert(peer); }
+
+  // Those that were awaited at the last call too, and still are.
+  std::vector<Peer> overdue(const Matcher& matcher, const Ledger& ledger, std::set<Peer> awaited) {
+    awaited.merge(std::exchange(probed_, {}));
+    matcher.for_each_receive([&](const Transfer& receive) { awaited.insert(receive.peer); });
+    ledger.for_each([&](const Transfer* transfer) { awaited.insert(transfer->peer); });
+    std::vector<Peer> peers;
+    std::set_intersection(awaited.begin(), awaited.end(), awaited_before_.begin(),
+                          awaited_before_.end(), std::back_inserter(peers));
+    awaited_before_ = std::move(awaited);
+    return peers;
+  }
+
+ private:
+  struct Loss {
+    Failure cause;
+    bool must_report;
+    int periods = 0;
+  };
+
+  const Membership membership_;
+  std::map<Peer, Loss> lost_;
+  std::set<Peer> probed_;
+  std::set<Peer> awaited_before_;
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,130 @@
+#include "transport/engine/progress_thread.h"
+
+#include <algorithm>
+
+#include "base/scheduling.h"
+
+namespace pinion::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Clock::duration kLongestSleep = 1s;
+
+// In the middle of a transfer, the peer's next packet comes sooner than a new wake-up would.
+constexpr Clock::duration kLinger = 8us;
+
+// While the program drives the engine itself, the adapter's events would only interrupt it. The
+// thread then leaves them off, and looks whether the program has gone: soon after an event, and
+// otherwise seldom.
+constexpr Clock::duration kSecondLook = 50us;
+constexpr Clock::duration kLookAfterBacklog = 4ms;
+constexpr Clock::duration kLookOtherwise = 10ms;
+
+}  // namespace
+
+ProgressThreads::ProgressThreads(Engine& engine, EngineLock& lock, AdapterEvents* events,
+                                 bool while_computing)
+    : engine_(engine),
+      lock_(lock),
+      presence_(engine.presence()),
+      events_(events),
+      while_computing_(while_computing) {
+  on_doorbell_.emplace("pinion-progress", [this] { follow_doorbell(); });
+  if (events) on_adapter_.emplace("pinion-adapter", [this] { follow_adapter(); });
+}
+
+ProgressThreads::~ProgressThreads() {
+  stopping_ = true;
+  presence_.thread_bell.ring();
+  if (events_) events_->interrupt();
+}
+
+void ProgressThreads::prepare_thread() {
+  run_promptly_when_woken();
+  if (lock_.is_biased()) lock_.prepare_visits();
+}
+
+// A visit that fails is not repeated: the peer rings again.
+void ProgressThreads::follow_doorbell() {
+  prepare_thread();
+  uint32_t rings = 0;
+  for (Clock::duration sleep = kLongestSleep;; sleep = serve().value_or(kLongestSleep)) {
+    presence_.thread_bell.wait(rings, sleep);
+    rings = presence_.thread_bell.rings();
+    if (stopping_) return;
+  }
+}
+
+void ProgressThreads::follow_adapter() {
+  prepare_thread();
+  for (Clock::duration sleep = kLookOtherwise; !stopping_;) {
+    const uint64_t polls = engine_.polls();
+    const bool had_event = events_->wait(sleep);
+    const bool is_away = presence_.is_in_host() || engine_.polls() == polls;
+    if (const auto next = is_away ? serve() : std::nullopt) {
+      sleep = *next;
+    } else if (had_event || sleep > kLookOtherwise) {
+      sleep = kSecondLook;
+    } else {
+      sleep = events_->take_backlog_mark() ? kLookAfterBacklog : kLookOtherwise;
+    }
+  }
+}
+
+// Returns how long the thread may sleep, or nothing if the program has the engine.
+std::optional<Clock::duration> ProgressThreads::serve() {
+  const bool in_host = presence_.is_in_host();
+  if (!in_host && !while_computing_) return kLongestSleep;
+  if (!in_host && presence_.waiting.load(std::memory_order_relaxed)) return std::nullopt;
+  if (!lock_.try_visit()) return std::nullopt;
+  const Waiting waiting = in_host ? Waiting::kYes : Waiting::kNo;
+  const Clock::time_point start = Clock::now();
+  watch_flood(start);
+  bool moved = false;
+  bool needs_timer = false;
+  for (bool more = true; more && !lock_.is_wanted();) {
+    moved |= drive(waiting);
+    // A peer that saw this thread awake has not rung, and the adapter reports only what comes after
+    // `listen`. So the engine gets one more look.
+    needs_timer = engine_.listen();
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    more = engine_.progress(waiting);
+  }
+  const bool finished = !lock_.is_wanted();
+  const auto due = in_host ? engine_.time_until_spooling() : std::nullopt;
+  if (moved && in_host) work_in_host_.add((Clock::now() - start).count());
+  lock_.end_visit();
+  if (!finished) return std::nullopt;
+  return due.value_or(needs_timer ? kLookOtherwise : kLongestSleep);
+}
+
+bool ProgressThreads::drive(Waiting waiting) {
+  const Showing awake(presence_.serving);
+  bool moved = false;
+  for (std::optional<Clock::time_point> idle_since; !lock_.is_wanted();) {
+    if (engine_.progress(waiting)) {
+      moved = true;
+      idle_since.reset();
+      continue;
+    }
+    const Clock::time_point now = Clock::now();
+    if (engine_.on_idle(now, waiting)) continue;
+    if (!idle_since) idle_since = now;
+    if (!moved || !engine_.has_transfers() || now - *idle_since > kLinger) break;
+  }
+  return moved;
+}
+
+// Pinion cannot see a call that it does not export, such as a vendor's extension, on a host without
+// a progress hook. A program that has long taken no message may be in one that waits for a sender.
+void ProgressThreads::watch_flood(Clock::time_point now) {
+  constexpr Clock::duration kLongAbsence = 30s;
+  if (!engine_.is_over_flood_bound() || engine_.messages_taken() != messages_taken_) {
+    last_take_ = now;
+  }
+  messages_taken_ = engine_.messages_taken();
+  if (now - last_take_ > kLongAbsence) engine_.raise_flood_bound();
+}
+
+}  // namespace pinion::transport

@@ -1,0 +1,52 @@
+// Drives the engine while the program does not: when it computes, or waits in a host MPI that has
+// no progress hook.
+//
+// The threads share the rank's core, so they sleep until something can move. One is woken by the
+// node's other ranks, and once a second checks on the peers. With a lane that has an adapter,
+// another is woken by that.
+#pragma once
+
+#include <optional>
+
+#include "base/engine_lock.h"
+#include "base/system.h"
+#include "transport/engine/engine.h"
+
+namespace pinion::transport {
+
+class ProgressThreads {
+ public:
+  // Without `while_computing`, they drive the engine only during calls of the host MPI's. `events`
+  // may be null.
+  ProgressThreads(Engine& engine, EngineLock& lock, AdapterEvents* events, bool while_computing);
+  ~ProgressThreads();
+
+  bool started() const {
+    return on_doorbell_->started() && (!on_adapter_ || on_adapter_->started());
+  }
+
+  // The time of all visits that have moved something during a call of the host MPI's.
+  Clock::duration work_in_host() const { return Clock::duration(work_in_host_.value()); }
+
+ private:
+  void follow_doorbell();
+  void follow_adapter();
+  void prepare_thread();
+  std::optional<Clock::duration> serve();
+  bool drive(Waiting waiting);
+  void watch_flood(Clock::time_point now);
+
+  Engine& engine_;
+  EngineLock& lock_;
+  Presence& presence_;
+  AdapterEvents* const events_;
+  const bool while_computing_;
+  std::atomic<bool> stopping_{false};
+  Counter work_in_host_;
+  uint64_t messages_taken_ = 0;
+  Clock::time_point last_take_ = Clock::now();
+  std::optional<Thread> on_doorbell_;
+  std::optional<Thread> on_adapter_;
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,37 @@
+// What a receive combines its message with as it arrives. The operand is on the left.
+#pragma once
+
+#include <pthread.h>
+
+#include <cfenv>
+
+#include "base/data/reduction.h"
+#include "transport/lane.h"
+
+namespace pinion::transport {
+
+class Operand {
+ public:
+  Operand(Combine* how, const std::byte* data) : combine_(how), data_(data) { fegetmode(&mode_); }
+
+  // Any thread may drive the engine, but the result must be rounded as the one that asked for it
+  // would round it.
+  void combine(std::byte* result, size_t position, Bytes bytes) const {
+    const bool foreign = pthread_self() != owner_;
+    femode_t own_mode;
+    if (foreign) {
+      fegetmode(&own_mode);
+      fesetmode(&mode_);
+    }
+    combine_(result + position, data_ + position, bytes.data(), bytes.size());
+    if (foreign) fesetmode(&own_mode);
+  }
+
+ private:
+  Combine* const combine_;
+  const std::byte* const data_;
+  const pthread_t owner_ = pthread_self();
+  femode_t mode_;
+};
+
+}  // namespace pinion::transport

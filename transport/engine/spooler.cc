@@ -1,0 +1,113 @@
+#include "transport/engine/spooler.h"
+
+namespace pinion::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Of all spools together, unless the host MPI would hold more.
+constexpr size_t kMostSpooledBytes = 64 * kMiB;
+
+// Of those that are made while the rank computes.
+constexpr size_t kMostSpooledWhileAway = 4 * kMiB;
+
+// A program that needed one spool to go on will need more, so the patience with a standstill
+// shrinks. It may also have had just one slow rank, so the patience comes back after a while.
+constexpr Clock::duration kFirstStandstill = 2s;
+constexpr Clock::duration kLeastStandstill = 1ms;
+constexpr Clock::duration kPatienceReturnsAfter = 30s;
+
+// A longer time between two looks was spent computing.
+constexpr Clock::duration kLongestStep = 10ms;
+// A program that is away from MPI this long may be waiting for the sender in some other way.
+constexpr Clock::duration kLongAbsence = 500ms;
+
+}  // namespace
+
+Spooler::Waitlist& Spooler::list_for(Message::Waitlist waitlist) {
+  using enum Message::Waitlist;
+  return waitlist == kAtOnce ? at_once_ : waitlist == kPromised ? promised_ : others_;
+}
+
+void Spooler::add(Message& message, Message::Waitlist waitlist) {
+  if (waitlist == Message::Waitlist::kOther && message.size > kMostSpooledBytes) return;
+  message.waitlist = waitlist;
+  list_for(waitlist).push_back(message);
+}
+
+void Spooler::remove(Message& message) {
+  const Message::Waitlist list = std::exchange(message.waitlist, Message::Waitlist::kNone);
+  if (list == Message::Waitlist::kNone) return;
+  list_for(list).remove(message);
+  waited_ = {};
+  last_look_.reset();
+}
+
+Message* Spooler::next() const {
+  if (!at_once_.empty()) return at_once_.front();
+  if (!promised_.empty()) return promised_.front();
+  Message* other = others_.front();
+  return other && bytes_ + other->size <= kMostSpooledBytes ? other : nullptr;
+}
+
+Clock::duration Spooler::patience_for(const Message& message) const {
+  constexpr size_t kBytesPerNanosecond = 8;
+  const Clock::duration copy = 20us + std::chrono::nanoseconds(message.size / kBytesPerNanosecond);
+  return message.waitlist == Message::Waitlist::kOther ? copy + standstill_patience_ : copy;
+}
+
+std::optional<Clock::duration> Spooler::time_until_due() const {
+  const Message* message = next();
+  if (message == nullptr) return std::nullopt;
+  return std::min(patience_for(*message) - waited_, kLongestStep);
+}
+
+Message* Spooler::take_due(Clock::time_point now, bool waiting) {
+  Message* message = next();
+  if (message == nullptr) return nullptr;
+  const bool promised = message->waitlist != Message::Waitlist::kOther;
+  const bool at_once =
+      message->waitlist == Message::Waitlist::kAtOnce && bytes_ < kMostSpooledWhileAway;
+  if (now >= patience_ends_) standstill_patience_ = kFirstStandstill;
+  const Clock::duration step = now - std::exchange(last_look_, now).value_or(now);
+  if (waiting) waited_ += std::min(step, kLongestStep);
+  const bool due = waiting ? waited_ >= patience_for(*message)
+                           : at_once || (promised && step >= kLongAbsence && bytes_ == 0);
+  if (!due) return nullptr;
+
+  remove(*message);
+  std::unique_ptr<std::byte, Spool::Free> data(static_cast<std::byte*>(std::malloc(message->size)));
+  if (!data) return nullptr;  // The message waits for its receive, as MPI allows.
+  if (!promised) {
+    if (now >= patience_ends_) patience_ends_ = now + kPatienceReturnsAfter;
+    standstill_patience_ = std::max(standstill_patience_ / 8, kLeastStandstill);
+  }
+  Spool& spool = unattached_.emplace_back();
+  spool.place = std::prev(unattached_.end());
+  spool.transfer.buffer = Buffer::of(data.get(), message->size);
+  spool.data = std::move(data);
+  bytes_ += message->size;
+  message->spool = &spool;
+  return message;
+}
+
+void Spooler::attach(Spool& spool, Transfer& receive) {
+  spool.receive = &receive;
+  attached_.splice(attached_.end(), unattached_, spool.place);
+  progress();
+}
+
+bool Spooler::progress() {
+  return 0 < attached_.remove_if([this](const Spool& spool) {
+    if (!spool.transfer.done()) return false;
+    Transfer& receive = *spool.receive;
+    receive.note(spool.transfer.failure
+                     ? *spool.transfer.failure
+                     : devices_.unpack(receive, {0, receive.accepted_size()}, spool.data.get()));
+    receive.finish();
+    bytes_ -= spool.transfer.buffer.size;
+    return true;
+  });
+}
+
+}  // namespace pinion::transport

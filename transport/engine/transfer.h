@@ -1,0 +1,110 @@
+// One send or receive as the engine sees it, and a message that arrived before its receive.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "base/data/buffer.h"
+#include "base/list.h"
+#include "cache/pool.h"
+#include "transport/engine/packets.h"
+#include "transport/engine/reduce_on_arrival.h"
+
+namespace pinion::transport {
+
+// Its owner keeps it in place from the start until `done`; the engine never touches it afterwards.
+struct Transfer {
+  // Needs no lock.
+  bool done() const { return finished.load(std::memory_order_acquire); }
+  void finish() { finished.store(true, std::memory_order_release); }
+
+  void match(const Envelope& message, Peer from, size_t size) {
+    envelope = message;
+    peer = from;
+    message_size = size;
+  }
+
+  // Of a receive: the bytes that the buffer takes, fewer than the message's if it is truncated.
+  size_t accepted_size() const { return std::min(message_size, buffer.size); }
+
+  Spooling spooling() const {
+    if (!may_be_spooled) return Spooling::kForbidden;
+    return attended ? Spooling::kAwaited : Spooling::kAllowed;
+  }
+
+  // Makes the transfer an error, once it is done. The first cause stays.
+  void note(const std::optional<Failure>& cause) {
+    if (cause && !failure) failure = std::make_unique<Failure>(*cause);
+  }
+
+  void fail(const Failure& cause) {
+    note(cause);
+    finish();
+  }
+
+  // Of a receive into host memory.
+  void store(size_t position, Bytes bytes) const {
+    if (operand == nullptr) [[likely]]
+      return buffer.unpack(position, bytes.size(), bytes.data());
+    operand->combine(pointer_to(buffer.base), position, bytes);
+  }
+
+  // A small message touches only what comes before `id`.
+  Buffer buffer;
+  Envelope envelope;      // Of a receive: what it accepts, and once matched, what it got.
+  Peer peer = 0;          // Likewise; kAnyPeer for a wildcard.
+  bool attended = false;  // Of a send: its rank drives the engine until it is done.
+  bool posted = false;    // Waiting in the matcher.
+  bool cancelled = false;
+  bool relayed = false;           // The relay alone settles it, by its pieces.
+  bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
+  bool may_be_spooled = false;    // Of a send: a standard-mode one of the program's.
+  bool is_piece = false;          // Of a relayed message.
+  std::atomic<bool> finished{false};
+  size_t message_size = 0;
+  std::unique_ptr<Failure> failure;
+  uint64_t post_order = 0;
+  Link<Transfer> link;
+  const Operand* operand = nullptr;  // Only of a receive into a contiguous buffer.
+  cache::MemoryType memory;
+
+  // While in the ledger.
+  uint64_t id = 0;
+  uint64_t peer_id = 0;
+  size_t unsettled = 0;
+  Exposure exposure;
+};
+
+struct Spool;
+
+struct Message {
+  enum class Waitlist : uint8_t { kAtOnce, kPromised, kOther, kNone };  // Of the Spooler.
+
+  struct Free {
+    void operator()(Message* message) const {
+      message->pool ? void(message->pool->deallocate(message)) : std::free(message);
+    }
+  };
+  using Owner = std::unique_ptr<Message, Free>;
+
+  std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
+
+  Envelope envelope;
+  Peer peer;
+  size_t size;
+  size_t footprint;
+  cache::Pool* pool;                  // Null if it is from malloc.
+  uint64_t synchronous_id = 0;        // Of a kSynchronous send, which waits for the match.
+  std::optional<Ready> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
+  bool relayed = false;               // The payload is then an Offer.
+  Waitlist waitlist = Waitlist::kNone;
+  Spool* spool = nullptr;
+  Link<Message> in_bucket{};
+  Link<Message> in_arrivals{};
+  Link<Message> in_waitlist{};
+};
+
+}  // namespace pinion::transport

@@ -1,0 +1,171 @@
+#include "transport/fabric/fabric.h"
+
+#include <algorithm>
+
+#include "transport/fabric/self_lane.h"
+#include "transport/shm/shm_lane.h"
+#include "transport/verbs/verbs_lane.h"
+
+namespace pinion::transport {
+namespace {
+
+// Long enough for a crowded node, and for a network that has to resolve the address first.
+constexpr Clock::duration kProbePatience = std::chrono::seconds(5);
+
+// The next rank after `self`, round the job, that has the verbs lane; at last `self`.
+Peer next_on_verbs(const std::vector<verbs::Address>& addresses, Peer self) {
+  Peer peer = self;
+  do {
+    peer = (peer + 1) % static_cast<int>(addresses.size());
+  } while (addresses[peer].datagram_qp == 0);
+  return peer;
+}
+
+}  // namespace
+
+struct Fabric::Card {
+  bool offers_shm() const { return segment.fd >= 0; }
+
+  shm::NodeIdentity node;
+  shm::SegmentAddress segment;
+  Processors processors;
+  uint64_t secret;            // The first rank's is the job's.
+  uint64_t insists_on_verbs;  // A whole word, so that no undefined padding is sent.
+};
+
+Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher)
+    : self_(exchange.rank),
+      choice_(options.lanes),
+      segment_owner_(exchange.ranks, kNoSegment),
+      has_verbs_(exchange.ranks) {
+  if (choice_.shm || choice_.verbs) self_lane_ = std::make_unique<SelfLane>(self_);
+  auto file = choice_.shm ? shm::SegmentFile::create() : Failure{"not in PINION_LANES"};
+  const Card own{shm::NodeIdentity::own(), file ? file->address : shm::SegmentAddress{},
+                 Processors::own(), random_number(), choice_.verbs && !choice_.automatic};
+  const std::vector<Card> cards = exchange.gather(own);
+  std::vector<Processors> node;
+  for (const Card& card : cards) {
+    if (card.node.boot_id == own.node.boot_id) node.push_back(card.processors);
+  }
+  local_ranks_ = node.size();
+  crowding_ = crowding_of(own.processors, node);
+
+  start_shm(exchange, cards, file ? std::nullopt : std::optional(file.failure()));
+
+  bool wanted = false;
+  for (Peer peer = 0; peer < exchange.ranks; ++peer) {
+    wanted |= cards[peer].insists_on_verbs != 0 || (peer > 0 && !share_segment(0, peer));
+  }
+  if (wanted) {
+    start_verbs(exchange, options, cards[0].secret, *watcher);
+  } else {
+    notes_.emplace_back("verbs", "off (no rank is beyond shared memory)");
+  }
+}
+
+Fabric::~Fabric() = default;
+
+void Fabric::start_shm(Exchange& exchange, const std::vector<Card>& cards,
+                       const std::optional<Failure>& own_failure) {
+  std::vector<shm::Neighbour> node;
+  for (Peer peer = 0; peer < exchange.ranks; ++peer) {
+    if (cards[peer].offers_shm() && cards[peer].node == cards[self_].node) {
+      node.push_back({peer, cards[peer].segment.pid});
+    }
+  }
+  auto segment =
+      own_failure ? *own_failure : shm::Segment::attach(cards[node[0].peer].segment, node.size());
+  segment_owner_ = exchange.gather(segment ? node[0].peer : kNoSegment);
+  if (!segment) return note_failure("shm", choice_.shm, segment.failure());
+  shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_,
+                                             crowding_ != Crowding::kNone);
+  const auto sharing = std::count(segment_owner_.begin(), segment_owner_.end(), node[0].peer);
+  notes_.emplace_back("shm", "on, among " + std::to_string(sharing) + " of " +
+                                 std::to_string(exchange.ranks) + " ranks");
+}
+
+// Each rank probes the next. If all are answered, the ring of them spans one fabric.
+void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t secret,
+                         cache::Watcher& watcher) {
+  cache::Limits limits =
+      cache::Limits::for_this_node(local_ranks_, verbs::VerbsLane::pinned_bytes());
+  limits.bytes = options.cache_max_bytes.value_or(limits.bytes);
+  limits.regions = options.cache_max_regions.value_or(limits.regions);
+  const size_t peers = choice_.automatic ? exchange.ranks - local_ranks_ : 0;
+  auto opened = choice_.verbs
+                    ? verbs::VerbsLane::open({self_, peers, secret, options.verbs, watcher, limits})
+                    : Failure{"not in PINION_LANES"};
+  verbs::VerbsLane* lane = opened ? opened->get() : nullptr;
+  const auto addresses = exchange.gather(lane ? lane->datagrams().own_address() : verbs::Address{});
+
+  bool unanswered = false;
+  if (lane) {
+    lane->datagrams().learn(addresses);
+    const Peer next = next_on_verbs(addresses, self_);
+    unanswered = next != self_ && !lane->connections().probe(next, kProbePatience);
+  }
+  const auto cut_off = exchange.first_rank_with(unanswered, [&] {
+    if (lane) lane->connections().poll();
+  });
+  for (Peer peer = 0; peer < exchange.ranks; ++peer) {
+    has_verbs_[peer] = !cut_off && addresses[peer].datagram_qp != 0;
+  }
+  if (!lane) return note_failure("verbs", choice_.verbs, opened.failure());
+  if (cut_off) {
+    return note_failure("verbs", choice_.verbs,
+                        {"rank " + std::to_string(next_on_verbs(addresses, *cut_off)) +
+                         " does not answer rank " + std::to_string(*cut_off)});
+  }
+  limits = lane->cache().limits();
+  notes_.emplace_back("verbs", "on, by " + lane->device().port().describe() +
+                                   "; the cache pins at most " + std::to_string(limits.bytes) +
+                                   " bytes in " + std::to_string(limits.regions) + " regions");
+  cache_ = &lane->cache();
+  adapter_events_ = &lane->events();
+  verbs_lane_ = std::move(*opened);
+}
+
+void Fabric::note_failure(const std::string& lane, bool chosen, const Failure& failure) {
+  notes_.emplace_back(lane, "off (" + failure.reason + ")");
+  if (chosen && !choice_.automatic) {
+    failure_ = {"PINION_LANES names " + lane + ", which cannot start on rank " +
+                std::to_string(self_) + ": " + failure.reason};
+  }
+}
+
+bool Fabric::share_segment(Peer a, Peer b) const {
+  return segment_owner_[a] != kNoSegment && segment_owner_[a] == segment_owner_[b];
+}
+
+bool Fabric::connects(std::span<const Peer> members) const {
+  if (members.size() == 1) return self_lane_ != nullptr;
+  return share_memory(members) ||
+         std::all_of(members.begin(), members.end(), [&](Peer peer) { return has_verbs_[peer]; });
+}
+
+bool Fabric::share_memory(std::span<const Peer> members) const {
+  return std::all_of(members.begin(), members.end(),
+                     [&](Peer peer) { return share_segment(members[0], peer); });
+}
+
+Routes Fabric::routes() const {
+  Routes routes(has_verbs_.size());
+  for (Peer peer = 0; peer < static_cast<Peer>(routes.size()); ++peer) {
+    routes[peer] = peer == self_                ? self_lane_.get()
+                   : share_segment(self_, peer) ? shm_lane_.get()
+                   : has_verbs_[peer]           ? verbs_lane_.get()
+                                                : nullptr;
+  }
+  return routes;
+}
+
+Presence* Fabric::presence_of(Peer peer) {
+  if (share_segment(self_, peer)) return &shm_lane_->presence(peer);
+  return peer == self_ ? unshared_presence_.get() : nullptr;
+}
+
+bool Fabric::has_neighbour_on(int core) const {
+  return shm_lane_ && shm_lane_->has_neighbour_on(core);
+}
+
+}  // namespace pinion::transport

@@ -1,0 +1,86 @@
+// The lanes of a job, and who reaches whom by which.
+//
+// It is built by all ranks together, in a constant number of exchanges. What it says about a group
+// of ranks follows only from facts that were gathered, so every member gets the same answer.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "base/processors.h"
+#include "base/statistics.h"
+#include "transport/fabric/bootstrap.h"
+#include "transport/presence.h"
+
+namespace pinion::transport {
+
+namespace shm {
+class ShmLane;
+}
+
+class Fabric {
+ public:
+  // `watcher` may be null if the options allow no lane that registers.
+  Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher);
+  ~Fabric();
+
+  // Whether every pair of `members` has a lane.
+  bool connects(std::span<const Peer> members) const;
+
+  // Whether that lane is shared memory.
+  bool share_memory(std::span<const Peer> members) const;
+
+  Routes routes() const;
+
+  // Null if no lane registers memory. The engine's lock covers it.
+  cache::RegistrationCache* registration_cache() const { return cache_; }
+
+  // Null if no lane has an adapter.
+  AdapterEvents* adapter_events() const { return adapter_events_; }
+
+  // Whether this rank has to share its processors with others of the job.
+  Crowding crowding() const { return crowding_; }
+
+  Presence& presence() { return *presence_of(self_); }
+  // Null for a rank beyond shared memory.
+  Presence* presence_of(Peer peer);
+  // Whether another rank of the job last waited on that core.
+  bool has_neighbour_on(int core) const;
+
+  // Which lanes are in use on this rank, and why the others are not.
+  const Notes& notes() const { return notes_; }
+
+  // Set if PINION_LANES names a lane that did not start on this rank.
+  const std::optional<Failure>& failure() const { return failure_; }
+
+ private:
+  struct Card;
+  static constexpr Peer kNoSegment = -1;
+
+  void start_shm(Exchange& exchange, const std::vector<Card>& cards,
+                 const std::optional<Failure>& own_failure);
+  void start_verbs(Exchange& exchange, const Options& options, uint64_t secret,
+                   cache::Watcher& watcher);
+  void note_failure(const std::string& lane, bool chosen, const Failure& failure);
+  bool share_segment(Peer a, Peer b) const;
+
+  const Peer self_;
+  const LaneChoice choice_;
+  int local_ranks_ = 0;
+  Crowding crowding_ = Crowding::kNone;
+  std::vector<Peer> segment_owner_;  // By rank.
+  std::vector<bool> has_verbs_;      // By rank.
+  std::unique_ptr<Lane> self_lane_;
+  std::unique_ptr<shm::ShmLane> shm_lane_;
+  std::unique_ptr<Lane> verbs_lane_;
+  cache::RegistrationCache* cache_ = nullptr;
+  AdapterEvents* adapter_events_ = nullptr;
+  const std::unique_ptr<Presence> unshared_presence_ = std::make_unique<Presence>();
+  Notes notes_;
+  std::optional<Failure> failure_;
+};
+
+}  // namespace pinion::transport
