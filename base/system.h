@@ -63,7 +63,7 @@ class Descriptor {
   int fd_;
 };
 
-// Memory that is unmapped through libc, so that the host MPI's own hooks hear of it.
+// Memory that is unmapped through libc, so that the native MPI's own hooks hear of it.
 class Mapping {
  public:
   Mapping() = default;

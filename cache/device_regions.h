@@ -17,7 +17,7 @@
 
 namespace pinion::cache {
 
-class DeviceMemory : public DeviceOracle {
+class DeviceMemory : public PointerQuery {
  public:
   struct Allocation {
     Range range;

@@ -67,7 +67,7 @@ bool MemoryTypes::surely_host(uintptr_t address) const {
          own_stack().contains(address);
 }
 
-MemoryType MemoryTypes::classify(uintptr_t address, DeviceOracle& oracle, HostWatcher& watcher,
+MemoryType MemoryTypes::classify(uintptr_t address, PointerQuery& driver, HostWatcher& watcher,
                                  RegistrationCache* cache) {
   watcher.notice_driver();
   if (cache) cache->collect();
@@ -77,7 +77,7 @@ MemoryType MemoryTypes::classify(uintptr_t address, DeviceOracle& oracle, HostWa
   }
   counters.memtype_queries.add();
   const uint64_t mappings = hooks::mappings_made.load();
-  const MemoryType type = oracle.query(address);
+  const MemoryType type = driver.query(address);
   credit_ = std::min(credit_ + 1, kMostCredit);
   if (type.device || !watcher.knows_blocks()) return type;
   const Range block = block_around(address);

@@ -22,9 +22,9 @@ struct MemoryType {
 };
 
 // Whoever hands out device memory.
-class DeviceOracle {
+class PointerQuery {
  public:
-  virtual ~DeviceOracle() = default;
+  virtual ~PointerQuery() = default;
   virtual MemoryType query(uintptr_t address) = 0;
 };
 
@@ -37,7 +37,7 @@ class MemoryTypes {
 
   // For any other address. `cache`, if there is one, gets the reports that `watcher` has collected.
   // Needs the engine's lock.
-  MemoryType classify(uintptr_t address, DeviceOracle& oracle, HostWatcher& watcher,
+  MemoryType classify(uintptr_t address, PointerQuery& driver, HostWatcher& watcher,
                       RegistrationCache* cache);
 
  private:

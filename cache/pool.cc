@@ -11,7 +11,7 @@
 namespace pinion::cache {
 namespace {
 
-// Through libc, because the host MPI may have registered these pages and has hooks of its own.
+// Through libc, because the native MPI may have registered these pages and has hooks of its own.
 void unmap(Range pages) {
   if (!pages.empty()) munmap(pointer_to(pages.begin), pages.size());
 }

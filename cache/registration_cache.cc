@@ -36,7 +36,7 @@ Limits Limits::for_this_node(int local_ranks, size_t lane_bytes) {
   size_t bytes = sysconf(_SC_PHYS_PAGES) * page_size() / 2 / local_ranks;
   rlimit locked{};
   if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
-    // A quarter of the rest stays free for the host MPI, which aborts when it cannot pin.
+    // A quarter of the rest stays free for the native MPI, which aborts when it cannot pin.
     const size_t rest = locked.rlim_cur - std::min<size_t>(locked.rlim_cur, lane_bytes);
     bytes = std::min(bytes, rest / 4 * 3);
   }

@@ -113,7 +113,7 @@ class RegistrationCache {
   bool evict_one();
 
   // Before the first `acquire`. The cache then keeps no hints, so their path needs no test for it.
-  void submit_to(std::unique_ptr<Auditor> auditor) { auditor_ = std::move(auditor); }
+  void set_auditor(std::unique_ptr<Auditor> auditor) { auditor_ = std::move(auditor); }
 
   const Limits& limits() const { return limits_; }
   void trace_limits() const;

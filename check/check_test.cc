@@ -52,7 +52,8 @@ class Digests : public testing::Test {
   }
 
   static inline std::set<uint64_t> changed;
-  DigestBook book{[](const Channel&, const auto& arrival) { changed.insert(arrival.digest.sum); }};
+  ChecksumMatcher book{
+      [](const Channel&, const auto& arrival) { changed.insert(arrival.checksum.sum); }};
 };
 
 TEST_F(Digests, AChangeIsToldAsSoonAsBothAreHere) {
@@ -83,8 +84,8 @@ TEST_F(Digests, ThoseOfSeveralThreadsAreJudgedAtTheEnd) {
 }
 
 TEST_F(Digests, TooManyThatAreUnpairedEndTheChecks) {
-  for (size_t i = 0; i <= DigestBook::kMostUnpaired; ++i) receive(1);
-  for (size_t i = 0; i <= DigestBook::kMostUnpaired; ++i) notice(2);
+  for (size_t i = 0; i <= ChecksumMatcher::kMostUnpaired; ++i) receive(1);
+  for (size_t i = 0; i <= ChecksumMatcher::kMostUnpaired; ++i) notice(2);
   book.conclude();
   EXPECT_TRUE(changed.empty());
 }

@@ -4,29 +4,30 @@
 
 namespace pinion::check {
 
-void DigestBook::close(const Channel& accepted) {
+void ChecksumMatcher::close(const Channel& accepted) {
   if (--open_[accepted] == 0) open_.erase(accepted);
 }
 
-void DigestBook::add(const Notice& notice) {
+void ChecksumMatcher::add(const Notice& notice) {
   const auto at = pages_.try_emplace(notice.channel).first;
   Page& page = at->second;
   page.kind = std::max(page.kind, notice.kind);
-  const auto twin = std::find_if(page.arrived.begin(), page.arrived.end(),
-                                 [&](const Arrival& each) { return each.digest == notice.digest; });
+  const auto twin =
+      std::find_if(page.arrived.begin(), page.arrived.end(),
+                   [&](const Arrival& each) { return each.checksum == notice.checksum; });
   if (twin == page.arrived.end()) {
-    page.sent.push_back(notice.digest);
+    page.sent.push_back(notice.checksum);
   } else {
     page.arrived.erase(twin);
   }
   judge(at);
 }
 
-void DigestBook::add(const Channel& accepted, const Channel& channel, const Arrival& arrival) {
+void ChecksumMatcher::add(const Channel& accepted, const Channel& channel, const Arrival& arrival) {
   close(accepted);
   const auto at = pages_.try_emplace(channel).first;
   Page& page = at->second;
-  const auto twin = std::find(page.sent.begin(), page.sent.end(), arrival.digest);
+  const auto twin = std::find(page.sent.begin(), page.sent.end(), arrival.checksum);
   if (twin == page.sent.end()) {
     page.arrived.push_back(arrival);
   } else {
@@ -35,7 +36,7 @@ void DigestBook::add(const Channel& accepted, const Channel& channel, const Arri
   judge(at);
 }
 
-size_t DigestBook::open_for(const Channel& channel) const {
+size_t ChecksumMatcher::open_for(const Channel& channel) const {
   size_t count = 0;
   for (const int source : {channel.source, Channel::kAny}) {
     for (const int tag : {channel.tag, Channel::kAny}) {
@@ -46,8 +47,9 @@ size_t DigestBook::open_for(const Channel& channel) const {
   return count;
 }
 
-// Changed messages stay until it is known which digests were theirs, so a verdict may be repeated.
-void DigestBook::judge(Pages::iterator at) {
+// Changed messages stay until it is known which checksums were theirs, so a verdict may be
+// repeated.
+void ChecksumMatcher::judge(Pages::iterator at) {
   auto& [channel, page] = *at;
   if (page.sent.size() + page.arrived.size() > kMostUnpaired) page.kind = Notice::Kind::kUnknown;
   if (page.kind == Notice::Kind::kUnknown) {
@@ -62,7 +64,7 @@ void DigestBook::judge(Pages::iterator at) {
   }
 }
 
-void DigestBook::conclude() {
+void ChecksumMatcher::conclude() {
   for (const auto& [channel, page] : std::exchange(pages_, {})) {
     if (page.sent.size() < page.arrived.size()) continue;  // Some came by a way that is not seen.
     for (const Arrival& arrival : page.arrived) on_changed_(channel, arrival);

@@ -1,9 +1,9 @@
-// Pairs the messages that a rank has received with the digests that their senders took.
+// Pairs the messages that a rank has received with the checksums that their senders took.
 //
-// Digests travel apart from the messages, and receives end in any order, so nothing is numbered:
-// equal digests of one channel cancel out. A message that is left over may only be ahead of its
-// digest. But a channel keeps both in order, so once it has more digests left than open receives
-// could account for, the message's own is among them, and differs. Not thread-safe.
+// Checksums travel apart from the messages, and receives end in any order, so nothing is numbered:
+// equal checksums of one channel cancel out. A message that is left over may only be ahead of its
+// checksum. But a channel keeps both in order, so once it has more checksums left than open
+// receives could account for, the message's own is among them, and differs. Not thread-safe.
 #pragma once
 
 #include <deque>
@@ -23,8 +23,8 @@ struct Channel {
   int tag = 0;
 };
 
-struct Digest {
-  bool operator==(const Digest&) const = default;
+struct Checksum {
+  bool operator==(const Checksum&) const = default;
 
   uint64_t size = 0;
   uint64_t sum = 0;
@@ -35,18 +35,18 @@ struct Notice {
   enum class Kind : uint64_t {
     kInOrder,
     kUnordered,  // Other threads may send on the channel, so it proves nothing before the end.
-    kUnknown,    // Its message has no digest, or was not sent. That ends the channel's checks.
+    kUnknown,    // Its message has no checksum, or was not sent. That ends the channel's checks.
   };
 
   Channel channel;
-  Digest digest;
+  Checksum checksum;
   Kind kind = Kind::kInOrder;
 };
 
-class DigestBook {
+class ChecksumMatcher {
  public:
   struct Arrival {
-    Digest digest;
+    Checksum checksum;
     Site begun;
     Site completed;
   };
@@ -55,7 +55,7 @@ class DigestBook {
   // More end a channel's checks. They pile up where one side of its messages is never seen.
   static constexpr size_t kMostUnpaired = 1 << 14;
 
-  explicit DigestBook(Verdict* on_changed) : on_changed_(on_changed) {}
+  explicit ChecksumMatcher(Verdict* on_changed) : on_changed_(on_changed) {}
 
   // A receive is open from before it can match. One whose message is never known stays so.
   void open(const Channel& accepted) { ++open_[accepted]; }
@@ -70,7 +70,7 @@ class DigestBook {
 
  private:
   struct Page {
-    std::deque<Digest> sent;
+    std::deque<Checksum> sent;
     std::deque<Arrival> arrived;
     Notice::Kind kind = Notice::Kind::kInOrder;
   };

@@ -58,9 +58,9 @@ class Lines {
   size_t length_ = 0;
 };
 
-void add_scene(Lines& lines, const Scene& scene) {
-  const trace::Frames frames = trace::Journal::get()->stacks.frames_of(scene.site.stack);
-  lines.add("  %s %s%s", scene.role, scene.site.function ? scene.site.function : "Pinion's thread",
+void add_scene(Lines& lines, const Frame& frame) {
+  const trace::Frames frames = trace::Journal::get()->stacks.frames_of(frame.site.stack);
+  lines.add("  %s %s%s", frame.role, frame.site.function ? frame.site.function : "Pinion's thread",
             frames.empty() ? ", with no backtrace" : ":");
   for (size_t depth = 0; depth < std::min(frames.size(), kMostFramesShown); ++depth) {
     const CodePlace place = CodePlace::of(frames[depth]);
@@ -87,9 +87,9 @@ bool prepare_findings() { return trace::Journal::get() != nullptr; }
 
 void set_rank(int rank) { own_rank = rank; }
 
-bool report(Fault fault, std::initializer_list<Scene> scenes, const char* format, ...) {
+bool report(Fault fault, std::initializer_list<Frame> frames, const char* format, ...) {
   const uint8_t bit = 1U << static_cast<int>(fault);
-  const auto stack = static_cast<size_t>(scenes.begin()->site.identity());
+  const auto stack = static_cast<size_t>(frames.begin()->site.identity());
   if ((reported[stack].fetch_or(bit) & bit) != 0) return false;
   const int saved_errno = errno;
   std::array<char, 256> details{};
@@ -100,7 +100,7 @@ bool report(Fault fault, std::initializer_list<Scene> scenes, const char* format
   {
     Lines lines;
     lines.add("check: %s: %s", kFaultNames[static_cast<size_t>(fault)], details.data());
-    for (const Scene& scene : scenes) add_scene(lines, scene);
+    for (const Frame& frame : frames) add_scene(lines, frame);
   }
   errno = saved_errno;
   return true;

@@ -29,7 +29,7 @@ struct Site {
   trace::Stack stack = trace::Stack::kNone;
 };
 
-struct Scene {
+struct Frame {
   const char* role;  // Such as "begun by".
   Site site;
 };
@@ -38,8 +38,8 @@ struct Scene {
 bool prepare_findings();
 void set_rank(int rank);
 
-// Says it, and returns true, unless that fault has been reported for the first scene's site.
-[[gnu::format(printf, 3, 4)]] bool report(Fault fault, std::initializer_list<Scene> scenes,
+// Says it, and returns true, unless that fault has been reported for the first frame's site.
+[[gnu::format(printf, 3, 4)]] bool report(Fault fault, std::initializer_list<Frame> frames,
                                           const char* format, ...);
 
 }  // namespace pinion::check

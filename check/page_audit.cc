@@ -44,7 +44,7 @@ void PageAudit::on_unpinned(const cache::Region& region) {
 
 bool PageAudit::approves(const cache::Region& region, Range buffer) {
   const Pin& pin = pins_[&region];
-  const auto hit = [] { return Scene{"hit in", Site::here(trace::current_call.name)}; };
+  const auto hit = [] { return Frame{"hit in", Site::here(trace::current_call.name)}; };
   Site release;
   if (pinned_spans->any_of(buffer, [&](const Pin& each) {
         release = each.release;

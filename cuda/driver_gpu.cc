@@ -133,15 +133,15 @@ void DriverGpu::pin(const MemoryType& type, Range pages) {
   });
 }
 
-Outpost DriverGpu::outpost(const MemoryType& type) {
+IpcBuffer DriverGpu::ipc_buffer(const MemoryType& type) {
   const ContextScope scope(api_, type.context);
-  return use_workspace<Outpost>(type, "IPC", [](Workspace& own) { return own.outpost(); });
+  return use_workspace<IpcBuffer>(type, "IPC", [](Workspace& own) { return own.ipc_buffer(); });
 }
 
-uintptr_t DriverGpu::map(const MemoryType& type, int owner, const Outpost& outpost) {
+uintptr_t DriverGpu::map(const MemoryType& type, int owner, const IpcBuffer& ipc_buffer) {
   const ContextScope scope(api_, type.context);
   return use_workspace<uintptr_t>(type, "IPC",
-                                  [&](Workspace& own) { return own.map(owner, outpost); });
+                                  [&](Workspace& own) { return own.map(owner, ipc_buffer); });
 }
 
 std::optional<Failure> DriverGpu::wait_for_program(const MemoryType& type) {

@@ -23,8 +23,8 @@ class DriverGpu final : public Gpu {
   std::optional<Failure> unpack(const MemoryType& type, const Buffer& device, size_t position,
                                 size_t size, Packed from) override;
   void pin(const MemoryType& type, Range pages) override;
-  Outpost outpost(const MemoryType& type) override;
-  uintptr_t map(const MemoryType& type, int owner, const Outpost& outpost) override;
+  IpcBuffer ipc_buffer(const MemoryType& type) override;
+  uintptr_t map(const MemoryType& type, int owner, const IpcBuffer& ipc_buffer) override;
   std::optional<Failure> wait_for_program(const MemoryType& type) override;
   std::optional<Failure> flush_remote_writes(const MemoryType& type) override;
   void close_imports() override;

@@ -26,7 +26,7 @@ struct Packed {
 
 // Device memory of Pinion's own that the other ranks of a node may map. They never map the
 // program's, so that is gone when it is freed, and every kind of it takes the same path.
-struct Outpost {
+struct IpcBuffer {
   static constexpr size_t kSlots = 4;
   // Processes that share a GPU take turns on it, and a turn costs as much as copying this.
   static constexpr size_t kSlotSize = 8 * kMiB;
@@ -52,9 +52,9 @@ class Gpu : public cache::DeviceMemory {
   virtual void pin(const MemoryType& type, Range pages) = 0;
 
   // That of the buffer's context. Empty if IPC cannot be had.
-  virtual Outpost outpost(const MemoryType& type) = 0;
-  // Where the buffer's context sees the outpost of rank `owner`, or 0.
-  virtual uintptr_t map(const MemoryType& type, int owner, const Outpost& outpost) = 0;
+  virtual IpcBuffer ipc_buffer(const MemoryType& type) = 0;
+  // Where the buffer's context sees the IPC buffer of rank `owner`, or 0.
+  virtual uintptr_t map(const MemoryType& type, int owner, const IpcBuffer& ipc_buffer) = 0;
 
   // Ends all that `map` has given.
   virtual void close_imports() = 0;

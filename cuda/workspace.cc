@@ -33,41 +33,42 @@ Result<CUfunction> Workspace::load_kernel() {
   return function;
 }
 
-Result<Outpost> Workspace::outpost() {
-  if (!outpost_) outpost_ = create_outpost();
-  return *outpost_;
+Result<IpcBuffer> Workspace::ipc_buffer() {
+  if (!ipc_buffer_) ipc_buffer_ = create_ipc_buffer();
+  return *ipc_buffer_;
 }
 
-Result<Outpost> Workspace::create_outpost() {
+Result<IpcBuffer> Workspace::create_ipc_buffer() {
   if (api_.device_to_device == nullptr) return Failure{"the driver lacks cuMemcpyDtoD"};
   CUdeviceptr address = 0;
   CUipcMemHandle handle{};
-  if (auto failure = api_.check(call(api_.allocate, &address, Outpost::kSlots * Outpost::kSlotSize),
-                                "allocating the staging buffer")) {
+  if (auto failure =
+          api_.check(call(api_.allocate, &address, IpcBuffer::kSlots * IpcBuffer::kSlotSize),
+                     "allocating the staging buffer")) {
     return *failure;
   }
   if (auto failure = api_.check(call(api_.export_memory, &handle, address), "cuIpcGetMemHandle")) {
     call(api_.free, address);
     return *failure;
   }
-  return Outpost{api_.buffer_id(address), address,
-                 std::bit_cast<decltype(Outpost::handle)>(handle)};
+  return IpcBuffer{api_.buffer_id(address), address,
+                   std::bit_cast<decltype(IpcBuffer::handle)>(handle)};
 }
 
-Result<uintptr_t> Workspace::map(int owner, const Outpost& outpost) {
-  const std::pair key(owner, outpost.address);
+Result<uintptr_t> Workspace::map(int owner, const IpcBuffer& ipc_buffer) {
+  const std::pair key(owner, ipc_buffer.address);
   if (const auto known = imports_.find(key); known != imports_.end()) {
-    if (known->second.id == outpost.id) return known->second.address;
+    if (known->second.id == ipc_buffer.id) return known->second.address;
     // The owner was reset. The driver refuses to map its address again while the old one is open.
     if (known->second.address) call(api_.close_memory, *known->second.address);
     imports_.erase(known);
   }
   CUdeviceptr address = 0;
   const auto failure =
-      api_.check(call(api_.open_memory, &address, std::bit_cast<CUipcMemHandle>(outpost.handle),
+      api_.check(call(api_.open_memory, &address, std::bit_cast<CUipcMemHandle>(ipc_buffer.handle),
                       CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
                  "cuIpcOpenMemHandle");
-  const Import import{outpost.id, failure ? Result<uintptr_t>(*failure) : address};
+  const Import import{ipc_buffer.id, failure ? Result<uintptr_t>(*failure) : address};
   return imports_.emplace(key, import).first->second.address;
 }
 
@@ -80,7 +81,7 @@ void Workspace::close_imports() {
 
 void Workspace::release() {
   close_imports();
-  if (outpost_ && *outpost_) call(api_.free, (*outpost_)->address);
+  if (ipc_buffer_ && *ipc_buffer_) call(api_.free, (*ipc_buffer_)->address);
   if (module_) call(api_.unload_module, module_);
   call(api_.free, memory_);
 }

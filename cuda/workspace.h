@@ -27,8 +27,8 @@ class Workspace {
 
   // A failure of one of these is remembered, and the driver not asked again.
   Result<CUfunction> kernel();
-  Result<Outpost> outpost();
-  Result<uintptr_t> map(int owner, const Outpost& outpost);
+  Result<IpcBuffer> ipc_buffer();
+  Result<uintptr_t> map(int owner, const IpcBuffer& ipc_buffer);
 
   // Only while alive.
   void close_imports();
@@ -43,14 +43,14 @@ class Workspace {
   Workspace(const Api& api, CUdeviceptr memory)
       : api_(api), memory_(memory), id_(api.buffer_id(memory)) {}
   Result<CUfunction> load_kernel();
-  Result<Outpost> create_outpost();
+  Result<IpcBuffer> create_ipc_buffer();
 
   const Api& api_;
   const CUdeviceptr memory_;
   const uint64_t id_;
   CUmodule module_ = nullptr;
   std::optional<Result<CUfunction>> kernel_;
-  std::optional<Result<Outpost>> outpost_;
+  std::optional<Result<IpcBuffer>> ipc_buffer_;
   std::map<std::pair<int, uint64_t>, Import> imports_;  // By owner, and its address there.
 };
 

@@ -1,13 +1,13 @@
 // Keeps libibverbs from hiding the pages that Pinion registers from a forked child.
 //
-// Once the host MPI has called ibv_fork_init, each registration marks its pages MADV_DONTFORK. A
+// Once the native MPI has called ibv_fork_init, each registration marks its pages MADV_DONTFORK. A
 // child then crashes on the heap blocks that share those pages, and the split mappings break the
 // program's mremap. Where the kernel copies pinned pages at fork, the mark serves nothing.
 #pragma once
 
 namespace pinion::hooks {
 
-// While set, the madvise hook drops this thread's MADV_DONTFORK. MADV_DOFORK passes: the host MPI
+// While set, the madvise hook drops this thread's MADV_DONTFORK. MADV_DOFORK passes: the native MPI
 // may have marked the same pages, and libibverbs lifts the mark only at the last deregistration.
 inline constinit thread_local volatile bool dropping_fork_advice = false;
 

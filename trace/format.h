@@ -109,7 +109,7 @@ enum class Action : uint8_t {
 };
 
 enum class Reason : uint8_t {
-  kUnknown = 0,  // The host MPI does not say why.
+  kUnknown = 0,  // The native MPI does not say why.
 
   // Of a registration.
   kFirstUse = 1,     // No cached region covered the buffer.
@@ -144,7 +144,7 @@ enum class Memory : uint8_t {
 
 enum class Owner : uint8_t {
   kPinion = 0,
-  kHostMpi = 1,  // Or anything else in the process that calls libibverbs.
+  kNativeMpi = 1,  // Or anything else in the process that calls libibverbs.
 };
 
 // Events are in the order of their ends. A registration that no deregistration follows was live

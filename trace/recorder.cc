@@ -107,7 +107,7 @@ void Recorder::record(const Event& event) {
   errno = saved_errno;
 }
 
-// The host MPI tells only of whole pages, so it is their middle that is looked up.
+// The native MPI tells only of whole pages, so it is their middle that is looked up.
 void Recorder::explain_registration(const Event& event, EventRecord& record) {
   const Range wanted = event.cause;
   const uintptr_t middle = wanted.begin + wanted.size() / 2;
@@ -136,7 +136,7 @@ void Recorder::explain_registration(const Event& event, EventRecord& record) {
 }
 
 void Recorder::explain_deregistration(const Event& event, EventRecord& record) {
-  // The host MPI may have made this one before the trace began.
+  // The native MPI may have made this one before the trace began.
   if (journal_.live_registrations > 0) --journal_.live_registrations;
   if (event.reason == Reason::kUnknown && current_call.purpose != Reason::kAllocMem) {
     record.reason = current_call.purpose;

@@ -126,7 +126,7 @@ class Lane {
   virtual bool poll(Sink& sink) = 0;
 
   // In place of `poll`, while no packet is wanted.
-  virtual void tend() {}
+  virtual void poll_control() {}
 
   // Starts to find out whether a peer, or with kAnyPeer each one in use, is still there.
   virtual void check(Peer) {}
@@ -139,9 +139,9 @@ class Lane {
   // again. True if the lane has timeouts running, and so needs a poll soon in any case.
   virtual bool listen() { return false; }
 
-  // Makes memory usable for direct transfers until `conceal`. Empty if it has to be copied.
+  // Makes memory usable for direct transfers until `unexpose`. Empty if it has to be copied.
   virtual Exposure expose(Range memory, cache::Access access) = 0;
-  virtual void conceal(const Exposure&) {}
+  virtual void unexpose(const Exposure&) {}
 
   // Of a lane whose `read` is an adapter's and is never refused, so that it can reach a device.
   virtual cache::DeviceRegistrar* device_registrar() { return nullptr; }

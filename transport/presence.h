@@ -17,12 +17,13 @@ struct Presence {
   enum Work : uint8_t {
     kReceives = 1,   // It has posted receives.
     kTransfers = 2,  // It has transfers under way, or packets that a lane has not taken.
-    kOffers = 4,     // It has large messages without a receive, which the host MPI would buffer.
-    kFlooded = 8,    // It takes no more messages until the program waits.
+    kUnmatchedRts =
+        4,         // It has large messages without a receive, which the native MPI would buffer.
+    kFlooded = 8,  // It takes no more messages until the program waits.
   };
 
   bool has(uint8_t kinds) const { return (work.load(std::memory_order_relaxed) & kinds) != 0; }
-  bool is_in_host() const { return host_calls.load(std::memory_order_relaxed) != 0; }
+  bool is_in_native() const { return native_calls.load(std::memory_order_relaxed) != 0; }
 
   // Whether some thread is driving the engine already, though it may be slow to answer.
   bool is_attended() const {
@@ -36,8 +37,8 @@ struct Presence {
   std::atomic<bool> serving{false};  // The progress thread is awake.
   std::atomic<bool> copying{false};  // A cross-memory call is under way.
 
-  // The program's calls of a host MPI that has no progress hook, while they last.
-  alignas(2 * kCacheLine) std::atomic<uint32_t> host_calls{0};
+  // The program's calls of a native MPI that has no progress hook, while they last.
+  alignas(2 * kCacheLine) std::atomic<uint32_t> native_calls{0};
   std::atomic<int32_t> core{0};  // Where the program last waited, plus one.
 
   // Read with every packet.

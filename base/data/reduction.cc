@@ -56,7 +56,7 @@ template <Operator operation, class Number>
 #endif
 
 template <Operator operation, class Number>
-Combine* widest() {
+ReduceFunction* widest() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx2")) return combine_avx2<operation, Number>;
 #endif
@@ -64,7 +64,7 @@ Combine* widest() {
 }
 
 template <class Real>
-Combine* for_real(Operator operation) {
+ReduceFunction* for_real(Operator operation) {
   switch (operation) {
     case kMax: return widest<kMax, Real>();
     case kMin: return widest<kMin, Real>();
@@ -76,7 +76,7 @@ Combine* for_real(Operator operation) {
 
 // Only the order depends on the sign. The rest is unsigned, and so wraps.
 template <class Bits>
-Combine* for_integer(Operator operation, bool is_signed) {
+ReduceFunction* for_integer(Operator operation, bool is_signed) {
   using Signed = std::make_signed_t<Bits>;
   switch (operation) {
     case kMax: return is_signed ? widest<kMax, Signed>() : widest<kMax, Bits>();
@@ -106,7 +106,7 @@ bool is_defined(Operator operation, NumberKind kind) {
 
 }  // namespace
 
-Combine* find_reduction(Operator operation, NumberKind kind, size_t width) {
+ReduceFunction* find_reduction(Operator operation, NumberKind kind, size_t width) {
   if (!is_defined(operation, kind)) return nullptr;
   if (kind == NumberKind::kComplex) return find_reduction(operation, NumberKind::kReal, width / 2);
   if (kind == NumberKind::kReal) {

@@ -25,9 +25,10 @@ enum class NumberKind : uint8_t { kSigned, kUnsigned, kFortranInteger, kBits, kR
 
 // Combines the whole elements among `size` bytes. `to` may be one of the inputs, but must not
 // overlap them otherwise. Nothing needs to be aligned.
-using Combine = void(std::byte* to, const std::byte* left, const std::byte* right, size_t size);
+using ReduceFunction = void(std::byte* to, const std::byte* left, const std::byte* right,
+                            size_t size);
 
 // Null if MPI does not define that reduction, or it has no vector form. `width` is in bytes.
-Combine* find_reduction(Operator operation, NumberKind kind, size_t width);
+ReduceFunction* find_reduction(Operator operation, NumberKind kind, size_t width);
 
 }  // namespace pinion

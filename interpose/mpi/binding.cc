@@ -10,13 +10,13 @@
 namespace pinion::mpi {
 namespace {
 
-// Empty if the logic does not know this version of the host. `host` is of a known family, and so is
-// always the same library.
-const CallTable& implementations_for(const HostLibrary& host) {
+// Empty if the logic does not know this version of the native MPI. `native MPI` is of a known
+// family, and so is always the same library.
+const CallTable& implementations_for(const NativeLibrary& native) {
   static const CallTable table = [&]() -> CallTable {
-    switch (host.abi()) {
-      case Abi::kOpenMpi: return openmpi::implement(host);
-      case Abi::kMpich: return mpich::implement(host);
+    switch (native.abi()) {
+      case Abi::kOpenMpi: return openmpi::implement(native);
+      case Abi::kMpich: return mpich::implement(native);
       case Abi::kUnknown: break;
     }
     return {};
@@ -43,7 +43,7 @@ const char* name_of(size_t call, Side side) {
   return kCalls[call].name + (side == &Targets::mpi ? 1 : 0);
 }
 
-bool fill_targets(const HostLibrary& library) {
+bool fill_targets(const NativeLibrary& library) {
   const bool enabled = process().options.enable;
   const bool observing = is_observing();
   const CallTable& own = implementations_for(library);
@@ -59,10 +59,10 @@ bool fill_targets(const HostLibrary& library) {
     }
   });
   for (size_t call = 0; call < kCalls.size(); ++call) {
-    void* host = library.function(kCalls[call].name);
-    // A program that finds a symbol takes it to work, so Pinion supplies what the host lacks even
-    // when it is off.
-    void* target = own[call] && (enabled || !host) ? own[call] : host;
+    void* native = library.function(kCalls[call].name);
+    // A program that finds a symbol takes it to work, so Pinion supplies what the native MPI lacks
+    // even when it is off.
+    void* target = own[call] && (enabled || !native) ? own[call] : native;
     if (observing && target) target = observed(static_cast<Call>(call), target);
     for (const Side side : {&Targets::mpi, &Targets::pmpi, &Targets::own}) {
       void* unset = nullptr;
@@ -72,9 +72,9 @@ bool fill_targets(const HostLibrary& library) {
   return true;
 }
 
-// The host may still come, so only what came with the program can be a lasting target.
-void* bind_without_host(Call call, Side side, const void* caller,
-                        const std::optional<HostLibrary>& other) {
+// The native MPI may still come, so only what came with the program can be a lasting target.
+void* bind_without_native(Call call, Side side, const void* caller,
+                          const std::optional<NativeLibrary>& other) {
   if (other) stand_aside_for(other->path());
   const char* name = name_of(index_of(call), side);
   void* next = nullptr;
@@ -94,7 +94,7 @@ void* bind_without_host(Call call, Side side, const void* caller,
 
 }  // namespace
 
-std::string why_unknown(const HostLibrary& library) {
+std::string why_unknown(const NativeLibrary& library) {
   if (library.abi() == Abi::kUnknown) return unknown_abi_of(library.path());
   if (implementations_for(library) != CallTable{}) return {};
   return unknown_abi_of("this version of " + library.path());
@@ -107,9 +107,9 @@ void stand_aside_for(const std::string& path) {
 }
 
 void* bind(Call call, Side side, const void* caller) {
-  const auto library = HostLibrary::find();
+  const auto library = NativeLibrary::find();
   if (!library || !library->is_of_known_family()) {
-    return bind_without_host(call, side, caller, library);
+    return bind_without_native(call, side, caller, library);
   }
   [[maybe_unused]] static const bool once = fill_targets(*library);
   return (targets[index_of(call)].*side).load(std::memory_order_acquire);

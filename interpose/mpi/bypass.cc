@@ -19,12 +19,12 @@ int from_launcher(std::initializer_list<const char*> names, int otherwise) {
 
 // Empty if the process has started no MPI.
 std::string cause_of_bypass() {
-  const auto libraries = HostLibrary::find_all();
-  for (const HostLibrary& library : libraries) {
+  const auto libraries = NativeLibrary::find_all();
+  for (const NativeLibrary& library : libraries) {
     if (!library.was_initialized()) continue;
-    const HostLibrary& host = libraries.front();
-    if (&library != &host && library.is_of_known_family()) {
-      return library.path() + " is a second MPI, and Pinion serves only " + host.path();
+    const NativeLibrary& native = libraries.front();
+    if (&library != &native && library.is_of_known_family()) {
+      return library.path() + " is a second MPI, and Pinion serves only " + native.path();
     }
     const std::string cause = why_unknown(library);
     return cause.empty() ? "MPI_Init reached " + library.path() + " without the loader" : cause;

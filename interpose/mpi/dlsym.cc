@@ -49,8 +49,8 @@ std::optional<void*> answer_for(void* handle, const Symbol& symbol, const void* 
     if (given.object == scopes.pinion()) {
       answer = routes.in_place_of_export(symbol, scopes.global(symbol.name), search.local);
       if (answer == given.address) answer.reset();
-    } else if (routes.is_hosts(given)) {
-      answer = routes.in_place_of_hosts(symbol.name);
+    } else if (routes.is_native(given)) {
+      answer = routes.in_place_of_native(symbol.name);
     }
   });
   if (answer == nullptr) {

@@ -93,8 +93,8 @@ void route_mpi(const Scopes& scopes, Routes& routes, const LoadedObject& object)
       wanted = routes.in_place_of_export(symbol, global, local);
       // A weak reference to nothing is null. A call may yet get a definition from RTLD_GLOBAL.
       if (wanted == nullptr && (import.is_call || !import.is_weak)) return;
-    } else if (routes.is_hosts(given)) {
-      wanted = routes.in_place_of_hosts(import.name);
+    } else if (routes.is_native(given)) {
+      wanted = routes.in_place_of_native(import.name);
     }
     if (is_in_doubt && wanted == stub && !routes.behind_export(import.name)) {
       wanted = own_entry_named(import.name);

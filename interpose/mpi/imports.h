@@ -2,7 +2,8 @@
 //
 // - A module with a serial stand-in for MPI, or with a second MPI, finds Pinion's stubs first,
 //   since a preload is global. Its imports are bound to its own definitions again.
-// - A module that was opened with RTLD_DEEPBIND finds the host MPI first. Its imports are bound to
+// - A module that was opened with RTLD_DEEPBIND finds the native MPI first. Its imports are bound
+// to
 //   Pinion, and so are dlsym and dlvsym, which it would take from glibc.
 //
 // Only addresses that the loader has written are replaced, and no code. In a process that has

@@ -8,7 +8,7 @@
 namespace pinion::mpi {
 namespace {
 
-bool pinion_takes_cuda(const std::optional<HostLibrary>& library) {
+bool pinion_takes_cuda(const std::optional<NativeLibrary>& library) {
   return library && process().options.enable && why_unknown(*library).empty() &&
          process().driver.usable();
 }
@@ -16,16 +16,16 @@ bool pinion_takes_cuda(const std::optional<HostLibrary>& library) {
 }  // namespace
 
 PINION_EXPORT int MPIX_Query_cuda_support() {
-  const auto library = HostLibrary::find();
+  const auto library = NativeLibrary::find();
   return pinion_takes_cuda(library) || (library && library->takes_cuda()) ? 1 : 0;
 }
 
 PINION_EXPORT int MPIX_GPU_query_support(int kind, int* supported) {
   constexpr int kCuda = 0;
   constexpr int kErrArg = 12;  // The call is MPICH's.
-  const auto library = HostLibrary::find();
-  void* hosts = library ? library->function("MPIX_GPU_query_support") : nullptr;
-  if (kind != kCuda && hosts) return reinterpret_cast<int (*)(int, int*)>(hosts)(kind, supported);
+  const auto library = NativeLibrary::find();
+  void* native = library ? library->function("MPIX_GPU_query_support") : nullptr;
+  if (kind != kCuda && native) return reinterpret_cast<int (*)(int, int*)>(native)(kind, supported);
   if (supported == nullptr) return kErrArg;
   *supported = kind == kCuda ? MPIX_Query_cuda_support() : 0;
   return 0;

@@ -29,8 +29,8 @@ void* own_entry_named(const char* name) {
 
 Routes::Routes(const Scopes& scopes)
     : scopes_(scopes),
-      host_(host_among(scopes)),
-      hosts_objects_(host_ ? scopes.with_dependencies(host_) : Scope()),
+      native_(native_among(scopes)),
+      native_objects_(native_ ? scopes.with_dependencies(native_) : Scope()),
       initial_after_pinion_(after(scopes.pinion(), scopes.initial())) {}
 
 void Routes::decide(std::vector<std::string> names,
@@ -56,16 +56,16 @@ void Routes::keep(const LoadedObject* object) {
   if (!scopes_.is_initial(object)) to_keep_.insert(object->path());
 }
 
-bool Routes::is_hosts(const Definition& definition) const {
-  return has(hosts_objects_, definition.object);
+bool Routes::is_native(const Definition& definition) const {
+  return has(native_objects_, definition.object);
 }
 
 void* Routes::behind_export(const char* name) const {
   const Definition next = first_definition(initial_after_pinion_, {name});
-  return is_hosts(next) ? nullptr : next.address;
+  return is_native(next) ? nullptr : next.address;
 }
 
-void* Routes::in_place_of_hosts(const char* name) const {
+void* Routes::in_place_of_native(const char* name) const {
   return behind_export(name) ? own_entry_named(name) : scopes_.pinion()->find({name});
 }
 
@@ -74,19 +74,20 @@ void* Routes::in_place_of_export(const Symbol& symbol, const Scope& global, cons
   const Scope scope = after(scopes_.pinion(), global) + local;
   const Definition wanted = first_definition(scope, symbol);
   if (wanted.object == nullptr) {
-    return is_hosts(first_definition(scope, {"PMPI_Init"})) ? stub : nullptr;
+    return is_native(first_definition(scope, {"PMPI_Init"})) ? stub : nullptr;
   }
-  if (is_hosts(wanted)) return in_place_of_hosts(symbol.name);
+  if (is_native(wanted)) return in_place_of_native(symbol.name);
   if (wanted.address == behind_export(symbol.name)) return stub;
 
   // The loader too would keep an object that the caller uses without depending on it.
   if (!has(local, wanted.object)) keep(wanted.object);
   if (wanted.object->find({"PMPI_Init"}) == nullptr) return wanted.address;
-  if (host_ == nullptr) {
+  if (native_ == nullptr) {
     unknown_mpi_ = wanted.object->path();
   } else {
-    // Were the host unloaded, this second MPI would become the host with some callers led past it.
-    keep(host_);
+    // Were the native MPI unloaded, this second MPI would become the native MPI with some callers
+    // led past it.
+    keep(native_);
   }
   return wanted.address;
 }

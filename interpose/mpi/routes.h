@@ -1,6 +1,6 @@
 // Which function a caller gets for an MPI symbol that Pinion exports. There is one rule: the
 // definition that the loader would have given it without Pinion, but Pinion's in place of the host
-// MPI's. So all calls of the host MPI pass Pinion, and no call of another definition does.
+// MPI's. So all calls of the native MPI pass Pinion, and no call of another definition does.
 //
 // The exported stubs alone keep that rule for a program that is linked to one MPI. imports.cc keeps
 // it for objects with other scopes, and dlsym.cc for look-ups at run time.
@@ -29,22 +29,23 @@ class Routes {
   // The function that the exported stub jumps to; null where that is Pinion's own.
   void* behind_export(const char* name) const;
 
-  bool is_hosts(const Definition& definition) const;
+  bool is_native(const Definition& definition) const;
 
-  // What takes the place of the host MPI's definition: the exported stub if that leads to Pinion,
+  // What takes the place of the native MPI's definition: the exported stub if that leads to Pinion,
   // so that pointers compare equal, or else `own_entry`.
-  void* in_place_of_hosts(const char* name) const;
+  void* in_place_of_native(const char* name) const;
 
   // For a caller whose search of `global` has ended at Pinion's exported stub. Null if it would
-  // have found nothing, unless it sees the host MPI: Pinion supplies the calls that the host lacks.
+  // have found nothing, unless it sees the native MPI: Pinion supplies the calls that the native
+  // MPI lacks.
   void* in_place_of_export(const Symbol& symbol, const Scope& global, const Scope& local);
 
  private:
   void keep(const LoadedObject* object);
 
   const Scopes& scopes_;
-  const LoadedObject* host_;
-  Scope hosts_objects_;  // With its dependencies.
+  const LoadedObject* native_;
+  Scope native_objects_;  // With its dependencies.
   Scope initial_after_pinion_;
   std::set<std::string> to_keep_;
   std::string unknown_mpi_;  // One that a caller has been led to, past the exported stubs.

@@ -1,4 +1,4 @@
-// libibverbs' calls that register and deregister, so that a trace shows the host MPI's.
+// libibverbs' calls that register and deregister, so that a trace shows the native MPI's.
 //
 // Each is exported under libibverbs' current version of it, and not as the default. So dlsym finds
 // none of them in a process without libibverbs, and callers of an older version pass them by.
@@ -32,21 +32,21 @@ Result call_next(void* next, Result if_missing, Arguments... arguments) {
   return if_missing;
 }
 
-// One call of the host MPI's. libibverbs may make another from within it.
-class HostCall {
+// One call of the native MPI's. libibverbs may make another from within it.
+class NativeCall {
  public:
   ibv_mr* registered(ibv_mr* region, Range pages, std::optional<Memory> memory = {}) const {
     if (recorder_ == nullptr) return region;
     const Memory likely = process().driver.known() ? Memory::kUnknown : Memory::kHost;
     recorder_->record({region ? Action::kRegister : Action::kRefusal,
                        region ? Reason::kUnknown : Reason::kSystem, memory.value_or(likely),
-                       Owner::kHostMpi, start_, region, pages, pages, region ? 0 : errno});
+                       Owner::kNativeMpi, start_, region, pages, pages, region ? 0 : errno});
     return region;
   }
 
   void deregistered(const ibv_mr* region, Range pages) const {
     if (recorder_ == nullptr) return;
-    recorder_->record({Action::kDeregister, Reason::kUnknown, Memory::kUnknown, Owner::kHostMpi,
+    recorder_->record({Action::kDeregister, Reason::kUnknown, Memory::kUnknown, Owner::kNativeMpi,
                        start_, region, pages, pages});
   }
 
@@ -55,7 +55,7 @@ class HostCall {
     recorder_->record({Action::kDeregister,
                        Reason::kReplaced,
                        Memory::kUnknown,
-                       Owner::kHostMpi,
+                       Owner::kNativeMpi,
                        Clock::now(),
                        region,
                        pages,
@@ -72,7 +72,7 @@ Range range_of(const ibv_mr* region) { return Range::of(region->addr, region->le
 
 template <class... Rest>
 ibv_mr* register_memory(void* next, ibv_pd* domain, void* start, size_t size, Rest... rest) {
-  const HostCall call;
+  const NativeCall call;
   return call.registered(call_next<ibv_mr*>(next, nullptr, domain, start, size, rest...),
                          Range::of(start, size));
 }
@@ -103,7 +103,7 @@ PINION_VERBS_HOOK(ibv_reg_dmabuf_mr, "1.12")
 ibv_mr* pinion_hook_ibv_reg_dmabuf_mr(ibv_pd* domain, uint64_t offset, size_t size, uint64_t iova,
                                       int file, int access) {
   void* next = next_ibv_reg_dmabuf_mr.for_caller(__builtin_return_address(0));
-  const HostCall call;
+  const NativeCall call;
   return call.registered(
       call_next<ibv_mr*>(next, nullptr, domain, offset, size, iova, file, access),
       {iova, iova + size}, Memory::kDevice);
@@ -114,7 +114,7 @@ PINION_VERBS_HOOK(ibv_rereg_mr, "1.1")
 int pinion_hook_ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* domain, void* start, size_t size,
                              int access) {
   void* next = next_ibv_rereg_mr.for_caller(__builtin_return_address(0));
-  const HostCall call;
+  const NativeCall call;
   const Range before = range_of(region);
   const int error =
       call_next<int>(next, IBV_REREG_MR_ERR_INPUT, region, flags, domain, start, size, access);
@@ -126,7 +126,7 @@ int pinion_hook_ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* domain, void* st
 
 PINION_VERBS_HOOK(ibv_dereg_mr, "1.1") int pinion_hook_ibv_dereg_mr(ibv_mr* region) {
   void* next = next_ibv_dereg_mr.for_caller(__builtin_return_address(0));
-  const HostCall call;
+  const NativeCall call;
   const Range pages = range_of(region);
   const int error = call_next<int>(next, ENOSYS, region);
   if (error == 0) call.deregistered(region, pages);

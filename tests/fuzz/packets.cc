@@ -51,9 +51,11 @@ class HostGpu final : public cuda::Gpu {
     return std::nullopt;
   }
   void pin(const MemoryType&, Range) override {}
-  cuda::Outpost outpost(const MemoryType&) override { return {1, address_of(outpost_.data())}; }
-  uintptr_t map(const MemoryType&, int, const cuda::Outpost&) override {
-    return address_of(outpost_.data());
+  cuda::IpcBuffer ipc_buffer(const MemoryType&) override {
+    return {1, address_of(ipc_buffer_.data())};
+  }
+  uintptr_t map(const MemoryType&, int, const cuda::IpcBuffer&) override {
+    return address_of(ipc_buffer_.data());
   }
   void close_imports() override {}
   Outcome wait_for_program(const MemoryType&) override { return std::nullopt; }
@@ -61,8 +63,8 @@ class HostGpu final : public cuda::Gpu {
   void release() override {}
   void note_fallback(const std::string&, const Failure&) override {}
 
-  std::vector<std::byte> outpost_ =
-      std::vector<std::byte>(cuda::Outpost::kSlots * cuda::Outpost::kSlotSize);
+  std::vector<std::byte> ipc_buffer_ =
+      std::vector<std::byte>(cuda::IpcBuffer::kSlots * cuda::IpcBuffer::kSlotSize);
 };
 
 class FuzzedLane final : public Lane {

@@ -18,7 +18,7 @@ static const double kComputeSeconds = 200e-6;
 
 static void (*call)(void);
 static int checking;            // Whether this round reads what it has received.
-static double untimed_seconds;  // The part of a batch that only sets the scene.
+static double untimed_seconds;  // The part of a batch that only sets the frame.
 static MPI_Request requests[kMostRequests];
 static MPI_Datatype strided;  // `size` bytes, in every other word.
 static MPI_Win exposed;       // Over `out`.

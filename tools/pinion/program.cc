@@ -142,7 +142,7 @@ Prospect examine_program(const std::string& path, size_t seconds) {
 Prospect examine_mpi(const std::string& library, size_t seconds) {
   const auto ask = [&]() -> Answer {
     if (dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) return Failure{dlerror()};
-    const auto host = mpi::HostLibrary::find();
+    const auto host = mpi::NativeLibrary::find();
     switch (host ? host->abi() : mpi::Abi::kUnknown) {
       case mpi::Abi::kOpenMpi: return std::string("Open MPI");
       case mpi::Abi::kMpich: return std::string("MPICH");

@@ -25,8 +25,8 @@ void by_doubling(Team& team, const Reduction& reduction) {
   }
   const bool helps = team.rank + paired < team.size;
   if (helps) {
-    const Operand operand(combine, input);
-    team.receive(team.rank + paired, result, &operand);
+    const ReduceOnArrival on_arrival(combine, input);
+    team.receive(team.rank + paired, result, &on_arrival);
   }
   const std::byte* own = helps ? output : input;
   const Scratch theirs(team, size);
@@ -50,7 +50,8 @@ void by_ring(Team& team, const Reduction& reduction, Part whole) {
   const int next = team.beside(1);
   const int previous = team.beside(-1);
   for (int step = 0; step < team.size - 1; ++step) {
-    const Operand share(reduction.combine, pointer_to(piece_of(reduction.input, step + 1).base));
+    const ReduceOnArrival share(reduction.combine,
+                                pointer_to(piece_of(reduction.input, step + 1).base));
     team.exchange(next, piece_of(step == 0 ? reduction.input : reduction.output, step), previous,
                   piece_of(reduction.output, step + 1), &share);
   }

@@ -11,7 +11,7 @@
 namespace pinion::transport::collectives {
 
 struct Reduction {
-  Combine* combine;
+  ReduceFunction* combine;
   const std::byte* input;  // May be `output`.
   std::byte* output;
   size_t size;

@@ -75,8 +75,8 @@ void reduce(Team& team, const Reduction& reduction, int root) {
     const std::byte* so_far = reduction.input + position;
     std::byte* result = tree.is_root() ? reduction.output + position : partial.data();
     for (int i = 0; i < tree.children(); ++i) {
-      const Operand operand(reduction.combine, so_far);
-      team.receive(tree.child(i), Buffer::of(result, size), &operand);
+      const ReduceOnArrival on_arrival(reduction.combine, so_far);
+      team.receive(tree.child(i), Buffer::of(result, size), &on_arrival);
       so_far = result;
     }
     if (!tree.is_root()) team.send(tree.parent(), Buffer::of(so_far, size));

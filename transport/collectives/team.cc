@@ -45,20 +45,21 @@ void Team::send(int one, int other, const Buffer& out) {
   finish(transfer);
 }
 
-size_t Team::receive(int from, const Buffer& in, const Operand* operand) {
+size_t Team::receive(int from, const Buffer& in, const ReduceOnArrival* reduction) {
   Transfer transfer;
-  start_receive(transfer, from, in, operand);
+  start_receive(transfer, from, in, reduction);
   return finish_passed_on(transfer);
 }
 
-void Team::exchange(int to, const Buffer& out, int from, const Buffer& in, const Operand* operand) {
+void Team::exchange(int to, const Buffer& out, int from, const Buffer& in,
+                    const ReduceOnArrival* reduction) {
   if (try_send(to, out)) {
-    receive(from, in, operand);
+    receive(from, in, reduction);
     return;
   }
   Transfer transfer;
   start_send(transfer, to, passed_on(out));
-  receive(from, in, operand);
+  receive(from, in, reduction);
   finish(transfer);
 }
 
@@ -72,11 +73,12 @@ void Team::start_send(Transfer& send, int to, const Buffer& out) {
   means_.engine.send(send, false);
 }
 
-void Team::start_receive(Transfer& receive, int from, const Buffer& in, const Operand* operand) {
+void Team::start_receive(Transfer& receive, int from, const Buffer& in,
+                         const ReduceOnArrival* reduction) {
   receive.buffer = in;
   receive.envelope = {context_, from, tag_};
   receive.peer = members_[from];
-  receive.operand = operand;
+  receive.reduction = reduction;
   receive.message_size = 0;
   const std::lock_guard guard(means_.lock);
   means_.engine.receive(receive);

@@ -47,14 +47,14 @@ class Team {
   void send(int to, const Buffer& out);
   void send(int one, int other, const Buffer& out);
   // Returns the bytes that came. Fewer than `in` has room for are no error, as on the hosts.
-  size_t receive(int from, const Buffer& in, const Operand* operand = nullptr);
+  size_t receive(int from, const Buffer& in, const ReduceOnArrival* reduction = nullptr);
   void exchange(int to, const Buffer& out, int from, const Buffer& in,
-                const Operand* operand = nullptr);
+                const ReduceOnArrival* reduction = nullptr);
 
   // These do not. Each transfer that is started must be finished, and may then be used again.
   void start_send(Transfer& send, int to, const Buffer& out);
   void start_receive(Transfer& receive, int from, const Buffer& in,
-                     const Operand* operand = nullptr);
+                     const ReduceOnArrival* reduction = nullptr);
   void finish(Transfer& transfer);
 
   // True if a small message has gone at once.

@@ -37,7 +37,7 @@ class DeviceAccess {
 
   // Like Lane::expose, and once the program's work on the memory is done.
   Exposure expose(Lane& lane, const cache::MemoryType& type, Range memory, cache::Access access);
-  void conceal(const Exposure& exposure) { regions_->release(*exposure.region); }
+  void unexpose(const Exposure& exposure) { regions_->release(*exposure.region); }
 
   void close_imports() {
     if (driver_.known()) gpu().close_imports();

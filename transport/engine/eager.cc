@@ -7,7 +7,8 @@ bool Eager::begin_arrival(Peer from, const Header& header, Bytes payload, Transf
   require_well_formed(arriving.size == 0 && header.size <= kMostEagerBytes, from);
   arriving = {receive, nullptr, 0, header.size};
   if (!receive) {
-    Message::Owner message = matcher_.make(envelope_of(header), from, header.size, header.size);
+    UnexpectedMessage::Owner message =
+        matcher_.make(envelope_of(header), from, header.size, header.size);
     arriving.message = message.get();
     matcher_.hold(std::move(message));
   }
@@ -31,7 +32,7 @@ bool Eager::on_more(Peer from, Bytes payload) {
   return receive != nullptr;
 }
 
-bool Eager::deliver(Message& message, Transfer& receive) {
+bool Eager::deliver(UnexpectedMessage& message, Transfer& receive) {
   Arriving& arriving = arriving_[message.peer];
   const bool whole = arriving.message != &message;
   store(receive, 0, {message.payload(), whole ? message.size : arriving.position});

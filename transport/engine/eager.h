@@ -35,7 +35,7 @@ class Eager {
   }
 
   // Gives a receive a message that came before it, and may still be arriving. True if it is whole.
-  bool deliver(Message& message, Transfer& receive);
+  bool deliver(UnexpectedMessage& message, Transfer& receive);
 
   // Fails the receive of a message that will never be whole.
   void abandon(Peer from, const Failure& cause) {
@@ -52,7 +52,7 @@ class Eager {
  private:
   struct Arriving {
     Transfer* receive = nullptr;
-    Message* message = nullptr;  // Where there is no receive yet.
+    UnexpectedMessage* message = nullptr;  // Where there is no receive yet.
     size_t position = 0;
     size_t size = 0;
   };

@@ -4,13 +4,13 @@
 
 namespace pinion::transport {
 
-Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, HostBuffering buffering,
-               Vigil::Membership membership)
+Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, NativeBuffering buffering,
+               PeerMonitor::Membership membership)
     : routes_(std::move(routes)),
       devices_(devices),
       presence_(presence),
       buffering_(buffering),
-      vigil_(std::move(membership)) {
+      peer_monitor_(std::move(membership)) {
   for (Lane* lane : routes_) {
     if (lane && std::find(lanes_.begin(), lanes_.end(), lane) == lanes_.end()) {
       lanes_.push_back(lane);
@@ -38,8 +38,8 @@ void Engine::start_send(Transfer& send, bool waits) {
   } else if (waits || send.buffer.size > lane.eager_limit ||
              !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
-    if (relay_.is_for(send)) return relay_.announce(send);
-    rendezvous_.announce(send, announcement_header(kReady, send.envelope, send.spooling()));
+    if (pipeline_.is_for(send)) return pipeline_.announce(send);
+    rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()));
   } else {
     counters.messages_eager.add();
     outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
@@ -48,7 +48,7 @@ void Engine::start_send(Transfer& send, bool waits) {
 
 void Engine::send_synchronous(Transfer& send) {
   const size_t size = send.buffer.size;
-  ledger_.open(send, size);
+  open_transfers_.open(send, size);
   std::array<std::byte, kMostSynchronousBytes> packet;
   std::memcpy(packet.data(), &send.id, sizeof send.id);
   send.buffer.pack(0, size, packet.data() + sizeof send.id);
@@ -62,12 +62,12 @@ bool Engine::on_synchronous(Peer from, const Envelope& envelope, Bytes payload) 
   const auto send_id = decode<uint64_t>(from, payload.first(sizeof(uint64_t)));
   const Bytes bytes = payload.subspan(sizeof send_id);
   if (Transfer* receive = matcher_.take_receive(envelope)) {
-    outbox_.send(from, {send_id, bytes.size(), 0, kSettled});
+    outbox_.send(from, {send_id, bytes.size(), 0, kFin});
     receive->match(envelope, from, bytes.size());
     eager_.complete(*receive, bytes);
     return true;
   }
-  Message::Owner message = matcher_.make(envelope, from, bytes.size(), bytes.size());
+  UnexpectedMessage::Owner message = matcher_.make(envelope, from, bytes.size(), bytes.size());
   message->synchronous_id = send_id;
   std::ranges::copy(bytes, message->payload());
   hold_announced(std::move(message));
@@ -75,16 +75,17 @@ bool Engine::on_synchronous(Peer from, const Envelope& envelope, Bytes payload) 
 }
 
 void Engine::receive_slowly(Transfer& receive) {
-  if (Message* message = probe(receive.envelope)) return this->receive(receive, take(*message));
+  if (UnexpectedMessage* message = probe(receive.envelope))
+    return this->receive(receive, take(*message));
   const Failure* fault = has_faults_ ? fault_of(receive.peer, receive.envelope.context) : nullptr;
   fault ? receive.fail(*fault) : post(receive);
 }
 
-void Engine::receive(Transfer& receive, Message::Owner message) {
+void Engine::receive(Transfer& receive, UnexpectedMessage::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   receive.match(message->envelope, message->peer, message->size);
   if (message->synchronous_id != 0) {
-    outbox_.send(message->peer, {message->synchronous_id, message->size, 0, kSettled});
+    outbox_.send(message->peer, {message->synchronous_id, message->size, 0, kFin});
     show_work();
   }
   if (!message->rendezvous && eager_.deliver(*message, receive)) return;
@@ -92,20 +93,20 @@ void Engine::receive(Transfer& receive, Message::Owner message) {
     spooler_.attach(*message->spool, receive);
   } else if (message->rendezvous) {
     accept(receive, *message);
-  } else if (const Failure* loss = vigil_.loss_of(message->peer, 0)) {
+  } else if (const Failure* loss = peer_monitor_.loss_of(message->peer, 0)) {
     eager_.abandon(message->peer, *loss);
   }
   show_work();
 }
 
-void Engine::accept(Transfer& receive, Message& message) {
-  if (const Failure* loss = vigil_.loss_of(message.peer, 0)) return receive.fail(*loss);
-  const auto* offer = reinterpret_cast<const Offer*>(message.payload());
-  accept(receive, *message.rendezvous, message.relayed ? offer : nullptr);
+void Engine::accept(Transfer& receive, UnexpectedMessage& message) {
+  if (const Failure* loss = peer_monitor_.loss_of(message.peer, 0)) return receive.fail(*loss);
+  const auto* sender = reinterpret_cast<const SenderMemory*>(message.payload());
+  accept(receive, *message.rendezvous, message.pipelined ? sender : nullptr);
 }
 
-Message::Owner Engine::take(Message& message) {
-  Message::Owner taken = matcher_.take(message);
+UnexpectedMessage::Owner Engine::take(UnexpectedMessage& message) {
+  UnexpectedMessage::Owner taken = matcher_.take(message);
   if (message.rendezvous) spooler_.remove(message);
   ++messages_taken_;
   flood_bound_ = kFloodBound;
@@ -125,14 +126,15 @@ void Engine::cancel(Transfer& receive) {
 inline void Engine::show_work() {
   show((matcher_.has_receives() ? Presence::kReceives : 0) |
        (has_transfers() ? Presence::kTransfers : 0) |
-       (spooler_.has_promised() ? Presence::kOffers : 0) | (is_flooded() ? Presence::kFlooded : 0));
+       (spooler_.has_promised() ? Presence::kUnmatchedRts : 0) |
+       (is_flooded() ? Presence::kFlooded : 0));
 }
 
 bool Engine::has_arrivals() const {
   std::set<Peer> senders;
   eager_.list_awaited(senders);
   bool any = !senders.empty();
-  ledger_.for_each([&](const Transfer* transfer) { any |= transfer->message_size != 0; });
+  open_transfers_.for_each([&](const Transfer* transfer) { any |= transfer->message_size != 0; });
   return any;
 }
 
@@ -144,7 +146,7 @@ inline bool Engine::poll_lanes(Waiting waiting) {
     if (wanted || lane->traits.reach == Lane::Reach::kSelf) [[likely]] {
       happened |= lane->poll(*this);
     } else {
-      lane->tend();
+      lane->poll_control();
     }
   }
   return happened;
@@ -154,7 +156,7 @@ bool Engine::progress(Waiting waiting) {
   polls_.add();
   completed_in_poll_ = false;
   bool happened = poll_lanes(waiting);
-  if (!relay_.empty()) happened |= relay_.progress();
+  if (!pipeline_.empty()) happened |= pipeline_.progress();
   if (!outbox_.empty()) happened |= outbox_.flush();
   if (spooler_.has_receives()) happened |= spooler_.progress();
   devices_.tidy();
@@ -172,7 +174,7 @@ bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
     last_check_ = now;
     check_peers();
   }
-  Message* message = spooler_.take_due(now, waiting == Waiting::kYes);
+  UnexpectedMessage* message = spooler_.take_due(now, waiting == Waiting::kYes);
   if (message == nullptr) return checks;
   Transfer& spool = message->spool->transfer;
   spool.match(message->envelope, message->peer, message->size);
@@ -188,11 +190,11 @@ bool Engine::listen() {
 }
 
 void Engine::check_peers() {
-  if (standing_down_) return;
-  vigil_.end_job_on_untold_loss();
+  if (quiescing_) return;
+  peer_monitor_.end_job_on_untold_loss();
   std::set<Peer> awaited(outbox_.waiting().begin(), outbox_.waiting().end());
   eager_.list_awaited(awaited);
-  for (const Peer peer : vigil_.overdue(matcher_, ledger_, std::move(awaited))) {
+  for (const Peer peer : peer_monitor_.overdue(matcher_, open_transfers_, std::move(awaited))) {
     for (Lane* lane : lanes_) {
       if (peer == kAnyPeer || lane == routes_[peer]) lane->check(peer);
     }
@@ -204,16 +206,18 @@ void Engine::check_peers() {
 void Engine::on_lost(Peer peer, const Failure& cause, bool was_sent_to) {
   std::set<Peer> in_transfer;
   eager_.list_awaited(in_transfer);
-  ledger_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
+  open_transfers_.for_each([&](const Transfer* transfer) { in_transfer.insert(transfer->peer); });
   was_sent_to |= std::ranges::count(outbox_.waiting(), peer) != 0;
-  const Failure& loss = vigil_.note_loss(peer, cause, was_sent_to && !in_transfer.contains(peer));
+  const Failure& loss =
+      peer_monitor_.note_loss(peer, cause, was_sent_to && !in_transfer.contains(peer));
   has_faults_ = true;
   outbox_.drop(peer);
-  relay_.abandon(peer, loss);
-  ledger_.fail_all_with(peer, loss);
+  pipeline_.abandon(peer, loss);
+  open_transfers_.fail_all_with(peer, loss);
   eager_.abandon(peer, loss);
   fail_receives(
-      [&](const Transfer& each) { return vigil_.loss_of(each.peer, each.envelope.context); }, loss);
+      [&](const Transfer& each) { return peer_monitor_.loss_of(each.peer, each.envelope.context); },
+      loss);
   show_work();
 }
 
@@ -230,7 +234,7 @@ void Engine::fail_receives(Predicate doomed, const Failure& cause) {
 }
 
 const Failure* Engine::fault_of(Peer peer, uint64_t context) {
-  return revoked_.contains(context) ? &revocation_ : vigil_.loss_of(peer, context);
+  return revoked_.contains(context) ? &revocation_ : peer_monitor_.loss_of(peer, context);
 }
 
 // An open transfer cannot simply end, since its peer may be reading or writing the buffer. It runs
@@ -242,7 +246,7 @@ void Engine::revoke(uint64_t context) {
                 revocation_);
   refuse_messages(context);
   std::set<Peer> peers;
-  ledger_.for_each([&](Transfer* transfer) {
+  open_transfers_.for_each([&](Transfer* transfer) {
     if (transfer->is_piece || transfer->envelope.context != context) return;
     transfer->note(revocation_);
     peers.insert(transfer->peer);
@@ -252,7 +256,7 @@ void Engine::revoke(uint64_t context) {
 }
 
 void Engine::on_revoked(Peer from, uint64_t context) {
-  ledger_.for_each([&](Transfer* transfer) {
+  open_transfers_.for_each([&](Transfer* transfer) {
     if (!transfer->is_piece && transfer->peer == from && transfer->envelope.context == context) {
       transfer->note(revocation_);
     }
@@ -261,16 +265,16 @@ void Engine::on_revoked(Peer from, uint64_t context) {
 }
 
 void Engine::refuse_messages(uint64_t context) {
-  std::vector<Message*> refused;
-  matcher_.for_each_message([&](Message& message) {
+  std::vector<UnexpectedMessage*> refused;
+  matcher_.for_each_message([&](UnexpectedMessage& message) {
     const bool sender_waits = (message.rendezvous && !message.spool) || message.synchronous_id != 0;
     if (message.envelope.context == context && sender_waits) refused.push_back(&message);
   });
-  for (Message* message : refused) {
+  for (UnexpectedMessage* message : refused) {
     if (revoked_.contains(context)) outbox_.send(message->peer, {context, 0, 0, kRevoked});
     const uint64_t id =
         message->rendezvous ? message->rendezvous->send_id : message->synchronous_id;
-    outbox_.send(message->peer, {id, message->size, 0, kSettled});
+    outbox_.send(message->peer, {id, message->size, 0, kFin});
     take(*message);
   }
 }
@@ -291,20 +295,20 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
   if (header.urgency != Urgency::kNone) urgent_packets_.add();
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
-    case kReady: on_ready(from, header, decode<Ready>(from, payload), nullptr); return false;
-    case kRelayReady: {
-      const auto announcement = decode<RelayReady>(from, payload);
-      on_ready(from, header, announcement.ready, &announcement.offer);
+    case kRts: on_rts(from, header, decode<Rts>(from, payload), nullptr); return false;
+    case kPipelineRts: {
+      const auto announcement = decode<PipelineRts>(from, payload);
+      on_rts(from, header, announcement.rts, &announcement.sender);
       return false;
     }
     case kPull:
     case kPiece:
     case kStaged:
     case kVacated:
-    case kLost: relay_.on_packet(from, header, payload); return true;
-    case kAsk: return rendezvous_.on_ask(from, header, decode<Ask>(from, payload));
+    case kLost: pipeline_.on_packet(from, header, payload); return true;
+    case kCts: return rendezvous_.on_cts(from, header, decode<Cts>(from, payload));
     case kData: return rendezvous_.on_data(from, header, payload);
-    case kSettled: return rendezvous_.on_settled(from, header);
+    case kFin: return rendezvous_.on_fin(from, header);
     case kThrottle: throttle_.on_packet(from, header); return false;
     case kSynchronous: return on_synchronous(from, envelope_of(header), payload);
     case kRevoked: on_revoked(from, header.subject); return false;
@@ -312,38 +316,39 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
   }
 }
 
-void Engine::on_ready(Peer from, const Header& header, const Ready& ready, const Offer* offer) {
+void Engine::on_rts(Peer from, const Header& header, const Rts& rts, const SenderMemory* sender) {
   const Envelope envelope = envelope_of(header);
   if (Transfer* receive = matcher_.take_receive(envelope)) {
-    receive->match(envelope, from, ready.size);
-    return accept(*receive, ready, offer);
+    receive->match(envelope, from, rts.size);
+    return accept(*receive, rts, sender);
   }
-  Message::Owner message = matcher_.make(envelope, from, ready.size, offer ? sizeof *offer : 0);
-  message->rendezvous = ready;
-  message->relayed = offer != nullptr;
-  if (offer) new (message->payload()) Offer(*offer);
+  UnexpectedMessage::Owner message =
+      matcher_.make(envelope, from, rts.size, sender ? sizeof *sender : 0);
+  message->rendezvous = rts;
+  message->pipelined = sender != nullptr;
+  if (sender) new (message->payload()) SenderMemory(*sender);
   if (const auto spooling = static_cast<Spooling>(header.size); spooling != Spooling::kForbidden) {
     const bool remote = routes_[from]->traits.reach == Lane::Reach::kNetwork;
     const size_t promised = remote ? buffering_.between_nodes : buffering_.within_node;
     const size_t at_once = remote || spooling != Spooling::kAwaited ? 0 : buffering_.while_away;
-    using enum Message::Waitlist;
-    spooler_.add(*message, ready.size <= at_once    ? kAtOnce
-                           : ready.size <= promised ? kPromised
-                                                    : kOther);
+    using enum UnexpectedMessage::Waitlist;
+    spooler_.add(*message, rts.size <= at_once    ? kAtOnce
+                           : rts.size <= promised ? kPromised
+                                                  : kOther);
   }
   hold_announced(std::move(message));
 }
 
-void Engine::hold_announced(Message::Owner message) {
+void Engine::hold_announced(UnexpectedMessage::Owner message) {
   const uint64_t context = message->envelope.context;
   matcher_.hold(std::move(message));
   if (has_faults_ && revoked_.contains(context)) refuse_messages(context);
 }
 
-void Engine::accept(Transfer& receive, const Ready& ready, const Offer* offer) {
-  if (offer || receive.memory.device) [[unlikely]]
-    return relay_.accept(receive, ready, offer ? *offer : Offer{});
-  rendezvous_.accept(receive, ready);
+void Engine::accept(Transfer& receive, const Rts& rts, const SenderMemory* sender) {
+  if (sender || receive.memory.device) [[unlikely]]
+    return pipeline_.accept(receive, rts, sender ? *sender : SenderMemory{});
+  rendezvous_.accept(receive, rts);
 }
 
 }  // namespace pinion::transport

@@ -1,7 +1,7 @@
 // Tagged messages between the ranks of a job: picks the protocol, matches, and makes progress.
 //
 // Every call needs, unless it says otherwise, the engine's lock. None waits, and none calls the
-// host MPI or the program, so any thread may drive it.
+// native MPI or the program, so any thread may drive it.
 #pragma once
 
 #include <set>
@@ -23,9 +23,9 @@ namespace pinion::transport {
 // Whether the program is waiting or testing in MPI, and so may need a message to go on.
 enum class Waiting { kNo, kYes };
 
-// The largest standard-mode send that the host MPI completes without a receive, provided that the
+// The largest standard-mode send that the native MPI completes without a receive, provided that the
 // receiver is in MPI.
-struct HostBuffering {
+struct NativeBuffering {
   size_t within_node = 8 * kKiB;
   size_t between_nodes = 8 * kKiB;
   size_t while_away = 0;  // Within a node, and even while the receiver computes.
@@ -37,8 +37,8 @@ inline Failure revocation() { return {"the communicator has been revoked"}; }
 class Engine final : private Sink {
  public:
   Engine(
-      Routes routes, DeviceAccess& devices, Presence& presence, HostBuffering buffering = {},
-      Vigil::Membership membership = [](uint64_t, Peer) { return true; });
+      Routes routes, DeviceAccess& devices, Presence& presence, NativeBuffering buffering = {},
+      PeerMonitor::Membership membership = [](uint64_t, Peer) { return true; });
 
   // Sends a small message of host memory at once, with no transfer to track. False if it needs
   // `send`.
@@ -68,14 +68,14 @@ class Engine final : private Sink {
   void cancel(Transfer& receive);
 
   // The message that a receive for `wanted` would get now.
-  Message* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
+  UnexpectedMessage* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
   // Withholds a probed message from other receives, for the second form of `receive`.
-  Message::Owner take(Message& message);
-  void receive(Transfer& receive, Message::Owner message);
+  UnexpectedMessage::Owner take(UnexpectedMessage& message);
+  void receive(Transfer& receive, UnexpectedMessage::Owner message);
 
   // For a probe that found nothing: why nothing will come from `peer`, or null.
   const Failure* await(Peer peer, uint64_t context) {
-    vigil_.await(peer);
+    peer_monitor_.await(peer);
     return has_faults_ ? fault_of(peer, context) : nullptr;
   }
 
@@ -95,7 +95,7 @@ class Engine final : private Sink {
   bool listen();
 
   // Whether a transfer is under way, or a packet is waiting for its lane.
-  bool has_transfers() const { return !ledger_.empty() || !outbox_.empty(); }
+  bool has_transfers() const { return !open_transfers_.empty() || !outbox_.empty(); }
   bool has_backlog() const { return !outbox_.empty(); }
   // Whether a receive has its message, but not yet all of the bytes.
   bool has_arrivals() const;
@@ -105,14 +105,14 @@ class Engine final : private Sink {
   Presence& presence() const { return presence_; }
 
   // Once no rank waits for a message any more: peers may go, and so may their device memory.
-  void stand_down() {
-    standing_down_ = true;
-    if (relay_.empty()) devices_.close_imports();
+  void quiesce() {
+    quiescing_ = true;
+    if (pipeline_.empty()) devices_.close_imports();
   }
 
   // Messages that have no receive yet are bounded while the program is away from MPI: further ones
   // stay in the lanes, and hold up their senders. A program that waits may need one that is behind
-  // them, and takes them all, as on the host MPIs.
+  // them, and takes them all, as on the native MPIs.
   static constexpr size_t kFloodBound = 32 * kMiB;
   bool is_over_flood_bound() const { return held_bytes() > kFloodBound; }
   bool is_flooded() const { return held_bytes() > flood_bound_; }
@@ -129,9 +129,9 @@ class Engine final : private Sink {
   bool on_packet(Peer from, const Header& header, Bytes payload) override;
   void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
   void on_lost(Peer peer, const Failure& cause, bool was_sent_to) override;
-  // `offer` is null unless the sender wants the message relayed.
-  void on_ready(Peer from, const Header& header, const Ready& ready, const Offer* offer);
-  void accept(Transfer& receive, const Ready& ready, const Offer* offer);
+  // `sender` is null unless the sender wants the message pipelined.
+  void on_rts(Peer from, const Header& header, const Rts& rts, const SenderMemory* sender);
+  void accept(Transfer& receive, const Rts& rts, const SenderMemory* sender);
   void post(Transfer& receive) {
     receive.finished.store(false, std::memory_order_relaxed);
     matcher_.post(receive);
@@ -144,11 +144,11 @@ class Engine final : private Sink {
   void start_send(Transfer& send, bool waits);
   void send_synchronous(Transfer& send);
   bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
-  void accept(Transfer& receive, Message& message);
+  void accept(Transfer& receive, UnexpectedMessage& message);
   const Failure* fault_of(Peer peer, uint64_t context);
   template <class Predicate>
   void fail_receives(Predicate doomed, const Failure& cause);
-  void hold_announced(Message::Owner message);
+  void hold_announced(UnexpectedMessage::Owner message);
   void on_revoked(Peer from, uint64_t context);
   void refuse_messages(uint64_t context);
   void receive_slowly(Transfer& receive);
@@ -160,7 +160,7 @@ class Engine final : private Sink {
   const Routes routes_;
   DeviceAccess& devices_;
   Presence& presence_;
-  const HostBuffering buffering_;
+  const NativeBuffering buffering_;
   std::vector<Lane*> lanes_;
   Counter polls_;
   Counter urgent_packets_;
@@ -169,16 +169,16 @@ class Engine final : private Sink {
   Clock::time_point last_check_ = Clock::now();
   uint8_t shown_ = 0;        // A copy of `presence_.work`, whose line a peer may have taken.
   bool has_faults_ = false;  // A peer is lost, or a context revoked.
-  bool standing_down_ = false;
+  bool quiescing_ = false;
   bool completed_in_poll_ = false;
   std::set<uint64_t> revoked_;
   const Failure revocation_ = revocation();
-  Vigil vigil_;
-  Ledger ledger_{routes_};
-  Outbox outbox_{routes_, ledger_};
-  Rendezvous rendezvous_{routes_, ledger_, outbox_};
-  Relay relay_{routes_, ledger_, outbox_, rendezvous_, devices_};
-  Throttle throttle_{outbox_, routes_.size(), buffering_.within_node};
+  PeerMonitor peer_monitor_;
+  OpenTransfers open_transfers_{routes_};
+  Outbox outbox_{routes_, open_transfers_};
+  Rendezvous rendezvous_{routes_, open_transfers_, outbox_};
+  Pipeline pipeline_{routes_, open_transfers_, outbox_, rendezvous_, devices_};
+  EagerThrottle throttle_{outbox_, routes_.size(), buffering_.within_node};
   Spooler spooler_{devices_};
   Matcher matcher_;
   Eager eager_{matcher_, devices_, routes_.size()};

@@ -38,7 +38,7 @@ class FickleLane final : public Lane {
     ++exposures;
     return {{memory.begin}};
   }
-  void conceal(const Exposure&) override { --exposures; }
+  void unexpose(const Exposure&) override { --exposures; }
 
   Read read(Peer, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override {
@@ -108,7 +108,7 @@ TEST(Engine, DeliversInOrderWhateverTheLaneDoes) {
   cache::Pool pool;
   DeviceAccess devices(driver, pool);
   std::array<Presence, 2> presences;
-  const HostBuffering buffering{.within_node = 600};
+  const NativeBuffering buffering{.within_node = 600};
   std::array<Engine, 2> engines = {Engine({nullptr, &lanes[0]}, devices, presences[0], buffering),
                                    Engine({&lanes[1], nullptr}, devices, presences[1], buffering)};
   Clock::time_point now = Clock::now();

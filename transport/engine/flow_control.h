@@ -11,12 +11,12 @@
 
 namespace pinion::transport {
 
-class Throttle {
+class EagerThrottle {
  public:
   static constexpr size_t kBudget = 16 * kMiB;
 
   // Messages of up to `small` bytes always stay eager.
-  Throttle(Outbox& outbox, size_t peers, size_t small)
+  EagerThrottle(Outbox& outbox, size_t peers, size_t small)
       : outbox_(outbox), small_(small), held_back_(peers), asked_(peers) {}
 
   // The sender's side.

@@ -3,7 +3,7 @@
 namespace pinion::transport {
 
 Matcher::~Matcher() {
-  while (!arrivals_.empty()) Message::Free()(arrivals_.pop_front());
+  while (!arrivals_.empty()) UnexpectedMessage::Free()(arrivals_.pop_front());
 }
 
 Transfer* Matcher::take_wildcard(const Envelope& message, const Transfer* exact) {
@@ -18,9 +18,10 @@ Transfer* Matcher::take_wildcard(const Envelope& message, const Transfer* exact)
 
 // malloc is the faster for a few messages. It gives the pages of a pile back to the kernel, though,
 // and the next pile would fault each of them in again.
-Message::Owner Matcher::make(const Envelope& envelope, Peer peer, size_t size, size_t capacity) {
+UnexpectedMessage::Owner Matcher::make(const Envelope& envelope, Peer peer, size_t size,
+                                       size_t capacity) {
   constexpr size_t kLeastPile = kMiB;
-  const size_t bytes = sizeof(Message) + capacity;
+  const size_t bytes = sizeof(UnexpectedMessage) + capacity;
   cache::Pool* pool = &pool_;
   void* memory = held_bytes_ >= kLeastPile ? pool->allocate(bytes) : nullptr;
   if (memory == nullptr) {
@@ -29,26 +30,29 @@ Message::Owner Matcher::make(const Envelope& envelope, Peer peer, size_t size, s
   }
   if (memory == nullptr) fatal("out of memory for messages that have no receive yet");
   const size_t footprint = pool ? cache::Pool::footprint_of(bytes) : bytes;
-  return Message::Owner(new (memory) Message{envelope, peer, size, footprint, pool});
+  return UnexpectedMessage::Owner(new (memory)
+                                      UnexpectedMessage{envelope, peer, size, footprint, pool});
 }
 
-void Matcher::hold(Message::Owner message) {
+void Matcher::hold(UnexpectedMessage::Owner message) {
   messages_[bucket_of(message->envelope)].push_back(*message);
   held_bytes_ += message->footprint;
   arrivals_.push_back(*message.release());
 }
 
-Message* Matcher::search_messages(const Envelope& wanted) const {
-  const auto accepted = [&](const Message& message) { return wanted.accepts(message.envelope); };
+UnexpectedMessage* Matcher::search_messages(const Envelope& wanted) const {
+  const auto accepted = [&](const UnexpectedMessage& message) {
+    return wanted.accepts(message.envelope);
+  };
   return wanted.has_wildcard() ? arrivals_.find(accepted)
                                : messages_[bucket_of(wanted)].find(accepted);
 }
 
-Message::Owner Matcher::take(Message& message) {
+UnexpectedMessage::Owner Matcher::take(UnexpectedMessage& message) {
   messages_[bucket_of(message.envelope)].remove(message);
   arrivals_.remove(message);
   held_bytes_ -= message.footprint;
-  return Message::Owner(&message);
+  return UnexpectedMessage::Owner(&message);
 }
 
 }  // namespace pinion::transport

@@ -49,17 +49,17 @@ class Matcher {
   }
 
   // With room for `capacity` bytes of payload. It must not outlive the matcher.
-  Message::Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity);
-  void hold(Message::Owner message);
+  UnexpectedMessage::Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity);
+  void hold(UnexpectedMessage::Owner message);
   bool has_messages() const { return !arrivals_.empty(); }
-  Message* find_message(const Envelope& wanted) const {
+  UnexpectedMessage* find_message(const Envelope& wanted) const {
     return has_messages() ? search_messages(wanted) : nullptr;
   }
   template <class Visit>
   void for_each_message(Visit visit) const {
     arrivals_.for_each(visit);
   }
-  Message::Owner take(Message& message);
+  UnexpectedMessage::Owner take(UnexpectedMessage& message);
   size_t held_bytes() const { return held_bytes_; }
 
  private:
@@ -86,16 +86,16 @@ class Matcher {
 
   // Only one that was posted before `exact`, if there is that.
   Transfer* take_wildcard(const Envelope& message, const Transfer* exact);
-  Message* search_messages(const Envelope& wanted) const;
+  UnexpectedMessage* search_messages(const Envelope& wanted) const;
 
   cache::Pool pool_;
   uint64_t next_order_ = 0;
   size_t posted_ = 0;
   size_t held_bytes_ = 0;
   Receives wildcards_;
-  List<Message, &Message::in_arrivals> arrivals_;
+  List<UnexpectedMessage, &UnexpectedMessage::in_arrivals> arrivals_;
   std::array<Receives, 1 << kBucketBits> exact_;
-  std::array<List<Message, &Message::in_bucket>, 1 << kBucketBits> messages_;
+  std::array<List<UnexpectedMessage, &UnexpectedMessage::in_bucket>, 1 << kBucketBits> messages_;
 };
 
 }  // namespace pinion::transport

@@ -14,7 +14,7 @@ TEST(Matcher, AgreesWithTwoPlainLists) {
   const auto field = [&](bool wild) { return wild ? Envelope::kAny : int(random() % 3); };
   Matcher matcher;
   std::list<Transfer> receives;
-  std::list<Message*> messages;
+  std::list<UnexpectedMessage*> messages;
   for (int step = 0; step < 20000; ++step) {
     const bool arrives = random() % 2 == 0;
     const Envelope envelope{random() % 2, field(!arrives && random() % 3 == 0),
@@ -27,13 +27,14 @@ TEST(Matcher, AgreesWithTwoPlainLists) {
       if (first != receives.end()) {
         receives.erase(first);
       } else {
-        Message::Owner message = matcher.make(envelope, 0, 0, 0);
+        UnexpectedMessage::Owner message = matcher.make(envelope, 0, 0, 0);
         messages.push_back(message.get());
         matcher.hold(std::move(message));
       }
     } else {
-      const auto first = std::find_if(messages.begin(), messages.end(),
-                                      [&](Message* m) { return envelope.accepts(m->envelope); });
+      const auto first = std::find_if(messages.begin(), messages.end(), [&](UnexpectedMessage* m) {
+        return envelope.accepts(m->envelope);
+      });
       ASSERT_EQ(matcher.find_message(envelope), first == messages.end() ? nullptr : *first);
       if (first != messages.end()) {
         matcher.take(**first);

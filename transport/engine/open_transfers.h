@@ -9,14 +9,14 @@
 
 namespace pinion::transport {
 
-class Ledger {
+class OpenTransfers {
  public:
-  explicit Ledger(const Routes& routes) : routes_(routes) {}
+  explicit OpenTransfers(const Routes& routes) : routes_(routes) {}
 
   void open(Transfer& transfer, size_t bytes) {
     transfer.id = next_id_++;
     transfer.unsettled = bytes;
-    transfer.relayed = false;
+    transfer.pipelined = false;
     if (!transfer.borrows_exposure) transfer.exposure = {};
     open_.insert(transfer.id, &transfer);
   }
@@ -28,7 +28,7 @@ class Ledger {
     transfer.unsettled -= bytes;
     if (transfer.unsettled > 0) return false;
     if (transfer.exposure.memory && !transfer.borrows_exposure) {
-      routes_[transfer.peer]->conceal(transfer.exposure);
+      routes_[transfer.peer]->unexpose(transfer.exposure);
     }
     open_.erase(transfer.id);
     transfer.finish();

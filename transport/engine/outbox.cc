@@ -25,8 +25,8 @@ class Batch {
 
 }  // namespace
 
-Outbox::Outbox(const Routes& routes, Ledger& ledger)
-    : routes_(routes), ledger_(ledger), queues_(routes.size()) {}
+Outbox::Outbox(const Routes& routes, OpenTransfers& open_transfers)
+    : routes_(routes), open_transfers_(open_transfers), queues_(routes.size()) {}
 
 Outbox::~Outbox() {
   for (const Peer peer : waiting_) drop(peer);
@@ -63,7 +63,7 @@ void Outbox::send_message(Transfer& send, const Header& header) {
     enqueue_copy(to, std::move(item));
     send.finish();
   } else {
-    ledger_.open(send, size);
+    open_transfers_.open(send, size);
     enqueue(to, queues_[to].ordered, std::move(item));
   }
 }
@@ -108,7 +108,7 @@ bool Outbox::drain(Peer to, Items& items) {
   bool moved = false;
   while (!items.empty() && advance(to, *items.front(), moved)) {
     Item* item = items.pop_front();
-    if (item->transfer) ledger_.settle(*item->transfer, item->share);
+    if (item->transfer) open_transfers_.settle(*item->transfer, item->share);
     discard(item);
   }
   return moved;

@@ -12,7 +12,7 @@ namespace pinion::transport {
 
 class Outbox {
  public:
-  Outbox(const Routes& routes, Ledger& ledger);
+  Outbox(const Routes& routes, OpenTransfers& open_transfers);
   Outbox(const Outbox&) = delete;
   Outbox& operator=(const Outbox&) = delete;
   ~Outbox();
@@ -36,7 +36,7 @@ class Outbox {
   bool empty() const { return waiting_.empty(); }
   const std::vector<Peer>& waiting() const { return waiting_; }
 
-  // Forgets what has not gone to a peer. Its transfers stay in the ledger.
+  // Forgets what has not gone to a peer. Its transfers stay in OpenTransfers.
   void drop(Peer peer);
 
  private:
@@ -65,7 +65,7 @@ class Outbox {
   void enqueue_copy(Peer to, Item&& item);
 
   const Routes& routes_;
-  Ledger& ledger_;
+  OpenTransfers& open_transfers_;
   std::vector<Queues> queues_;
   std::vector<Peer> waiting_;
   size_t copied_bytes_ = 0;

@@ -30,14 +30,14 @@ enum PacketKind : uint16_t {
   //               subject         detail          size            payload
   kEager,       // context         source and tag  of the message  its first bytes
   kMore,        //                                                 its next bytes
-  kReady,       // context         source and tag  Spooling        Ready
-  kAsk,         // the send's id                                   Ask
+  kRts,       // context         source and tag  Spooling        Rts
+  kCts,         // the send's id                                   Cts
   kData,        // the receive's   position                        bytes
-  kSettled,     // either's id     a byte count
+  kFin,     // either's id     a byte count
   kThrottle,    //                 on or off
-  kRelayReady,  // context         source and tag  Spooling        RelayReady
+  kPipelineRts,  // context         source and tag  Spooling        PipelineRts
   kPull,        // the send's id                                   Pull
-  kPiece,       // the receive's   position                        Ready
+  kPiece,       // the receive's   position                        Rts
   kStaged,      // the receive's                                   Staged
   kVacated,     // the send's id   a slot
   kLost,        // the receive's   a byte count
@@ -54,7 +54,7 @@ enum class Spooling : uint8_t {
 };
 
 // A small synchronous send goes in one packet of up to this size, and the match answers with
-// kSettled.
+// kFin.
 constexpr size_t kMostSynchronousBytes = 2 * kKiB;
 
 // Some bytes of a message.
@@ -73,13 +73,13 @@ struct Part {
   size_t size;
 };
 
-struct Ready {
+struct Rts {
   uint64_t send_id;
   uint64_t size;
   RemoteMemory source;
 };
 
-struct Ask {
+struct Cts {
   uint64_t receive_id;
   uint64_t position;
   uint64_t size;
@@ -87,22 +87,22 @@ struct Ask {
   RemoteMemory target;
 };
 
-// What the sender of a relayed message has.
-struct Offer {
+// What the sender of a pipelined message has.
+struct SenderMemory {
   uint64_t on_device = 0;
-  cuda::Outpost outpost;
+  cuda::IpcBuffer ipc_buffer;
 };
 
-struct RelayReady {
-  Ready ready;
-  Offer offer;
+struct PipelineRts {
+  Rts rts;
+  SenderMemory sender;
 };
 
 struct Pull {
   uint64_t receive_id;
   uint64_t size;
   uint64_t way;  // The best that the receiver can take.
-  uint64_t outpost_id;
+  uint64_t ipc_buffer_id;
   uint64_t piece_size;  // The largest that it can take otherwise.
 };
 
@@ -117,7 +117,7 @@ inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t 
           static_cast<uint32_t>(size), kind};
 }
 
-// Of kReady, kRelayReady or kSynchronous.
+// Of kRts, kPipelineRts or kSynchronous.
 inline Header announcement_header(PacketKind kind, const Envelope& envelope, Spooling spooling) {
   Header header = envelope_header(kind, envelope, static_cast<size_t>(spooling));
   header.urgency = Urgency::kIfReceiving;

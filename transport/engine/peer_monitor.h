@@ -11,12 +11,12 @@
 
 namespace pinion::transport {
 
-class Vigil {
+class PeerMonitor {
  public:
   // Whether the communicator with that context has the peer.
   using Membership = std::function<bool(uint64_t context, Peer)>;
 
-  explicit Vigil(Membership membership) : membership_(std::move(membership)) {}
+  explicit PeerMonitor(Membership membership) : membership_(std::move(membership)) {}
 
   // Why `peer` is lost, or for kAnyPeer, why a member of the communicator is. Null if it is not.
   // The caller tells the program.
@@ -49,10 +49,11 @@ class Vigil {
   void await(Peer peer) { probed_.insert(peer); }
 
   // Those that were awaited at the last call too, and still are.
-  std::vector<Peer> overdue(const Matcher& matcher, const Ledger& ledger, std::set<Peer> awaited) {
+  std::vector<Peer> overdue(const Matcher& matcher, const OpenTransfers& open_transfers,
+                            std::set<Peer> awaited) {
     awaited.merge(std::exchange(probed_, {}));
     matcher.for_each_receive([&](const Transfer& receive) { awaited.insert(receive.peer); });
-    ledger.for_each([&](const Transfer* transfer) { awaited.insert(transfer->peer); });
+    open_transfers.for_each([&](const Transfer* transfer) { awaited.insert(transfer->peer); });
     std::vector<Peer> peers;
     std::set_intersection(awaited.begin(), awaited.end(), awaited_before_.begin(),
                           awaited_before_.end(), std::back_inserter(peers));

@@ -5,52 +5,52 @@
 namespace pinion::transport {
 namespace {
 
-using cuda::Outpost;
+using cuda::IpcBuffer;
 using cuda::Packed;
 
 // One is being filled, one is on the lane, and one is being emptied.
 constexpr size_t kPiecesAtOnce = 3;
 
-Packed slot_at(uintptr_t outpost, size_t slot) {
-  return {outpost + slot * Outpost::kSlotSize, true};
+Packed slot_at(uintptr_t ipc_buffer, size_t slot) {
+  return {ipc_buffer + slot * IpcBuffer::kSlotSize, true};
 }
 
 }  // namespace
 
-void Relay::announce(Transfer& send) {
-  ledger_.open(send, send.buffer.size);
-  RelayReady announcement{{send.id, send.buffer.size, {}}, {send.memory.device, {}}};
+void Pipeline::announce(Transfer& send) {
+  open_transfers_.open(send, send.buffer.size);
+  PipelineRts announcement{{send.id, send.buffer.size, {}}, {send.memory.device, {}}};
   if (send.memory.device && routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
-    announcement.offer.outpost = devices_.gpu().outpost(send.memory);
+    announcement.sender.ipc_buffer = devices_.gpu().ipc_buffer(send.memory);
   }
-  outbox_.send(send.peer, announcement_header(kRelayReady, send.envelope, send.spooling()),
+  outbox_.send(send.peer, announcement_header(kPipelineRts, send.envelope, send.spooling()),
                encode(announcement));
 }
 
-void Relay::accept(Transfer& receive, const Ready& ready, const Offer& offer) {
-  const Outpost& outpost = offer.outpost;
-  if (!rendezvous_.open_receive(receive, ready)) return;
+void Pipeline::accept(Transfer& receive, const Rts& rts, const SenderMemory& sender) {
+  const IpcBuffer& ipc_buffer = sender.ipc_buffer;
+  if (!rendezvous_.open_receive(receive, rts)) return;
   Job& job = add_job(receive, false, receive.accepted_size());
-  if (outpost && receive.memory.device) {
+  if (ipc_buffer && receive.memory.device) {
     if (routes_[receive.peer]->traits.reach == Lane::Reach::kNode) {
-      job.mapping = devices_.gpu().map(receive.memory, receive.peer, outpost);
-    } else if (devices_.gpu().outpost(receive.memory).id == outpost.id) {
-      job.mapping = outpost.address;
+      job.mapping = devices_.gpu().map(receive.memory, receive.peer, ipc_buffer);
+    } else if (devices_.gpu().ipc_buffer(receive.memory).id == ipc_buffer.id) {
+      job.mapping = ipc_buffer.address;
     }
   }
   if (job.mapping != 0) {
-    job.way = Way::kOutpost;
-  } else if ((offer.on_device != 0 || receive.memory.device) && expose_whole(job, job.unsettled)) {
+    job.way = Way::kIpc;
+  } else if ((sender.on_device != 0 || receive.memory.device) && expose_whole(job, job.unsettled)) {
     job.way = Way::kDirect;
   }
-  const Pull pull{receive.id, job.unsettled, static_cast<uint64_t>(job.way), outpost.id,
+  const Pull pull{receive.id, job.unsettled, static_cast<uint64_t>(job.way), ipc_buffer.id,
                   job.piece_size};
-  outbox_.send(receive.peer, {ready.send_id, 0, 0, kPull, Urgency::kAlways}, encode(pull));
+  outbox_.send(receive.peer, {rts.send_id, 0, 0, kPull, Urgency::kAlways}, encode(pull));
 }
 
-Relay::Job& Relay::add_job(Transfer& transfer, bool sends, size_t size) {
+Pipeline::Job& Pipeline::add_job(Transfer& transfer, bool sends, size_t size) {
   Job& job = jobs_[transfer.id];
-  transfer.relayed = true;
+  transfer.pipelined = true;
   job.transfer = &transfer;
   job.sends = sends;
   job.unsettled = size;
@@ -60,7 +60,7 @@ Relay::Job& Relay::add_job(Transfer& transfer, bool sends, size_t size) {
   return job;
 }
 
-Relay::Job& Relay::named(Peer from, uint64_t id, bool sends) {
+Pipeline::Job& Pipeline::named(Peer from, uint64_t id, bool sends) {
   const auto found = jobs_.find(id);
   require_well_formed(found != jobs_.end() && found->second.unsettled > 0 &&
                           found->second.sends == sends && found->second.transfer->peer == from,
@@ -69,7 +69,7 @@ Relay::Job& Relay::named(Peer from, uint64_t id, bool sends) {
 }
 
 // A sender's parts follow one another.
-void Relay::admit(Job& job, Part part, size_t most) {
+void Pipeline::admit(Job& job, Part part, size_t most) {
   require_well_formed(part.position == job.unsent.position && part.size > 0 &&
                           part.size <= std::min(most, job.unsent.size),
                       job.transfer->peer);
@@ -77,7 +77,7 @@ void Relay::admit(Job& job, Part part, size_t most) {
 }
 
 // Whether an adapter can now reach the transfer's own buffer.
-bool Relay::expose_whole(Job& job, size_t size) {
+bool Pipeline::expose_whole(Job& job, size_t size) {
   Transfer& transfer = *job.transfer;
   Lane& lane = *routes_[transfer.peer];
   if (!lane.device_registrar() || !transfer.buffer.contiguous() ||
@@ -95,32 +95,32 @@ bool Relay::expose_whole(Job& job, size_t size) {
 }
 
 // The transfer may be gone afterwards; `progress` removes the job.
-void Relay::settle(Job& job, size_t size) {
+void Pipeline::settle(Job& job, size_t size) {
   Transfer& transfer = *job.transfer;
   job.unsettled -= size;
   if (job.unsettled == 0 && transfer.memory.device && transfer.exposure.memory) {
     if (!job.sends) transfer.note(devices_.gpu().flush_remote_writes(transfer.memory));
-    devices_.conceal(std::exchange(transfer.exposure, {}));
+    devices_.unexpose(std::exchange(transfer.exposure, {}));
   }
-  ledger_.settle(transfer, size);
+  open_transfers_.settle(transfer, size);
 }
 
-void Relay::lose(Job& job, Part part, const Failure& cause) {
+void Pipeline::lose(Job& job, Part part, const Failure& cause) {
   job.transfer->note(cause);
   outbox_.send(job.transfer->peer, {job.transfer->peer_id, part.size, 0, kLost});
   settle(job, part.size);
 }
 
-void Relay::on_packet(Peer from, const Header& header, Bytes payload) {
+void Pipeline::on_packet(Peer from, const Header& header, Bytes payload) {
   if (header.kind == kPull) return on_pull(from, header.subject, decode<Pull>(from, payload));
   Job& job = named(from, header.subject, header.kind == kVacated);
   if (header.kind == kVacated) return on_vacated(job, header.detail);
   if (header.kind == kStaged) return on_staged(job, decode<Staged>(from, payload));
 
   const bool lost = header.kind == kLost;
-  const Ready ready = lost ? Ready{0, header.detail, {}} : decode<Ready>(from, payload);
-  const Part part{lost ? job.unsent.position : header.detail, ready.size};
-  const bool direct = job.way == Way::kDirect && ready.source;
+  const Rts rts = lost ? Rts{0, header.detail, {}} : decode<Rts>(from, payload);
+  const Part part{lost ? job.unsent.position : header.detail, rts.size};
+  const bool direct = job.way == Way::kDirect && rts.source;
   admit(job, part, lost || direct ? SIZE_MAX : job.piece_size);
   if (lost) {
     job.transfer->note(Failure{"rank " + std::to_string(from) + " could not read its GPU"});
@@ -128,32 +128,32 @@ void Relay::on_packet(Peer from, const Header& header, Bytes payload) {
   }
   Piece& piece = job.pieces.emplace_back();
   piece.part = part;
-  piece.unstarted = ready;
+  piece.unstarted = rts;
 }
 
-void Relay::on_pull(Peer from, uint64_t send_id, const Pull& pull) {
+void Pipeline::on_pull(Peer from, uint64_t send_id, const Pull& pull) {
   Transfer& send = rendezvous_.named(from, send_id, {0, pull.size});
   require_well_formed(pull.size > 0 && pull.piece_size > 0 && pull.size == send.unsettled, from);
   send.peer_id = pull.receive_id;
   Job& job = add_job(send, true, pull.size);
   job.piece_size = std::min(job.piece_size, pull.piece_size);
   const auto way = static_cast<Way>(pull.way);
-  if (way == Way::kOutpost && send.memory.device) {
-    job.outpost = devices_.gpu().outpost(send.memory);
-    if (job.outpost && job.outpost.id == pull.outpost_id) job.way = way;
+  if (way == Way::kIpc && send.memory.device) {
+    job.ipc_buffer = devices_.gpu().ipc_buffer(send.memory);
+    if (job.ipc_buffer && job.ipc_buffer.id == pull.ipc_buffer_id) job.way = way;
   } else if (way == Way::kDirect && expose_whole(job, pull.size)) {
     job.way = way;
   }
 }
 
-bool Relay::stage_next(Job& job) {
-  unsigned& busy = busy_slots_[job.outpost.id];
+bool Pipeline::stage_next(Job& job) {
+  unsigned& busy = busy_slots_[job.ipc_buffer.id];
   const size_t slot = std::countr_one(busy);
-  if (slot == Outpost::kSlots) return false;
+  if (slot == IpcBuffer::kSlots) return false;
   Transfer& send = *job.transfer;
-  const Part part = job.unsent.take(Outpost::kSlotSize);
+  const Part part = job.unsent.take(IpcBuffer::kSlotSize);
   if (auto failure = devices_.gpu().pack(send.memory, send.buffer, part.position, part.size,
-                                         slot_at(job.outpost.address, slot))) {
+                                         slot_at(job.ipc_buffer.address, slot))) {
     lose(job, part, *failure);
     return true;
   }
@@ -164,26 +164,26 @@ bool Relay::stage_next(Job& job) {
   return true;
 }
 
-void Relay::on_staged(Job& job, const Staged& staged) {
+void Pipeline::on_staged(Job& job, const Staged& staged) {
   Transfer& receive = *job.transfer;
   const auto [part, slot] = staged;
-  require_well_formed(job.way == Way::kOutpost && slot < Outpost::kSlots, receive.peer);
-  admit(job, part, Outpost::kSlotSize);
+  require_well_formed(job.way == Way::kIpc && slot < IpcBuffer::kSlots, receive.peer);
+  admit(job, part, IpcBuffer::kSlotSize);
   receive.note(devices_.gpu().unpack(receive.memory, receive.buffer, part.position, part.size,
                                      slot_at(job.mapping, slot)));
   outbox_.send(receive.peer, {receive.peer_id, slot, 0, kVacated, Urgency::kAlways});
   settle(job, part.size);
 }
 
-void Relay::on_vacated(Job& job, size_t slot) {
-  require_well_formed(slot < Outpost::kSlots && job.staged[slot] > 0, job.transfer->peer);
-  busy_slots_[job.outpost.id] &= ~(1U << slot);
+void Pipeline::on_vacated(Job& job, size_t slot) {
+  require_well_formed(slot < IpcBuffer::kSlots && job.staged[slot] > 0, job.transfer->peer);
+  busy_slots_[job.ipc_buffer.id] &= ~(1U << slot);
   settle(job, std::exchange(job.staged[slot], 0));
 }
 
 // Gives the piece its memory: the transfer's own where the lane can use that, or else a chunk.
 // False while there is no chunk.
-bool Relay::place(Job& job, Piece& piece, bool directly) {
+bool Pipeline::place(Job& job, Piece& piece, bool directly) {
   const Transfer& whole = *job.transfer;
   Transfer& transfer = piece.transfer;
   const auto [position, size] = piece.part;
@@ -203,7 +203,7 @@ bool Relay::place(Job& job, Piece& piece, bool directly) {
   return true;
 }
 
-bool Relay::send_next(Job& job) {
+bool Pipeline::send_next(Job& job) {
   if (job.pieces.size() == kPiecesAtOnce) return false;
   Transfer& send = *job.transfer;
   const bool directly = job.way == Way::kDirect;
@@ -227,13 +227,13 @@ bool Relay::send_next(Job& job) {
   return true;
 }
 
-bool Relay::receive_piece(Job& job, Piece& piece) {
+bool Pipeline::receive_piece(Job& job, Piece& piece) {
   if (!place(job, piece, job.way == Way::kDirect && piece.unstarted->source)) return false;
   rendezvous_.accept(piece.transfer, *std::exchange(piece.unstarted, std::nullopt));
   return true;
 }
 
-void Relay::end_piece(Job& job, Piece& piece) {
+void Pipeline::end_piece(Job& job, Piece& piece) {
   if (piece.chunk) {
     if (!job.sends) job.transfer->note(devices_.unpack(*job.transfer, piece.part, piece.chunk));
     devices_.give_chunk(job.sends, piece.chunk);
@@ -241,17 +241,17 @@ void Relay::end_piece(Job& job, Piece& piece) {
   settle(job, piece.part.size);
 }
 
-void Relay::abandon(Peer peer, const Failure& cause) {
+void Pipeline::abandon(Peer peer, const Failure& cause) {
   for (auto& [id, job] : jobs_) {
     if (job.unsettled == 0 || job.transfer->peer != peer) continue;
     for (Piece& piece : job.pieces) {
-      if (!piece.unstarted && !piece.transfer.done()) ledger_.fail(piece.transfer, cause);
+      if (!piece.unstarted && !piece.transfer.done()) open_transfers_.fail(piece.transfer, cause);
       if (piece.chunk) devices_.give_chunk(job.sends, piece.chunk);
     }
     job.pieces.clear();
     job.unsent = {};
-    for (size_t slot = 0; slot < Outpost::kSlots; ++slot) {
-      if (job.staged[slot] > 0) busy_slots_[job.outpost.id] &= ~(1U << slot);
+    for (size_t slot = 0; slot < IpcBuffer::kSlots; ++slot) {
+      if (job.staged[slot] > 0) busy_slots_[job.ipc_buffer.id] &= ~(1U << slot);
     }
     job.transfer->note(cause);
     settle(job, job.unsettled);
@@ -259,7 +259,7 @@ void Relay::abandon(Peer peer, const Failure& cause) {
 }
 
 // One piece a job and call, so that the lane is served between two copies.
-bool Relay::progress() {
+bool Pipeline::progress() {
   bool happened = false;
   for (auto entry = jobs_.begin(); entry != jobs_.end();) {
     Job& job = entry->second;
@@ -274,7 +274,7 @@ bool Relay::progress() {
       happened = true;
     }
     if (job.sends && job.unsent.size > 0) {
-      happened |= job.way == Way::kOutpost ? stage_next(job) : send_next(job);
+      happened |= job.way == Way::kIpc ? stage_next(job) : send_next(job);
     }
     entry = job.unsettled == 0 ? jobs_.erase(entry) : std::next(entry);
   }

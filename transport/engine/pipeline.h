@@ -1,10 +1,10 @@
 // The rendezvous of a message that goes in pieces: one with device memory at either end, or one so
 // large that it is better registered while it travels.
 //
-// The sender announces it as usual, with its outpost if it has one. The receiver sends kPull, and
-// the sender then moves the message in pieces, by the first way that both ends can take:
+// The sender announces it as usual, with its IPC buffer if it has one. The receiver sends kPull,
+// and the sender then moves the message in pieces, by the first way that both ends can take:
 //
-//   within a node, device to device   into a slot of the outpost; kStaged, a copy out, kVacated
+//   within a node, device to device   into a slot of the IPC buffer; kStaged, a copy out, kVacated
 //   over verbs                        kPiece, read between the two buffers themselves (GPUDirect)
 //   otherwise                         kPiece; a device end goes through a chunk of pinned memory
 //
@@ -21,12 +21,12 @@
 
 namespace pinion::transport {
 
-class Relay {
+class Pipeline {
  public:
-  Relay(const Routes& routes, Ledger& ledger, Outbox& outbox, Rendezvous& rendezvous,
-        DeviceAccess& devices)
+  Pipeline(const Routes& routes, OpenTransfers& open_transfers, Outbox& outbox,
+           Rendezvous& rendezvous, DeviceAccess& devices)
       : routes_(routes),
-        ledger_(ledger),
+        open_transfers_(open_transfers),
         outbox_(outbox),
         rendezvous_(rendezvous),
         devices_(devices) {}
@@ -39,7 +39,7 @@ class Relay {
 
   void announce(Transfer& send);
   // For a receive that has been matched.
-  void accept(Transfer& receive, const Ready& ready, const Offer& offer);
+  void accept(Transfer& receive, const Rts& rts, const SenderMemory& sender);
 
   void on_packet(Peer from, const Header& header, Bytes payload);
 
@@ -51,11 +51,11 @@ class Relay {
   void abandon(Peer peer, const Failure& cause);
 
  private:
-  enum class Way : uint64_t { kChunks, kDirect, kOutpost };
+  enum class Way : uint64_t { kChunks, kDirect, kIpc };
 
   struct Piece {
     Part part;
-    std::optional<Ready> unstarted;  // Of a receive that waits for a chunk.
+    std::optional<Rts> unstarted;  // Of a receive that waits for a chunk.
     std::byte* chunk = nullptr;
     Transfer transfer;
   };
@@ -68,9 +68,9 @@ class Relay {
     size_t unsettled = 0;
     size_t piece_size = 0;
     Part unsent{};
-    cuda::Outpost outpost;
-    uintptr_t mapping = 0;                               // Of the sender's outpost.
-    std::array<size_t, cuda::Outpost::kSlots> staged{};  // The sender's bytes in each slot.
+    cuda::IpcBuffer ipc_buffer;
+    uintptr_t mapping = 0;                                 // Of the sender's IPC buffer.
+    std::array<size_t, cuda::IpcBuffer::kSlots> staged{};  // The sender's bytes in each slot.
     std::list<Piece> pieces;
   };
 
@@ -95,12 +95,12 @@ class Relay {
   bool place(Job& job, Piece& piece, bool directly);
 
   const Routes& routes_;
-  Ledger& ledger_;
+  OpenTransfers& open_transfers_;
   Outbox& outbox_;
   Rendezvous& rendezvous_;
   DeviceAccess& devices_;
   std::map<uint64_t, Job> jobs_;             // By the transfer's id, and so the oldest first.
-  std::map<uint64_t, unsigned> busy_slots_;  // By outpost, a bit each.
+  std::map<uint64_t, unsigned> busy_slots_;  // By IPC buffer, a bit each.
 };
 
 }  // namespace pinion::transport

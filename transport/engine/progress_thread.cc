@@ -61,7 +61,7 @@ void ProgressThreads::follow_adapter() {
   for (Clock::duration sleep = kLookOtherwise; !stopping_;) {
     const uint64_t polls = engine_.polls();
     const bool had_event = events_->wait(sleep);
-    const bool is_away = presence_.is_in_host() || engine_.polls() == polls;
+    const bool is_away = presence_.is_in_native() || engine_.polls() == polls;
     if (const auto next = is_away ? serve() : std::nullopt) {
       sleep = *next;
     } else if (had_event || sleep > kLookOtherwise) {
@@ -74,11 +74,11 @@ void ProgressThreads::follow_adapter() {
 
 // Returns how long the thread may sleep, or nothing if the program has the engine.
 std::optional<Clock::duration> ProgressThreads::serve() {
-  const bool in_host = presence_.is_in_host();
-  if (!in_host && !while_computing_) return kLongestSleep;
-  if (!in_host && presence_.waiting.load(std::memory_order_relaxed)) return std::nullopt;
+  const bool in_native = presence_.is_in_native();
+  if (!in_native && !while_computing_) return kLongestSleep;
+  if (!in_native && presence_.waiting.load(std::memory_order_relaxed)) return std::nullopt;
   if (!lock_.try_visit()) return std::nullopt;
-  const Waiting waiting = in_host ? Waiting::kYes : Waiting::kNo;
+  const Waiting waiting = in_native ? Waiting::kYes : Waiting::kNo;
   const Clock::time_point start = Clock::now();
   watch_flood(start);
   bool moved = false;
@@ -92,8 +92,8 @@ std::optional<Clock::duration> ProgressThreads::serve() {
     more = engine_.progress(waiting);
   }
   const bool finished = !lock_.is_wanted();
-  const auto due = in_host ? engine_.time_until_spooling() : std::nullopt;
-  if (moved && in_host) work_in_host_.add((Clock::now() - start).count());
+  const auto due = in_native ? engine_.time_until_spooling() : std::nullopt;
+  if (moved && in_native) work_in_native_.add((Clock::now() - start).count());
   lock_.end_visit();
   if (!finished) return std::nullopt;
   return due.value_or(needs_timer ? kLookOtherwise : kLongestSleep);
@@ -116,8 +116,9 @@ bool ProgressThreads::drive(Waiting waiting) {
   return moved;
 }
 
-// Pinion cannot see a call that it does not export, such as a vendor's extension, on a host without
-// a progress hook. A program that has long taken no message may be in one that waits for a sender.
+// Pinion cannot see a call that it does not export, such as a vendor's extension, on a native MPI
+// without a progress hook. A program that has long taken no message may be in one that waits for a
+// sender.
 void ProgressThreads::watch_flood(Clock::time_point now) {
   constexpr Clock::duration kLongAbsence = 30s;
   if (!engine_.is_over_flood_bound() || engine_.messages_taken() != messages_taken_) {

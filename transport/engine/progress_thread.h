@@ -1,4 +1,4 @@
-// Drives the engine while the program does not: when it computes, or waits in a host MPI that has
+// Drives the engine while the program does not: when it computes, or waits in a native MPI that has
 // no progress hook.
 //
 // The threads share the rank's core, so they sleep until something can move. One is woken by the
@@ -16,8 +16,8 @@ namespace pinion::transport {
 
 class ProgressThreads {
  public:
-  // Without `while_computing`, they drive the engine only during calls of the host MPI's. `events`
-  // may be null.
+  // Without `while_computing`, they drive the engine only during calls of the native MPI's.
+  // `events` may be null.
   ProgressThreads(Engine& engine, EngineLock& lock, AdapterEvents* events, bool while_computing);
   ~ProgressThreads();
 
@@ -25,8 +25,8 @@ class ProgressThreads {
     return on_doorbell_->started() && (!on_adapter_ || on_adapter_->started());
   }
 
-  // The time of all visits that have moved something during a call of the host MPI's.
-  Clock::duration work_in_host() const { return Clock::duration(work_in_host_.value()); }
+  // The time of all visits that have moved something during a call of the native MPI's.
+  Clock::duration work_in_native() const { return Clock::duration(work_in_native_.value()); }
 
  private:
   void follow_doorbell();
@@ -42,7 +42,7 @@ class ProgressThreads {
   AdapterEvents* const events_;
   const bool while_computing_;
   std::atomic<bool> stopping_{false};
-  Counter work_in_host_;
+  Counter work_in_native_;
   uint64_t messages_taken_ = 0;
   Clock::time_point last_take_ = Clock::now();
   std::optional<Thread> on_doorbell_;

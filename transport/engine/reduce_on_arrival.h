@@ -10,9 +10,11 @@
 
 namespace pinion::transport {
 
-class Operand {
+class ReduceOnArrival {
  public:
-  Operand(Combine* how, const std::byte* data) : combine_(how), data_(data) { fegetmode(&mode_); }
+  ReduceOnArrival(ReduceFunction* how, const std::byte* data) : combine_(how), data_(data) {
+    fegetmode(&mode_);
+  }
 
   // Any thread may drive the engine, but the result must be rounded as the one that asked for it
   // would round it.
@@ -28,7 +30,7 @@ class Operand {
   }
 
  private:
-  Combine* const combine_;
+  ReduceFunction* const combine_;
   const std::byte* const data_;
   const pthread_t owner_ = pthread_self();
   femode_t mode_;

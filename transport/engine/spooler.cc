@@ -5,7 +5,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Of all spools together, unless the host MPI would hold more.
+// Of all spools together, unless the native MPI would hold more.
 constexpr size_t kMostSpooledBytes = 64 * kMiB;
 
 // Of those that are made while the rank computes.
@@ -24,50 +24,52 @@ constexpr Clock::duration kLongAbsence = 500ms;
 
 }  // namespace
 
-Spooler::Waitlist& Spooler::list_for(Message::Waitlist waitlist) {
-  using enum Message::Waitlist;
+Spooler::Waitlist& Spooler::list_for(UnexpectedMessage::Waitlist waitlist) {
+  using enum UnexpectedMessage::Waitlist;
   return waitlist == kAtOnce ? at_once_ : waitlist == kPromised ? promised_ : others_;
 }
 
-void Spooler::add(Message& message, Message::Waitlist waitlist) {
-  if (waitlist == Message::Waitlist::kOther && message.size > kMostSpooledBytes) return;
+void Spooler::add(UnexpectedMessage& message, UnexpectedMessage::Waitlist waitlist) {
+  if (waitlist == UnexpectedMessage::Waitlist::kOther && message.size > kMostSpooledBytes) return;
   message.waitlist = waitlist;
   list_for(waitlist).push_back(message);
 }
 
-void Spooler::remove(Message& message) {
-  const Message::Waitlist list = std::exchange(message.waitlist, Message::Waitlist::kNone);
-  if (list == Message::Waitlist::kNone) return;
+void Spooler::remove(UnexpectedMessage& message) {
+  const UnexpectedMessage::Waitlist list =
+      std::exchange(message.waitlist, UnexpectedMessage::Waitlist::kNone);
+  if (list == UnexpectedMessage::Waitlist::kNone) return;
   list_for(list).remove(message);
   waited_ = {};
   last_look_.reset();
 }
 
-Message* Spooler::next() const {
+UnexpectedMessage* Spooler::next() const {
   if (!at_once_.empty()) return at_once_.front();
   if (!promised_.empty()) return promised_.front();
-  Message* other = others_.front();
+  UnexpectedMessage* other = others_.front();
   return other && bytes_ + other->size <= kMostSpooledBytes ? other : nullptr;
 }
 
-Clock::duration Spooler::patience_for(const Message& message) const {
+Clock::duration Spooler::patience_for(const UnexpectedMessage& message) const {
   constexpr size_t kBytesPerNanosecond = 8;
   const Clock::duration copy = 20us + std::chrono::nanoseconds(message.size / kBytesPerNanosecond);
-  return message.waitlist == Message::Waitlist::kOther ? copy + standstill_patience_ : copy;
+  return message.waitlist == UnexpectedMessage::Waitlist::kOther ? copy + standstill_patience_
+                                                                 : copy;
 }
 
 std::optional<Clock::duration> Spooler::time_until_due() const {
-  const Message* message = next();
+  const UnexpectedMessage* message = next();
   if (message == nullptr) return std::nullopt;
   return std::min(patience_for(*message) - waited_, kLongestStep);
 }
 
-Message* Spooler::take_due(Clock::time_point now, bool waiting) {
-  Message* message = next();
+UnexpectedMessage* Spooler::take_due(Clock::time_point now, bool waiting) {
+  UnexpectedMessage* message = next();
   if (message == nullptr) return nullptr;
-  const bool promised = message->waitlist != Message::Waitlist::kOther;
+  const bool promised = message->waitlist != UnexpectedMessage::Waitlist::kOther;
   const bool at_once =
-      message->waitlist == Message::Waitlist::kAtOnce && bytes_ < kMostSpooledWhileAway;
+      message->waitlist == UnexpectedMessage::Waitlist::kAtOnce && bytes_ < kMostSpooledWhileAway;
   if (now >= patience_ends_) standstill_patience_ = kFirstStandstill;
   const Clock::duration step = now - std::exchange(last_look_, now).value_or(now);
   if (waiting) waited_ += std::min(step, kLongestStep);

@@ -1,7 +1,7 @@
 // Receives a large message into the rank's own memory when its receive does not come, so that its
 // standard-mode send completes.
 //
-// Host MPIs buffer messages up to a limit, which may be above a lane's eager limit, and programs
+// native MPIs buffer messages up to a limit, which may be above a lane's eager limit, and programs
 // that both send before they receive depend on that. A message within the host's limit is spooled
 // once the rank has waited about as long as copying it takes. Any other is spooled only after a
 // standstill of seconds, in case that limit is higher than Pinion knows. Needs the engine's lock.
@@ -30,15 +30,16 @@ class Spooler {
   explicit Spooler(DeviceAccess& devices) : devices_(devices) {}
 
   // A rendezvous message of a standard-mode send is now without a receive. `waitlist` says whether
-  // the host MPI would buffer it: even while this rank computes, while it is in MPI, or not at all.
-  void add(Message& message, Message::Waitlist waitlist);
+  // the native MPI would buffer it: even while this rank computes, while it is in MPI, or not at
+  // all.
+  void add(UnexpectedMessage& message, UnexpectedMessage::Waitlist waitlist);
   // For every rendezvous message that leaves the matcher.
-  void remove(Message& message);
+  void remove(UnexpectedMessage& message);
 
   bool has_promised() const { return !at_once_.empty() || !promised_.empty(); }
 
   // Call it now and then. Returns a message that now has a spool, whose transfer is yet to start.
-  Message* take_due(Clock::time_point now, bool waiting);
+  UnexpectedMessage* take_due(Clock::time_point now, bool waiting);
   // How much longer the rank must wait until one is due. Nothing if there is none.
   std::optional<Clock::duration> time_until_due() const;
 
@@ -48,11 +49,11 @@ class Spooler {
   bool progress();
 
  private:
-  using Waitlist = List<Message, &Message::in_waitlist>;
+  using Waitlist = List<UnexpectedMessage, &UnexpectedMessage::in_waitlist>;
 
-  Waitlist& list_for(Message::Waitlist waitlist);
-  Message* next() const;
-  Clock::duration patience_for(const Message& message) const;
+  Waitlist& list_for(UnexpectedMessage::Waitlist waitlist);
+  UnexpectedMessage* next() const;
+  Clock::duration patience_for(const UnexpectedMessage& message) const;
 
   DeviceAccess& devices_;
   Waitlist at_once_;
@@ -63,7 +64,7 @@ class Spooler {
   size_t bytes_ = 0;
   Clock::duration standstill_patience_{};
   Clock::time_point patience_ends_;  // It then starts afresh.
-  Clock::duration waited_{};         // Since an offer was last received or spooled.
+  Clock::duration waited_{};         // Since an RTS was last received or spooled.
   std::optional<Clock::time_point> last_look_;
 };
 

@@ -47,9 +47,9 @@ struct Transfer {
 
   // Of a receive into host memory.
   void store(size_t position, Bytes bytes) const {
-    if (operand == nullptr) [[likely]]
+    if (reduction == nullptr) [[likely]]
       return buffer.unpack(position, bytes.size(), bytes.data());
-    operand->combine(pointer_to(buffer.base), position, bytes);
+    reduction->combine(pointer_to(buffer.base), position, bytes);
   }
 
   // A small message touches only what comes before `id`.
@@ -59,19 +59,19 @@ struct Transfer {
   bool attended = false;  // Of a send: its rank drives the engine until it is done.
   bool posted = false;    // Waiting in the matcher.
   bool cancelled = false;
-  bool relayed = false;           // The relay alone settles it, by its pieces.
+  bool pipelined = false;         // The pipeline alone settles it, by its pieces.
   bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
   bool may_be_spooled = false;    // Of a send: a standard-mode one of the program's.
-  bool is_piece = false;          // Of a relayed message.
+  bool is_piece = false;          // Of a pipelined message.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
   std::unique_ptr<Failure> failure;
   uint64_t post_order = 0;
   Link<Transfer> link;
-  const Operand* operand = nullptr;  // Only of a receive into a contiguous buffer.
+  const ReduceOnArrival* reduction = nullptr;  // Only of a receive into a contiguous buffer.
   cache::MemoryType memory;
 
-  // While in the ledger.
+  // While in OpenTransfers.
   uint64_t id = 0;
   uint64_t peer_id = 0;
   size_t unsettled = 0;
@@ -80,15 +80,15 @@ struct Transfer {
 
 struct Spool;
 
-struct Message {
+struct UnexpectedMessage {
   enum class Waitlist : uint8_t { kAtOnce, kPromised, kOther, kNone };  // Of the Spooler.
 
   struct Free {
-    void operator()(Message* message) const {
+    void operator()(UnexpectedMessage* message) const {
       message->pool ? void(message->pool->deallocate(message)) : std::free(message);
     }
   };
-  using Owner = std::unique_ptr<Message, Free>;
+  using Owner = std::unique_ptr<UnexpectedMessage, Free>;
 
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
 
@@ -96,15 +96,15 @@ struct Message {
   Peer peer;
   size_t size;
   size_t footprint;
-  cache::Pool* pool;                  // Null if it is from malloc.
-  uint64_t synchronous_id = 0;        // Of a kSynchronous send, which waits for the match.
-  std::optional<Ready> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
-  bool relayed = false;               // The payload is then an Offer.
+  cache::Pool* pool;                // Null if it is from malloc.
+  uint64_t synchronous_id = 0;      // Of a kSynchronous send, which waits for the match.
+  std::optional<Rts> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
+  bool pipelined = false;           // The payload is then an SenderMemory.
   Waitlist waitlist = Waitlist::kNone;
   Spool* spool = nullptr;
-  Link<Message> in_bucket{};
-  Link<Message> in_arrivals{};
-  Link<Message> in_waitlist{};
+  Link<UnexpectedMessage> in_bucket{};
+  Link<UnexpectedMessage> in_arrivals{};
+  Link<UnexpectedMessage> in_waitlist{};
 };
 
 }  // namespace pinion::transport

@@ -12,12 +12,12 @@
 namespace pinion::transport {
 
 // Every rank makes the same calls in the same order.
-class Exchange {
+class Bootstrap {
  public:
   using Meanwhile = std::function<void()>;
 
-  Exchange(Peer own_rank, int rank_count) : rank(own_rank), ranks(rank_count) {}
-  virtual ~Exchange() = default;
+  Bootstrap(Peer own_rank, int rank_count) : rank(own_rank), ranks(rank_count) {}
+  virtual ~Bootstrap() = default;
 
   // Every rank's value, in rank order. `meanwhile` runs again and again during the wait.
   template <class T>

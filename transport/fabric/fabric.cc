@@ -23,7 +23,7 @@ Peer next_on_verbs(const std::vector<verbs::Address>& addresses, Peer self) {
 
 }  // namespace
 
-struct Fabric::Card {
+struct Fabric::RankInfo {
   bool offers_shm() const { return segment.fd >= 0; }
 
   shm::NodeIdentity node;
@@ -33,31 +33,31 @@ struct Fabric::Card {
   uint64_t insists_on_verbs;  // A whole word, so that no undefined padding is sent.
 };
 
-Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher)
-    : self_(exchange.rank),
+Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::Watcher* watcher)
+    : self_(bootstrap.rank),
       choice_(options.lanes),
-      segment_owner_(exchange.ranks, kNoSegment),
-      has_verbs_(exchange.ranks) {
+      segment_owner_(bootstrap.ranks, kNoSegment),
+      has_verbs_(bootstrap.ranks) {
   if (choice_.shm || choice_.verbs) self_lane_ = std::make_unique<SelfLane>(self_);
   auto file = choice_.shm ? shm::SegmentFile::create() : Failure{"not in PINION_LANES"};
-  const Card own{shm::NodeIdentity::own(), file ? file->address : shm::SegmentAddress{},
-                 Processors::own(), random_number(), choice_.verbs && !choice_.automatic};
-  const std::vector<Card> cards = exchange.gather(own);
+  const RankInfo own{shm::NodeIdentity::own(), file ? file->address : shm::SegmentAddress{},
+                     Processors::own(), random_number(), choice_.verbs && !choice_.automatic};
+  const std::vector<RankInfo> infos = bootstrap.gather(own);
   std::vector<Processors> node;
-  for (const Card& card : cards) {
-    if (card.node.boot_id == own.node.boot_id) node.push_back(card.processors);
+  for (const RankInfo& info : infos) {
+    if (info.node.boot_id == own.node.boot_id) node.push_back(info.processors);
   }
   local_ranks_ = node.size();
   crowding_ = crowding_of(own.processors, node);
 
-  start_shm(exchange, cards, file ? std::nullopt : std::optional(file.failure()));
+  start_shm(bootstrap, infos, file ? std::nullopt : std::optional(file.failure()));
 
   bool wanted = false;
-  for (Peer peer = 0; peer < exchange.ranks; ++peer) {
-    wanted |= cards[peer].insists_on_verbs != 0 || (peer > 0 && !share_segment(0, peer));
+  for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
+    wanted |= infos[peer].insists_on_verbs != 0 || (peer > 0 && !share_segment(0, peer));
   }
   if (wanted) {
-    start_verbs(exchange, options, cards[0].secret, *watcher);
+    start_verbs(bootstrap, options, infos[0].secret, *watcher);
   } else {
     notes_.emplace_back("verbs", "off (no rank is beyond shared memory)");
   }
@@ -65,38 +65,39 @@ Fabric::Fabric(Exchange& exchange, const Options& options, cache::Watcher* watch
 
 Fabric::~Fabric() = default;
 
-void Fabric::start_shm(Exchange& exchange, const std::vector<Card>& cards,
+void Fabric::start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
                        const std::optional<Failure>& own_failure) {
   std::vector<shm::Neighbour> node;
-  for (Peer peer = 0; peer < exchange.ranks; ++peer) {
-    if (cards[peer].offers_shm() && cards[peer].node == cards[self_].node) {
-      node.push_back({peer, cards[peer].segment.pid});
+  for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
+    if (infos[peer].offers_shm() && infos[peer].node == infos[self_].node) {
+      node.push_back({peer, infos[peer].segment.pid});
     }
   }
   auto segment =
-      own_failure ? *own_failure : shm::Segment::attach(cards[node[0].peer].segment, node.size());
-  segment_owner_ = exchange.gather(segment ? node[0].peer : kNoSegment);
+      own_failure ? *own_failure : shm::Segment::attach(infos[node[0].peer].segment, node.size());
+  segment_owner_ = bootstrap.gather(segment ? node[0].peer : kNoSegment);
   if (!segment) return note_failure("shm", choice_.shm, segment.failure());
   shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_,
                                              crowding_ != Crowding::kNone);
   const auto sharing = std::count(segment_owner_.begin(), segment_owner_.end(), node[0].peer);
   notes_.emplace_back("shm", "on, among " + std::to_string(sharing) + " of " +
-                                 std::to_string(exchange.ranks) + " ranks");
+                                 std::to_string(bootstrap.ranks) + " ranks");
 }
 
 // Each rank probes the next. If all are answered, the ring of them spans one fabric.
-void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t secret,
+void Fabric::start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
                          cache::Watcher& watcher) {
   cache::Limits limits =
       cache::Limits::for_this_node(local_ranks_, verbs::VerbsLane::pinned_bytes());
   limits.bytes = options.cache_max_bytes.value_or(limits.bytes);
   limits.regions = options.cache_max_regions.value_or(limits.regions);
-  const size_t peers = choice_.automatic ? exchange.ranks - local_ranks_ : 0;
+  const size_t peers = choice_.automatic ? bootstrap.ranks - local_ranks_ : 0;
   auto opened = choice_.verbs
                     ? verbs::VerbsLane::open({self_, peers, secret, options.verbs, watcher, limits})
                     : Failure{"not in PINION_LANES"};
   verbs::VerbsLane* lane = opened ? opened->get() : nullptr;
-  const auto addresses = exchange.gather(lane ? lane->datagrams().own_address() : verbs::Address{});
+  const auto addresses =
+      bootstrap.gather(lane ? lane->datagrams().own_address() : verbs::Address{});
 
   bool unanswered = false;
   if (lane) {
@@ -104,10 +105,10 @@ void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t se
     const Peer next = next_on_verbs(addresses, self_);
     unanswered = next != self_ && !lane->connections().probe(next, kProbePatience);
   }
-  const auto cut_off = exchange.first_rank_with(unanswered, [&] {
+  const auto cut_off = bootstrap.first_rank_with(unanswered, [&] {
     if (lane) lane->connections().poll();
   });
-  for (Peer peer = 0; peer < exchange.ranks; ++peer) {
+  for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
     has_verbs_[peer] = !cut_off && addresses[peer].datagram_qp != 0;
   }
   if (!lane) return note_failure("verbs", choice_.verbs, opened.failure());
@@ -117,7 +118,7 @@ void Fabric::start_verbs(Exchange& exchange, const Options& options, uint64_t se
                          " does not answer rank " + std::to_string(*cut_off)});
   }
   limits = lane->cache().limits();
-  notes_.emplace_back("verbs", "on, by " + lane->device().port().describe() +
+  notes_.emplace_back("verbs", "on, by " + lane->adapter().port().describe() +
                                    "; the cache pins at most " + std::to_string(limits.bytes) +
                                    " bytes in " + std::to_string(limits.regions) + " regions");
   cache_ = &lane->cache();

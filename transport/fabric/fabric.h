@@ -24,7 +24,7 @@ class ShmLane;
 class Fabric {
  public:
   // `watcher` may be null if the options allow no lane that registers.
-  Fabric(Exchange& exchange, const Options& options, cache::Watcher* watcher);
+  Fabric(Bootstrap& bootstrap, const Options& options, cache::Watcher* watcher);
   ~Fabric();
 
   // Whether every pair of `members` has a lane.
@@ -57,12 +57,12 @@ class Fabric {
   const std::optional<Failure>& failure() const { return failure_; }
 
  private:
-  struct Card;
+  struct RankInfo;
   static constexpr Peer kNoSegment = -1;
 
-  void start_shm(Exchange& exchange, const std::vector<Card>& cards,
+  void start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
                  const std::optional<Failure>& own_failure);
-  void start_verbs(Exchange& exchange, const Options& options, uint64_t secret,
+  void start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
                    cache::Watcher& watcher);
   void note_failure(const std::string& lane, bool chosen, const Failure& failure);
   bool share_segment(Peer a, Peer b) const;

@@ -52,10 +52,10 @@ Result<SegmentFile> SegmentFile::create() {
 Segment::Segment(int ranks)
     : ranks_(ranks),
       shape_(shape_for(ranks)),
-      door_size_(round_up(sizeof(uint32_t) + ranks, alignof(RingControl))) {}
+      sender_list_size_(round_up(sizeof(uint32_t) + ranks, alignof(RingControl))) {}
 
 size_t Segment::rings_offset() const {
-  return round_up(ranks_ * (door_size_ + sizeof(Presence)), kPrefetchSpan);
+  return round_up(ranks_ * (sender_list_size_ + sizeof(Presence)), kPrefetchSpan);
 }
 
 size_t Segment::size() const { return rings_offset() + ranks_ * ranks_ * shape_.footprint(); }
@@ -82,13 +82,14 @@ Result<Segment> Segment::attach(const SegmentAddress& address, int ranks) {
   return segment;
 }
 
-Door Segment::door(int receiver) const {
-  auto* knocks = reinterpret_cast<std::atomic<uint32_t>*>(memory_.data() + receiver * door_size_);
-  return {*knocks, reinterpret_cast<std::atomic<uint8_t>*>(knocks + 1)};
+SenderList Segment::sender_list(int receiver) const {
+  auto* count =
+      reinterpret_cast<std::atomic<uint32_t>*>(memory_.data() + receiver * sender_list_size_);
+  return {*count, reinterpret_cast<std::atomic<uint8_t>*>(count + 1)};
 }
 
 Presence& Segment::presence(int rank) const {
-  return reinterpret_cast<Presence*>(memory_.data() + ranks_ * door_size_)[rank];
+  return reinterpret_cast<Presence*>(memory_.data() + ranks_ * sender_list_size_)[rank];
 }
 
 std::byte* Segment::ring(int sender, int receiver) const {

@@ -41,10 +41,11 @@ struct SegmentFile {
   SegmentAddress address;
 };
 
-// A sender knocks before its first packet, so that a rank polls only the rings that are in use.
-struct Door {
-  std::atomic<uint32_t>& knocks;
-  std::atomic<uint8_t>* knocked;  // By sender.
+// A sender enters itself here before its first packet, so that a rank polls only the rings that are
+// in use.
+struct SenderList {
+  std::atomic<uint32_t>& count;
+  std::atomic<uint8_t>* listed;  // By sender.
 };
 
 class Segment {
@@ -52,7 +53,7 @@ class Segment {
   static Result<Segment> attach(const SegmentAddress& address, int ranks);
 
   RingShape shape() const { return shape_; }
-  Door door(int receiver) const;
+  SenderList sender_list(int receiver) const;
   Presence& presence(int rank) const;
   std::byte* ring(int sender, int receiver) const;
 
@@ -63,7 +64,7 @@ class Segment {
 
   size_t ranks_;
   RingShape shape_;
-  size_t door_size_;
+  size_t sender_list_size_;
   Mapping memory_;
 };
 

@@ -53,7 +53,7 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self,
             kOverlapSize}),
       segment_(std::move(segment)),
       own_index_(index_of(node, self)),
-      door_(segment_.door(own_index_)),
+      senders_(segment_.sender_list(own_index_)),
       crowded_(crowded),
       by_peer_(node.back().peer + 1) {
   pairs_.reserve(node.size());
@@ -78,33 +78,33 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
     payload.pack(position, size, room);
   }
   with.out.commit(header, size);
-  if (!with.knocked) [[unlikely]]
-    knock(with);
+  if (!with.listed) [[unlikely]]
+    join_senders_of(with);
   with.waker.on_sent(with.out, header.urgency);
   return true;
 }
 
-void ShmLane::knock(Pair& pair) {
-  const Door door = segment_.door(&pair - pairs_.data());
-  door.knocked[own_index_].store(1, std::memory_order_relaxed);
-  door.knocks.fetch_add(1, std::memory_order_release);
-  pair.knocked = true;
+void ShmLane::join_senders_of(Pair& pair) {
+  const SenderList sender_list = segment_.sender_list(&pair - pairs_.data());
+  sender_list.listed[own_index_].store(1, std::memory_order_relaxed);
+  sender_list.count.fetch_add(1, std::memory_order_release);
+  pair.listed = true;
   if (!pair.heard) in_use_.push_back(&pair);
 }
 
-void ShmLane::answer_door() {
-  knocks_answered_ = door_.knocks.load(std::memory_order_acquire);
+void ShmLane::poll_new_senders() {
+  senders_seen_ = senders_.count.load(std::memory_order_acquire);
   for (size_t i = 0; i < pairs_.size(); ++i) {
-    if (pairs_[i].heard || door_.knocked[i].load(std::memory_order_relaxed) == 0) continue;
+    if (pairs_[i].heard || senders_.listed[i].load(std::memory_order_relaxed) == 0) continue;
     pairs_[i].heard = true;
     polled_.push_back(&pairs_[i]);
-    if (!pairs_[i].knocked) in_use_.push_back(&pairs_[i]);
+    if (!pairs_[i].listed) in_use_.push_back(&pairs_[i]);
   }
 }
 
 bool ShmLane::poll(Sink& sink) {
-  if (door_.knocks.load(std::memory_order_relaxed) != knocks_answered_) [[unlikely]]
-    answer_door();
+  if (senders_.count.load(std::memory_order_relaxed) != senders_seen_) [[unlikely]]
+    poll_new_senders();
   bool happened = false;
   for (Pair* with : polled_) {
     for (int taken = 0; taken < kPacketsAtOnce; ++taken) {
@@ -153,7 +153,7 @@ void ShmLane::report_ended(Sink& sink) {
     if (with->heard && with->in.peek() != nullptr) return false;
     sink.on_lost(with->neighbour.peer,
                  {"its process " + std::to_string(with->neighbour.pid) + " has ended"},
-                 with->knocked);
+                 with->listed);
     return true;
   });
 }

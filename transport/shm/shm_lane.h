@@ -55,7 +55,7 @@ class ShmLane final : public Lane {
     RingReader in;
     Waker waker;
     Neighbour neighbour;
-    bool knocked = false;
+    bool listed = false;
     bool heard = false;
     bool ended = false;
     bool offered = false;  // A share of the transfer that is being read.
@@ -66,21 +66,21 @@ class ShmLane final : public Lane {
                                   unsigned long);
 
   Pair& pair(Peer peer) { return *by_peer_[peer]; }
-  void knock(Pair& pair);
-  void answer_door();
+  void join_senders_of(Pair& pair);
+  void poll_new_senders();
   void report_ended(Sink& sink);
   bool copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remote);
 
   Segment segment_;
   const int own_index_;
-  const Door door_;
+  const SenderList senders_;
   const bool crowded_;
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;
   std::vector<Pair*> polled_;
   std::vector<Pair*> in_use_;      // In either direction.
   std::vector<Pair*> unreported_;  // Those that have ended, until their last packet is taken.
-  uint32_t knocks_answered_ = 0;
+  uint32_t senders_seen_ = 0;
   uint64_t last_ticket_ = 0;
   bool cross_memory_allowed_ = true;
 };

@@ -6,9 +6,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // How long a peer that computes is left alone. Data that it owes, or a full ring, holds this rank
-// up where the host MPI's own queues might not. An offer would wait on the host MPI as well.
+// up where the native MPI's own queues might not. An RTS would wait on the native MPI as well.
 constexpr Clock::duration kPatienceWithDebt = 25us;
-constexpr Clock::duration kPatienceWithOffer = 100us;
+constexpr Clock::duration kPatienceWithRts = 100us;
 
 // A thread that was woken may have found the engine locked, so the bell rings again, ever more
 // seldom.
@@ -23,9 +23,9 @@ bool is_unread(std::optional<uint32_t>& packet, const RingWriter& out) {
 }  // namespace
 
 void Waker::on_urgent(const RingWriter& out, Urgency urgency) {
-  const bool is_offer = urgency == Urgency::kIfReceiving;
-  (is_offer ? last_offer_ : last_request_) = out.packets();
-  if (peer_.is_in_host() && (!is_offer || peer_.has(Presence::kReceives)) && !peer_.is_attended()) {
+  const bool is_rts = urgency == Urgency::kIfReceiving;
+  (is_rts ? last_rts_ : last_request_) = out.packets();
+  if (peer_.is_in_native() && (!is_rts || peer_.has(Presence::kReceives)) && !peer_.is_attended()) {
     peer_.thread_bell.ring();
     next_ring_ = Clock::now() + kShortestPause;
   }
@@ -37,10 +37,10 @@ void Waker::look(const RingWriter& out, const RingReader& in, Clock::time_point 
     stalled_since_ = now;
     next_ring_ = std::min(next_ring_, now + kShortestPause);
   }
-  // A peer that has entered the host MPI can now do more than when the bell last rang.
-  const bool in_host = peer_.is_in_host();
-  if (!std::exchange(was_in_host_, in_host) && in_host) {
-    stalled_since_ = std::max(stalled_since_, now - kPatienceWithOffer);
+  // A peer that has entered the native MPI can now do more than when the bell last rang.
+  const bool in_native = peer_.is_in_native();
+  if (!std::exchange(was_in_native_, in_native) && in_native) {
+    stalled_since_ = std::max(stalled_since_, now - kPatienceWithRts);
     next_ring_ = std::min(next_ring_, now + kShortestPause);
   }
   if (peer_.asleep.load(std::memory_order_relaxed) && in.has_backlog()) wake_program();
@@ -51,14 +51,14 @@ void Waker::look(const RingWriter& out, const RingReader& in, Clock::time_point 
 }
 
 bool Waker::is_needed(const RingWriter& out, const RingReader& in, Clock::duration stall) {
-  const bool in_host = peer_.is_in_host();
-  if (!in_host && stall < kPatienceWithDebt) return false;
+  const bool in_native = peer_.is_in_native();
+  if (!in_native && stall < kPatienceWithDebt) return false;
   if (in.has_backlog()) return true;
-  if (!in_host && peer_.has(Presence::kFlooded)) return false;
+  if (!in_native && peer_.has(Presence::kFlooded)) return false;
   if (out.has_backlog() || is_unread(last_request_, out)) return true;
-  const bool overdue = stall >= kPatienceWithOffer;
-  if (in_host && overdue) return is_unread(last_offer_, out) || peer_.has(Presence::kOffers);
-  return (in_host || overdue) && is_unread(last_offer_, out) && peer_.has(Presence::kReceives);
+  const bool overdue = stall >= kPatienceWithRts;
+  if (in_native && overdue) return is_unread(last_rts_, out) || peer_.has(Presence::kUnmatchedRts);
+  return (in_native || overdue) && is_unread(last_rts_, out) && peer_.has(Presence::kReceives);
 }
 
 }  // namespace pinion::transport::shm

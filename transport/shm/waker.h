@@ -1,8 +1,8 @@
 // Decides when to wake the progress thread of one peer on the node.
 //
 // A wake-up takes some microseconds from the peer's program. So the peer is woken only for what it
-// alone can move on: at once if it is waiting in a call of the host MPI's, and after a while if it
-// is computing, since it may be about to call MPI anyway.
+// alone can move on: at once if it is waiting in a call of the native MPI's, and after a while if
+// it is computing, since it may be about to call MPI anyway.
 #pragma once
 
 #include <optional>
@@ -40,10 +40,10 @@ class Waker {
 
   Presence& peer_;
   // The numbers of the last packets of either urgency, or nothing once those have been read.
-  std::optional<uint32_t> last_offer_;
+  std::optional<uint32_t> last_rts_;
   std::optional<uint32_t> last_request_;
   uint32_t packets_ = 0;  // Both ways, at `stalled_since_`.
-  bool was_in_host_ = false;
+  bool was_in_native_ = false;
   Clock::time_point stalled_since_;
   Clock::time_point next_ring_;
 };

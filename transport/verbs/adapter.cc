@@ -21,7 +21,7 @@ std::optional<cache::Registration> registration_of(ibv_mr* region) {
 
 }  // namespace
 
-Device::Device(const Library& verbs, const VerbsOptions& options, OpenPort opened)
+Adapter::Adapter(const Library& verbs, const VerbsOptions& options, OpenPort opened)
     : verbs_(verbs),
       options_(options),
       fork_is_safe_(verbs.fork_is_safe()),
@@ -38,17 +38,17 @@ Device::Device(const Library& verbs, const VerbsOptions& options, OpenPort opene
       std::min({kEnoughReads, port_.limits.max_qp_rd_atom, port_.limits.max_qp_init_rd_atom});
 }
 
-Result<std::unique_ptr<Device>> Device::open(const VerbsOptions& options) {
+Result<std::unique_ptr<Adapter>> Adapter::open(const VerbsOptions& options) {
   auto verbs = Library::load();
   if (!verbs) return verbs.failure();
   auto opened = open_best_port(**verbs, options);
   if (!opened) return opened.failure();
-  std::unique_ptr<Device> device(new Device(**verbs, options, std::move(*opened)));
+  std::unique_ptr<Adapter> device(new Adapter(**verbs, options, std::move(*opened)));
   if (!device->domain_) return Failure::from_errno("cannot make a protection domain");
   return device;
 }
 
-std::optional<cache::Registration> Device::register_pages(Range pages, cache::Access access) {
+std::optional<cache::Registration> Adapter::register_pages(Range pages, cache::Access access) {
   hooks::dropping_fork_advice = fork_is_safe_;
   ibv_mr* region =
       verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights_for(access));
@@ -56,45 +56,45 @@ std::optional<cache::Registration> Device::register_pages(Range pages, cache::Ac
   return registration_of(region);
 }
 
-std::optional<cache::Registration> Device::register_dma_buf(const Descriptor& file, Range pages,
-                                                            cache::Access access) {
+std::optional<cache::Registration> Adapter::register_dma_buf(const Descriptor& file, Range pages,
+                                                             cache::Access access) {
   errno = EOPNOTSUPP;
   if (verbs_.reg_dmabuf_mr == nullptr) return std::nullopt;
   return registration_of(verbs_.reg_dmabuf_mr(domain_.get(), 0, pages.size(), pages.begin,
                                               file.get(), rights_for(access)));
 }
 
-void Device::deregister(const cache::Registration& registration) {
+void Adapter::deregister(const cache::Registration& registration) {
   hooks::dropping_fork_advice = fork_is_safe_;
   verbs_.dereg_mr(static_cast<ibv_mr*>(registration.handle));
   hooks::dropping_fork_advice = false;
 }
 
-Owned<ibv_comp_channel> Device::create_comp_channel() const {
+Owned<ibv_comp_channel> Adapter::create_comp_channel() const {
   return {verbs_.create_comp_channel(context_.get()), verbs_.destroy_comp_channel};
 }
 
-Owned<ibv_cq> Device::create_cq(int entries, ibv_comp_channel& channel) const {
+Owned<ibv_cq> Adapter::create_cq(int entries, ibv_comp_channel& channel) const {
   return {verbs_.create_cq(context_.get(), entries, nullptr, &channel, 0), verbs_.destroy_cq};
 }
 
-Owned<ibv_srq> Device::create_srq(uint32_t entries) const {
+Owned<ibv_srq> Adapter::create_srq(uint32_t entries) const {
   ibv_srq_init_attr attributes{};
   attributes.attr.max_wr = entries;
   attributes.attr.max_sge = 1;
   return {verbs_.create_srq(domain_.get(), &attributes), verbs_.destroy_srq};
 }
 
-Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr& attributes) const {
+Owned<ibv_qp> Adapter::create_qp(ibv_qp_init_attr& attributes) const {
   return {verbs_.create_qp(domain_.get(), &attributes), verbs_.destroy_qp};
 }
 
-Owned<ibv_ah> Device::create_ah(const Address& peer) const {
+Owned<ibv_ah> Adapter::create_ah(const Address& peer) const {
   ibv_ah_attr path = path_to(peer);
   return {verbs_.create_ah(domain_.get(), &path), verbs_.destroy_ah};
 }
 
-Result<Slots> Device::create_slots(size_t count, size_t slot_size) const {
+Result<Slots> Adapter::create_slots(size_t count, size_t slot_size) const {
   Mapping memory = Mapping::anonymous(count * slot_size);
   if (!memory) return Failure::from_errno("mmap");
   const trace::Accounted accounted;
@@ -105,27 +105,27 @@ Result<Slots> Device::create_slots(size_t count, size_t slot_size) const {
   return Slots{slot_size, std::move(memory), std::move(region)};
 }
 
-bool Device::move_to(ibv_qp_state state, ibv_qp& qp, ibv_qp_attr attributes, int fields) const {
+bool Adapter::move_to(ibv_qp_state state, ibv_qp& qp, ibv_qp_attr attributes, int fields) const {
   attributes.qp_state = state;
   const int error = verbs_.modify_qp(&qp, &attributes, IBV_QP_STATE | fields);
   if (error > 0) errno = error;
   return error == 0;
 }
 
-bool Device::initialize(ibv_qp& qp, ibv_qp_attr attributes, int fields) const {
+bool Adapter::initialize(ibv_qp& qp, ibv_qp_attr attributes, int fields) const {
   attributes.port_num = port_.number;
   attributes.pkey_index = port_.partition_index;
   return move_to(IBV_QPS_INIT, qp, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | fields);
 }
 
-bool Device::is_active() const {
+bool Adapter::is_active() const {
   ibv_port_attr now{};
   auto* attributes = reinterpret_cast<_compat_ibv_port_attr*>(&now);
   return verbs_.query_port(context_.get(), port_.number, attributes) == 0 &&
          now.state == IBV_PORT_ACTIVE;
 }
 
-ibv_ah_attr Device::path_to(const Address& peer) const {
+ibv_ah_attr Adapter::path_to(const Address& peer) const {
   constexpr uint8_t kHopLimit = 64;
   ibv_ah_attr path{};
   path.dlid = peer.lid;

@@ -31,9 +31,9 @@ struct Slots {
   Owned<ibv_mr> region{nullptr, nullptr};
 };
 
-class Device final : public cache::DeviceRegistrar {
+class Adapter final : public cache::DeviceRegistrar {
  public:
-  static Result<std::unique_ptr<Device>> open(const VerbsOptions& options);
+  static Result<std::unique_ptr<Adapter>> open(const VerbsOptions& options);
 
   std::optional<cache::Registration> register_pages(Range pages, cache::Access access) override;
   std::optional<cache::Registration> register_dma_buf(const Descriptor& file, Range pages,
@@ -64,7 +64,7 @@ class Device final : public cache::DeviceRegistrar {
   size_t max_message_size() const { return port_.attributes.max_msg_sz; }
 
  private:
-  Device(const Library& verbs, const VerbsOptions& options, OpenPort opened);
+  Adapter(const Library& verbs, const VerbsOptions& options, OpenPort opened);
 
   const Library& verbs_;
   const VerbsOptions options_;

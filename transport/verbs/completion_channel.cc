@@ -8,7 +8,7 @@
 
 namespace pinion::transport::verbs {
 
-Result<std::unique_ptr<CompletionChannel>> CompletionChannel::open(const Device& device) {
+Result<std::unique_ptr<CompletionChannel>> CompletionChannel::open(const Adapter& device) {
   Owned<ibv_comp_channel> channel = device.create_comp_channel();
   if (!channel || fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) {
     return Failure::from_errno("cannot make a completion channel");

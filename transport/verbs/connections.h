@@ -60,7 +60,7 @@ struct Connection {
   uint32_t posted = 0;
   uint32_t signalled = 0;  // The last that asked for a completion.
   uint32_t completed = 0;
-  uint32_t knocks = 0;  // Packets that checked on the peer, since the last completion.
+  uint32_t keepalives = 0;  // Packets that checked on the peer, since the last completion.
   uint32_t slots_held = 0;
   std::array<uint16_t, kMostDepth> holdings{};
 };
@@ -68,7 +68,7 @@ struct Connection {
 class Connections {
  public:
   struct Parts {
-    const Device& device;
+    const Adapter& device;
     Datagrams& datagrams;
     ibv_cq& completions;
     ibv_srq& receives;

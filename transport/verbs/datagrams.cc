@@ -16,16 +16,16 @@ static_assert(kDatagramBytes <= kDatagramSlot);
 uint32_t queue_key(uint64_t secret) { return hash_bits(scramble(~secret), 31); }
 
 // Of each kind. Those for receives come first.
-uint32_t slots_for(const Device& device) {
+uint32_t slots_for(const Adapter& device) {
   constexpr int kEnough = 128;
   return std::min({kEnough, device.port().limits.max_qp_wr, device.port().limits.max_cqe / 2});
 }
 
 }  // namespace
 
-Datagrams::Datagrams(const Device& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
+Datagrams::Datagrams(const Adapter& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
                      Slots slots)
-    : device_(device),
+    : adapter_(device),
       self_(self),
       secret_(secret),
       depth_(slots_for(device)),
@@ -34,7 +34,7 @@ Datagrams::Datagrams(const Device& device, ibv_comp_channel& channel, Peer self,
   for (size_t slot = 0; slot < depth_; ++slot) free_send_slots_.push_back(depth_ + slot);
 }
 
-Result<std::unique_ptr<Datagrams>> Datagrams::open(const Device& device, ibv_comp_channel& channel,
+Result<std::unique_ptr<Datagrams>> Datagrams::open(const Adapter& device, ibv_comp_channel& channel,
                                                    Peer self, uint64_t secret) {
   auto slots = device.create_slots(size_t{2} * slots_for(device), kDatagramSlot);
   if (!slots) return slots.failure();
@@ -53,13 +53,13 @@ bool Datagrams::create_queue_pair() {
   shape.send_cq = shape.recv_cq = completions_.get();
   shape.cap = {depth_, depth_, 1, 1, 0};
   shape.sq_sig_all = 1;
-  qp_ = device_.create_qp(shape);
+  qp_ = adapter_.create_qp(shape);
 
   ibv_qp_attr settings{};
   settings.qkey = queue_key(secret_);
-  return qp_ && device_.initialize(*qp_, settings, IBV_QP_QKEY) &&
-         device_.move_to(IBV_QPS_RTR, *qp_, settings, 0) &&
-         device_.move_to(IBV_QPS_RTS, *qp_, settings, IBV_QP_SQ_PSN);
+  return qp_ && adapter_.initialize(*qp_, settings, IBV_QP_QKEY) &&
+         adapter_.move_to(IBV_QPS_RTR, *qp_, settings, 0) &&
+         adapter_.move_to(IBV_QPS_RTS, *qp_, settings, IBV_QP_SQ_PSN);
 }
 
 bool Datagrams::post_receive(size_t slot) {
@@ -70,7 +70,7 @@ bool Datagrams::post_receive(size_t slot) {
 }
 
 Address Datagrams::own_address() const {
-  Address address = device_.address();
+  Address address = adapter_.address();
   address.datagram_qp = qp_->qp_num;
   return address;
 }
@@ -78,7 +78,7 @@ Address Datagrams::own_address() const {
 void Datagrams::send(Peer to, Datagram datagram) {
   auto path = paths_.find(to);
   if (path == paths_.end()) {
-    Owned<ibv_ah> handle = device_.create_ah(addresses_[to]);
+    Owned<ibv_ah> handle = adapter_.create_ah(addresses_[to]);
     if (!handle) return;
     path = paths_.emplace(to, std::move(handle)).first;
   }
@@ -107,7 +107,7 @@ std::optional<Datagram> Datagrams::receive() {
     if (slot >= depth_) {
       free_send_slots_.push_back(slot);
       // A failed send stops the send queue, which would otherwise flush every later one.
-      if (completion.status != IBV_WC_SUCCESS) device_.move_to(IBV_QPS_RTS, *qp_, {}, 0);
+      if (completion.status != IBV_WC_SUCCESS) adapter_.move_to(IBV_QPS_RTS, *qp_, {}, 0);
       continue;
     }
     if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;  // It would only come back so.

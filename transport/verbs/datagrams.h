@@ -25,7 +25,7 @@ struct Datagram {
 
 class Datagrams {
  public:
-  static Result<std::unique_ptr<Datagrams>> open(const Device& device, ibv_comp_channel& channel,
+  static Result<std::unique_ptr<Datagrams>> open(const Adapter& device, ibv_comp_channel& channel,
                                                  Peer self, uint64_t secret);
 
   ibv_cq& completions() const { return *completions_; }
@@ -42,12 +42,12 @@ class Datagrams {
   std::optional<Datagram> receive();
 
  private:
-  Datagrams(const Device& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
+  Datagrams(const Adapter& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
             Slots slots);
   bool create_queue_pair();
   bool post_receive(size_t slot);
 
-  const Device& device_;
+  const Adapter& adapter_;
   const Peer self_;
   const uint64_t secret_;
   const uint32_t depth_;

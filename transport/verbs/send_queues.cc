@@ -98,7 +98,7 @@ void SendQueues::post_chain(bool signalled) {
 }
 
 void SendQueues::on_completion(Connection& connection, const ibv_wc& completion, Sink& sink) {
-  connection.knocks = 0;
+  connection.keepalives = 0;
   while (connection.completed != static_cast<uint32_t>(completion.wr_id)) {
     retire_oldest(connection, &sink);
   }

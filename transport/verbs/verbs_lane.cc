@@ -31,14 +31,14 @@ constexpr size_t kSendSlots = 64;
 constexpr int kMostCompletions = 2047;  // Devices round one more than this up to a power of two.
 
 // So that checks on a peer which takes nothing do not fill the queues.
-constexpr uint32_t kMostKnocks = 4;
+constexpr uint32_t kMostKeepalives = 4;
 
 // Three pieces each way are pinned at once. A large one keeps the number of regions down.
 size_t piece_size_for(const cache::Limits& limits) {
   return std::clamp(round_down(limits.bytes / 8, page_size()), 256 * kKiB, 16 * kMiB);
 }
 
-Lane::Traits traits_for(const Device& device, const cache::Limits& limits) {
+Lane::Traits traits_for(const Adapter& device, const cache::Limits& limits) {
   return {.reach = Lane::Reach::kNetwork,
           .fragment_size = std::min(kFragmentSize, device.max_message_size() - kPayloadOffset),
           .eager_limit = kEagerLimit,
@@ -47,7 +47,7 @@ Lane::Traits traits_for(const Device& device, const cache::Limits& limits) {
 }
 
 cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
-  // The other half is the host MPI's.
+  // The other half is the native MPI's.
   limits.regions = std::min<size_t>(limits.regions, device.max_mr / 2);
   return limits;
 }
@@ -56,14 +56,14 @@ cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
 
 size_t VerbsLane::pinned_bytes() { return (kReceiveSlots + kSendSlots) * kSlotSize; }
 
-VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Device> device)
+VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Adapter> device)
     : Lane(traits_for(*device, settings.limits)),
       self_(settings.self),
-      device_(std::move(device)),
-      cache_(*device_, settings.watcher, within(device_->port().limits, settings.limits)) {}
+      adapter_(std::move(device)),
+      cache_(*adapter_, settings.watcher, within(adapter_->port().limits, settings.limits)) {}
 
 Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
-  auto device = Device::open(settings.options);
+  auto device = Adapter::open(settings.options);
   if (!device) return device.failure();
   rlimit locked{};
   if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && settings.peers > 0 &&
@@ -77,27 +77,28 @@ Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
 }
 
 std::optional<Failure> VerbsLane::create_queues(const Settings& settings) {
-  const ibv_device_attr& limits = device_->port().limits;
+  const ibv_device_attr& limits = adapter_->port().limits;
   const int entries = std::min(kMostCompletions, limits.max_cqe);
   receive_slots_ = std::min<size_t>(kReceiveSlots, std::min(limits.max_srq_wr, entries / 2));
-  auto slots = device_->create_slots(receive_slots_ + kSendSlots, kSlotSize);
+  auto slots = adapter_->create_slots(receive_slots_ + kSendSlots, kSlotSize);
   if (!slots) return slots.failure();
   slots_ = std::move(*slots);
-  auto channel = CompletionChannel::open(*device_);
+  auto channel = CompletionChannel::open(*adapter_);
   if (!channel) return channel.failure();
   channel_ = std::move(*channel);
-  completions_ = device_->create_cq(entries, channel_->get());
+  completions_ = adapter_->create_cq(entries, channel_->get());
   if (!completions_) return Failure::from_errno("cannot make a completion queue");
-  receives_ = device_->create_srq(receive_slots_);
+  receives_ = adapter_->create_srq(receive_slots_);
   bool good = receives_ != nullptr;
   for (size_t slot = 0; good && slot < receive_slots_; ++slot) good = post_receives({&slot, 1});
   if (!good) return Failure::from_errno("cannot make a shared receive queue");
-  auto datagrams = Datagrams::open(*device_, channel_->get(), self_, settings.secret);
+  auto datagrams = Datagrams::open(*adapter_, channel_->get(), self_, settings.secret);
   if (!datagrams) return datagrams.failure();
   datagrams_ = std::move(*datagrams);
   channel_->serve(*completions_, datagrams_->completions());
-  connections_.emplace(Connections::Parts{*device_, *datagrams_, *completions_, *receives_, cache_},
-                       std::chrono::seconds(settings.options.connect_timeout_seconds));
+  connections_.emplace(
+      Connections::Parts{*adapter_, *datagrams_, *completions_, *receives_, cache_},
+      std::chrono::seconds(settings.options.connect_timeout_seconds));
   sends_.emplace(slots_, receive_slots_, kSendSlots, entries - receive_slots_);
   return std::nullopt;
 }
@@ -146,14 +147,15 @@ bool VerbsLane::send_credits(Connection& connection, bool watched) {
 // that is stopped in a debugger. The packet also restarts a send queue: Soft-RoCE can miss the end
 // of a long read, and leave the request behind it unsent until the next post.
 void VerbsLane::check(Peer peer) {
-  const auto knock = [this](Connection& connection) {
+  const auto send_keepalive = [this](Connection& connection) {
     const bool silent = !std::exchange(connection.heard, false);
-    if ((silent || connection.outstanding() > 0) && connection.knocks < kMostKnocks &&
+    if ((silent || connection.outstanding() > 0) && connection.keepalives < kMostKeepalives &&
         send_credits(connection, true)) {
-      ++connection.knocks;
+      ++connection.keepalives;
     }
   };
-  peer == kAnyPeer ? connections_->for_each(knock) : knock(connections_->to(peer));
+  peer == kAnyPeer ? connections_->for_each(send_keepalive)
+                   : send_keepalive(connections_->to(peer));
 }
 
 void VerbsLane::note_backlog(Peer, bool waiting) {
@@ -176,7 +178,7 @@ Exposure VerbsLane::expose(Range memory, cache::Access access) {
   return region ? Exposure{{memory.begin, region->registration.remote_key}, region} : Exposure{};
 }
 
-void VerbsLane::conceal(const Exposure& exposure) { cache_.release(*exposure.region); }
+void VerbsLane::unexpose(const Exposure& exposure) { cache_.release(*exposure.region); }
 
 Lane::Read VerbsLane::read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
                            size_t size, uint64_t token) {
@@ -194,7 +196,7 @@ Lane::Read VerbsLane::read(Peer from, RemoteMemory source, const Exposure& targe
 void VerbsLane::post_reads() {
   sends_->begin_batch();
   std::erase_if(waiting_reads_, [this](WaitingRead& read) {
-    const size_t most = std::min(device_->max_message_size(), kGiB);
+    const size_t most = std::min(adapter_->max_message_size(), kGiB);
     while (!read.target.empty()) {
       const auto size = static_cast<uint32_t>(std::min(read.target.size(), most));
       const ibv_sge target{read.target.begin, size, read.local_key};
@@ -228,19 +230,21 @@ bool VerbsLane::poll(Sink& sink) {
   if (!waiting_reads_.empty()) post_reads();
   cache_.collect();
   bool happened = connections_->poll() || count > 0;
-  for (; Connection* broken = connections_->take_broken(); happened = true) bury(*broken, sink);
+  for (; Connection* broken = connections_->take_broken(); happened = true)
+    close_failed(*broken, sink);
   return happened;
 }
 
-void VerbsLane::tend() {
+void VerbsLane::poll_control() {
   cache_.collect();
   connections_->poll();
 }
 
 // In the error state a queue pair writes to none of the program's buffers. It is kept, since
 // destroying it would take its completions along, and with them their receive slots.
-void VerbsLane::bury(Connection& connection, Sink& sink) {
-  if (connection.qp && !device_->move_to(IBV_QPS_ERR, *connection.qp, {}, 0)) connection.qp.reset();
+void VerbsLane::close_failed(Connection& connection, Sink& sink) {
+  if (connection.qp && !adapter_->move_to(IBV_QPS_ERR, *connection.qp, {}, 0))
+    connection.qp.reset();
   sends_->drop(connection);
   std::erase_if(waiting_reads_,
                 [&](const WaitingRead& read) { return read.connection == &connection; });
@@ -255,12 +259,12 @@ void VerbsLane::on_completion(const ibv_wc& completion, Sink& sink) {
   if (connection == nullptr || connection->failure) return;
   if (completion.status == IBV_WC_SUCCESS)
     return sends_->on_completion(*connection, completion, sink);
-  const char* hint = !device_->is_active() ? "; this rank's link is down"
+  const char* hint = !adapter_->is_active() ? "; this rank's link is down"
                      : completion.status == IBV_WC_RETRY_EXC_ERR
                          ? "; it has ended, or a link is down"
                          : "";
-  connection->fail({device_->port().describe() + " reports " +
-                    device_->library().status_text(completion.status) + hint});
+  connection->fail({adapter_->port().describe() + " reports " +
+                    adapter_->library().status_text(completion.status) + hint});
 }
 
 void VerbsLane::on_arrival(const ibv_wc& completion, Sink& sink) {

@@ -34,21 +34,21 @@ class VerbsLane final : public Lane {
   Connections& connections() { return *connections_; }
   cache::RegistrationCache& cache() { return cache_; }
   AdapterEvents& events() { return *channel_; }
-  const Device& device() const { return *device_; }
+  const Adapter& adapter() const { return *adapter_; }
 
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
             size_t size) override;
   void begin_batch() override { sends_->begin_batch(); }
   void end_batch() override { sends_->end_batch(); }
   bool poll(Sink& sink) override;
-  void tend() override;
+  void poll_control() override;
   void check(Peer peer) override;
   void note_backlog(Peer to, bool waiting) override;
   bool listen() override;
 
   Exposure expose(Range memory, cache::Access access) override;
-  void conceal(const Exposure& exposure) override;
-  cache::DeviceRegistrar* device_registrar() override { return device_.get(); }
+  void unexpose(const Exposure& exposure) override;
+  cache::DeviceRegistrar* device_registrar() override { return adapter_.get(); }
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override;
 
@@ -63,7 +63,7 @@ class VerbsLane final : public Lane {
     uint64_t token;
   };
 
-  VerbsLane(const Settings& settings, std::unique_ptr<Device> device);
+  VerbsLane(const Settings& settings, std::unique_ptr<Adapter> device);
   std::optional<Failure> create_queues(const Settings& settings);
   bool post_receives(std::span<const size_t> slots);
   uint32_t fair_window() const {
@@ -74,11 +74,11 @@ class VerbsLane final : public Lane {
   void post_reads();
   void on_completion(const ibv_wc& completion, Sink& sink);
   void on_arrival(const ibv_wc& completion, Sink& sink);
-  void bury(Connection& connection, Sink& sink);
+  void close_failed(Connection& connection, Sink& sink);
 
   // In the order of construction: queue pairs go before the memory that they use.
   const Peer self_;
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<Adapter> adapter_;
   cache::RegistrationCache cache_;
   size_t receive_slots_ = 0;
   Slots slots_;

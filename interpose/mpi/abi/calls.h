@@ -114,7 +114,7 @@
   X(Comm_flush_buffer, 1)                           \
   X(Comm_iflush_buffer, 2)
 
-// The calls that the host performs, once Pinion has staged any device buffers.
+// The calls that the native MPI performs, once Pinion has staged any device buffers.
 #define PINION_STAGED_CALLS(X, MPIX)                                                \
   X(Psend_init, 9)                                                                  \
   X(Precv_init, 9)                                                                  \
@@ -232,7 +232,7 @@ enum class Call { PINION_MPI_CALLS(PINION_ENUMERATOR, PINION_EXTENSION_ENUMERATO
 #undef PINION_EXTENSION_ENUMERATOR
 
 struct CallInfo {
-  const char* name;  // "PMPI_X"; without its first letter, "MPI_X".
+  const char* name;  // "PMPI_X"; without its first note, "MPI_X".
   size_t arguments;
 };
 
@@ -246,7 +246,7 @@ inline constexpr auto kCalls =
 constexpr size_t index_of(Call call) { return static_cast<size_t>(call); }
 constexpr const char* name_of(Call call) { return kCalls[index_of(call)].name + 1; }
 constexpr Call large_form(Call call) { return static_cast<Call>(index_of(call) + 1); }
-constexpr Call plain_form(Call large) { return static_cast<Call>(index_of(large) - 1); }
+constexpr Call int_form(Call large) { return static_cast<Call>(index_of(large) - 1); }
 
 constexpr bool is_large_form(Call call) {
   return std::string_view(kCalls[index_of(call)].name).ends_with("_c");

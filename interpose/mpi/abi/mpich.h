@@ -70,18 +70,18 @@ constexpr int kDefaultDistribution = -49767;
 
 // Its traffic is apart from the program's messages and collectives. The tag is one that every MPI
 // accepts and that a program is unlikely to give the same call.
-constexpr const char* kRollCallFunction = "PMPI_Comm_create_group";
-constexpr int kRollCallTag = 28777;
+constexpr const char* kPrivateCommFunction = "PMPI_Comm_create_group";
+constexpr int kPrivateCommTag = 28777;
 
 // For the entries of numbers.h.
 template <class Handle>
-Handle predefined(const HostLibrary&, const char* /*symbol*/, int value) {
+Handle predefined(const NativeLibrary&, const char* /*symbol*/, int value) {
   return Handle{value};
 }
 
 struct Handles {
   Handles() = default;
-  explicit Handles(const HostLibrary&) {}
+  explicit Handles(const NativeLibrary&) {}
 
   static constexpr Comm world{0x44000000};
   static constexpr Comm self{0x44000001};

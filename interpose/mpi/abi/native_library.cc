@@ -17,15 +17,15 @@ Abi family_of(const LoadedObject& object) {
 
 }  // namespace
 
-const LoadedObject* host_among(const Scopes& scopes) {
+const LoadedObject* native_among(const Scopes& scopes) {
   for (const LoadedObject* object : after(scopes.pinion(), scopes.all())) {
     if (family_of(*object) != Abi::kUnknown) return object;
   }
   return nullptr;
 }
 
-std::vector<HostLibrary> HostLibrary::find_first(size_t count) {
-  std::vector<HostLibrary> libraries;
+std::vector<NativeLibrary> NativeLibrary::find_first(size_t count) {
+  std::vector<NativeLibrary> libraries;
   bool is_after_pinion = false;
   for_each_object([&](const LoadedObject& object) {
     if (is_after_pinion && object.find({"PMPI_Init"})) {
@@ -34,22 +34,22 @@ std::vector<HostLibrary> HostLibrary::find_first(size_t count) {
     is_after_pinion |= object.contains(_DYNAMIC);
   });
   std::stable_partition(libraries.begin(), libraries.end(),
-                        [](const HostLibrary& library) { return library.is_of_known_family(); });
+                        [](const NativeLibrary& library) { return library.is_of_known_family(); });
   while (libraries.size() > count) libraries.pop_back();
-  for (HostLibrary& library : libraries) library.handle_ = keep_loaded(library.path_);
-  std::erase_if(libraries, [](const HostLibrary& library) { return library.handle_ == nullptr; });
+  for (NativeLibrary& library : libraries) library.handle_ = keep_loaded(library.path_);
+  std::erase_if(libraries, [](const NativeLibrary& library) { return library.handle_ == nullptr; });
   return libraries;
 }
 
-std::optional<HostLibrary> HostLibrary::find() {
+std::optional<NativeLibrary> NativeLibrary::find() {
   auto libraries = find_first(1);
   if (libraries.empty()) return std::nullopt;
   return std::move(libraries.front());
 }
 
-std::vector<HostLibrary> HostLibrary::find_all() { return find_first(SIZE_MAX); }
+std::vector<NativeLibrary> NativeLibrary::find_all() { return find_first(SIZE_MAX); }
 
-Abi HostLibrary::abi() const {
+Abi NativeLibrary::abi() const {
   int major = 0;
   int minor = 0;
   if (auto* version = reinterpret_cast<int (*)(int*, int*)>(function("MPI_Abi_get_version"))) {
@@ -58,25 +58,25 @@ Abi HostLibrary::abi() const {
   return major > 0 ? Abi::kUnknown : family_;  // The standard ABI has a version.
 }
 
-bool HostLibrary::was_initialized() const {
+bool NativeLibrary::was_initialized() const {
   int flag = 0;
   auto* ask = reinterpret_cast<int (*)(int*)>(function("PMPI_Initialized"));
   return ask != nullptr && ask(&flag) == 0 && flag != 0;
 }
 
-bool HostLibrary::takes_cuda() const {
+bool NativeLibrary::takes_cuda() const {
   auto* ask = reinterpret_cast<int (*)()>(function("MPIX_Query_cuda_support"));
   return ask != nullptr && ask() == 1;
 }
 
-void* HostLibrary::function(const char* name) const {
+void* NativeLibrary::function(const char* name) const {
   void* found = real_dlsym(handle_, name);
   if (found == nullptr) dlerror();  // Failed look-ups are not the program's to hear of.
   return found;
 }
 
 // Only the program can hold a copy. Any other global definition is a second MPI's.
-void* HostLibrary::variable(const char* name) const {
+void* NativeLibrary::variable(const char* name) const {
   const link_map* program = _r_debug.r_map;
   void* copy = ElfImage(program->l_addr, program->l_ld).find({name});
   return copy ? copy : function(name);

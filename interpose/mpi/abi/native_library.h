@@ -18,14 +18,14 @@ constexpr const char* kMarkOfMpich = "MPIR_Dup_fn";
 // The one MPI of the process that Pinion serves: the first that was loaded after Pinion and is Open
 // MPI or of MPICH's family. Null if there is none yet. It calls nothing, so the library need not
 // have run its constructors.
-const LoadedObject* host_among(const Scopes& scopes);
+const LoadedObject* native_among(const Scopes& scopes);
 
-class HostLibrary {
+class NativeLibrary {
  public:
   // That one, or else the first library with PMPI_Init. It then stays loaded.
-  static std::optional<HostLibrary> find();
+  static std::optional<NativeLibrary> find();
   // Every library with PMPI_Init, and that one first.
-  static std::vector<HostLibrary> find_all();
+  static std::vector<NativeLibrary> find_all();
 
   bool is_of_known_family() const { return family_ != Abi::kUnknown; }
   Abi abi() const;
@@ -42,8 +42,8 @@ class HostLibrary {
   void* variable(const char* name) const;
 
  private:
-  HostLibrary(std::string path, Abi family) : path_(std::move(path)), family_(family) {}
-  static std::vector<HostLibrary> find_first(size_t count);
+  NativeLibrary(std::string path, Abi family) : path_(std::move(path)), family_(family) {}
+  static std::vector<NativeLibrary> find_first(size_t count);
 
   std::string path_;
   Abi family_;

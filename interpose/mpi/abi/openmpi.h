@@ -68,18 +68,18 @@ constexpr int kDefaultDistribution = -1;
 // The roll call's MPI_Comm_create_group sends on the parent with the caller's tag, where a
 // wildcard receive of the program would take it. No receive can match a negative tag, which only
 // the internal function accepts.
-constexpr const char* kRollCallFunction = "ompi_comm_create_group";
-constexpr int kRollCallTag = -3;
+constexpr const char* kPrivateCommFunction = "ompi_comm_create_group";
+constexpr int kPrivateCommTag = -3;
 
 // For the entries of numbers.h. Null if this build of the library lacks it.
 template <class Handle>
-Handle predefined(const HostLibrary& library, const char* symbol, int /*value*/) {
+Handle predefined(const NativeLibrary& library, const char* symbol, int /*value*/) {
   return static_cast<Handle>(library.variable(symbol));
 }
 
 struct Handles {
   Handles() = default;
-  explicit Handles(const HostLibrary& library)
+  explicit Handles(const NativeLibrary& library)
       : world(static_cast<Comm>(library.variable("ompi_mpi_comm_world"))),
         self(static_cast<Comm>(library.variable("ompi_mpi_comm_self"))),
         no_comm(static_cast<Comm>(library.variable("ompi_mpi_comm_null"))),

@@ -39,14 +39,14 @@ class Collective {
   Numbers numbers(size_t at) const { return {get<const void*>(at), large_}; }
   bool is_in_place(size_t at) const { return words_[at] == kInPlace; }
 
-  // Some hosts refuse a call whose two buffers are one, and others let it pass. This tries it on
-  // the host with only this rank, where it could at most copy the buffer onto itself.
-  bool host_refuses_alias(size_t output_at, std::optional<size_t> root_at = std::nullopt) const {
+  // Some native MPIs refuse a call whose two buffers are one, and others let it pass. This tries it
+  // on the native MPI with only this rank, where it could at most copy the buffer onto itself.
+  bool native_refuses_alias(size_t output_at, std::optional<size_t> root_at = std::nullopt) const {
     Words alone = words_;
     alone[output_at] = alone[0];
     alone[comm_at_] = key_of(runtime->private_self());
     if (root_at) alone[*root_at] = 0;
-    return call_host(call_, alone) != kSuccess;
+    return call_native(call_, alone) != kSuccess;
   }
 
   template <class Algorithm>
@@ -99,7 +99,7 @@ long long extent_of(Datatype type) {
   }
   long long lower_bound = 0;
   long long extent = 0;
-  host.Type_get_extent_x(type, &lower_bound, &extent);
+  native.Type_get_extent_x(type, &lower_bound, &extent);
   return extent;
 }
 
@@ -159,23 +159,24 @@ std::optional<int> exchange_blocks(const Collective& call, size_t output_at, boo
   if (!displaced && out.empty() && in.empty()) return kSuccess;
   const bool aliased = call.get<Word>(0) == call.get<Word>(output_at) && call.get<Word>(0) != 0 &&
                        !out.empty() && !in.empty();
-  // Hosts look no further where the blocks differ, and may well lie apart.
+  // Native MPIs look no further where the blocks differ, and may well lie apart.
   const bool alike = call.get<Word>(1) == call.get<Word>(output_at + 1) || !displaced;
-  if (aliased && alike && call.host_refuses_alias(output_at)) return std::nullopt;
+  if (aliased && alike && call.native_refuses_alias(output_at)) return std::nullopt;
   return call.run(Kind::kAlltoall, [&](Team& team) {
-    // Where the host sends empty blocks, a program may give a receive count that is only a bound.
+    // Where the native MPI sends empty blocks, a program may give a receive count that is only a
+    // bound.
     team.skips_empty_blocks = displaced && kSkipsEmptyBlocks;
     algorithms::alltoall(team, std::cref(out), std::cref(in), in_place || aliased);
   });
 }
 
-// Needs no lock, so the host's reductions reach it sooner.
+// Needs no lock, so the native MPI's reductions reach it sooner.
 bool is_known_reduction(const Words& words) {
   return runtime && runtime->reductions &&
          runtime->reductions->find(word_as<Datatype>(words[3]), word_as<Op>(words[4])).combine;
 }
 
-// Nothing if the host must have the call.
+// Nothing if the native MPI must have the call.
 std::optional<algorithms::Reduction> reduction_of(const Collective& call, bool has_output,
                                                   std::optional<size_t> root_at) {
   const auto [combine, width] = runtime->reductions->find(call.get<Datatype>(3), call.get<Op>(4));
@@ -185,7 +186,7 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call, bool h
   const auto* input = call.get<const std::byte*>(call.is_in_place(0) ? 1 : 0);
   if (count > 0 && (input == nullptr || (has_output && output == nullptr))) return std::nullopt;
   const bool aliased = has_output && count > 0 && call.get<std::byte*>(0) == output;
-  if (aliased && call.host_refuses_alias(1, root_at)) return std::nullopt;
+  if (aliased && call.native_refuses_alias(1, root_at)) return std::nullopt;
   return algorithms::Reduction{combine, input, output, count * width};
 }
 
@@ -232,7 +233,7 @@ std::optional<int> allgather(Call which, bool large, const Words& words) {
   if (!in.valid() || (!in_place && !describe(own, call, 0))) return std::nullopt;
   const Buffer own_place = in(call.rank());
   const bool aliased = own.size > 0 && own_place.contiguous() && own.base == own_place.base;
-  if (aliased && call.host_refuses_alias(3)) return std::nullopt;
+  if (aliased && call.native_refuses_alias(3)) return std::nullopt;
   return call.run(Kind::kAllgather, [&](Team& team) {
     algorithms::allgather(team, in_place ? nullptr : &own, std::cref(in));
   });

@@ -12,18 +12,18 @@ namespace {
 
 using Blocks = Invocation::Blocks;
 
-// This rank's place in the call. All is zero for a null communicator, which the host reports.
+// This rank's place in the call. All is zero for a null communicator, which the native MPI reports.
 struct Party {
   Party(Invocation& call, size_t comm_at) : comm(call.get<Comm>(comm_at)) {
-    if (comm == host.no_comm || comm == Comm{}) return;
+    if (comm == native.no_comm || comm == Comm{}) return;
     int flag = 0;
     call.belongs_to(comm);
-    host.Comm_test_inter(comm, &flag);
-    host.Comm_rank(comm, &rank);
-    host.Comm_size(comm, &size);
+    native.Comm_test_inter(comm, &flag);
+    native.Comm_rank(comm, &rank);
+    native.Comm_size(comm, &size);
     inter = flag != 0;
     peers = size;
-    if (inter) host.Comm_remote_size(comm, &peers);
+    if (inter) native.Comm_remote_size(comm, &peers);
   }
 
   Comm comm;
@@ -48,15 +48,15 @@ struct Neighbourhood : Party {
   Neighbourhood(Invocation& call, size_t comm_at) : Party(call, comm_at) {
     int topology = kUndefined;
     int count = 0;
-    if (size > 0 && !inter) host.Topo_test(comm, &topology);
+    if (size > 0 && !inter) native.Topo_test(comm, &topology);
     if (topology == kCartesian) {
-      host.Cartdim_get(comm, &count);
+      native.Cartdim_get(comm, &count);
       sources.resize(2L * count);
       for (int d = 0; d < count; ++d)
-        host.Cart_shift(comm, d, 1, &sources[2L * d], &sources[2L * d + 1]);
+        native.Cart_shift(comm, d, 1, &sources[2L * d], &sources[2L * d + 1]);
       targets = sources;
     } else if (topology == kGraph) {
-      host.Graph_neighbors_count(comm, rank, &count);
+      native.Graph_neighbors_count(comm, rank, &count);
       targets = sources = std::vector<int>(count);  // None is MPI_PROC_NULL.
     } else if (topology == kDistributedGraph) {
       list_distributed();
@@ -67,12 +67,12 @@ struct Neighbourhood : Party {
     int in = 0;
     int out = 0;
     int weighted = 0;
-    host.Dist_graph_neighbors_count(comm, &in, &out, &weighted);
+    native.Dist_graph_neighbors_count(comm, &in, &out, &weighted);
     std::vector<int> weights(std::max(in, out) + 1);
     sources.resize(in + 1);  // Never a null pointer.
     targets.resize(out + 1);
-    host.Dist_graph_neighbors(comm, in, sources.data(), weights.data(), out, targets.data(),
-                              weights.data());
+    native.Dist_graph_neighbors(comm, in, sources.data(), weights.data(), out, targets.data(),
+                                weights.data());
     sources.pop_back();
     targets.pop_back();
   }
@@ -201,12 +201,12 @@ void neighbour_alltoall(Invocation& call) {
   call.buffer(Flow::kInOut, kOutput, Neighbourhood::blocks(party.sources, kOutput + 1, form));
 }
 
-template <Call blocking, Shape* shape, Performer* performer = kByHost>
+template <Call blocking, Shape* shape, Performer* performer = kByNative>
 void set_forms(CallTable& table) {
-  set_shape<blocking, shape, Ending::kReturn, performer>(table);
-  set_shape<collective_form(blocking, Form::kNonblocking), shape, Ending::kRequest>(table);
+  set_shape<blocking, shape, Completion::kReturn, performer>(table);
+  set_shape<collective_form(blocking, Form::kNonblocking), shape, Completion::kRequest>(table);
   constexpr Call kPersistent = collective_form(blocking, Form::kPersistent);
-  set_shape<kPersistent, shape, Ending::kPersistent>(table);
+  set_shape<kPersistent, shape, Completion::kPersistent>(table);
   table[index_of(collective_form(blocking, Form::kExtension))] = table[index_of(kPersistent)];
   recipes[index_of(collective_form(blocking, Form::kExtension))] = recipes[index_of(kPersistent)];
 }
@@ -214,7 +214,7 @@ void set_forms(CallTable& table) {
 }  // namespace
 
 void implement_collectives(CallTable& table) {
-  set_shape<Call::Barrier, no_buffers, Ending::kReturn, own::barrier>(table);
+  set_shape<Call::Barrier, no_buffers, Completion::kReturn, own::barrier>(table);
   set_forms<Call::Bcast, broadcast, own::broadcast>(table);
   set_forms<Call::Gather, gather>(table);
   set_forms<Call::Gatherv, gather_v>(table);

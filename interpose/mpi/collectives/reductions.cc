@@ -7,7 +7,7 @@
 namespace pinion::mpi::PINION_ABI {
 
 Reductions::Reductions(Datatypes& datatypes) {
-  const HostLibrary library = *HostLibrary::find();
+  const NativeLibrary library = *NativeLibrary::find();
 #define PINION_ADD_OPERATOR(name, which, symbol, value) \
   operations_[static_cast<size_t>(Operator::which)] = predefined<Op>(library, symbol, value);
 #define PINION_ADD_TYPE(name, kind, symbol, value) \
@@ -20,7 +20,7 @@ Reductions::Reductions(Datatypes& datatypes) {
   for (const Row& row : rows_) rows_by_type_.insert(key_of(row.type), &row);
 }
 
-// A host that was built without Fortran refuses some of the types.
+// A native MPI that was built without Fortran refuses some of the types.
 void Reductions::add(Datatypes& datatypes, Datatype type, NumberKind kind) {
   Buffer one;
   if (type == Datatype{} || datatypes.describe(&one, 1, type, one) != Datatypes::Verdict::kGood) {

@@ -15,11 +15,11 @@ namespace pinion::mpi::PINION_ABI {
 class Reductions {
  public:
   struct Found {
-    Combine* combine = nullptr;  // Null if the host must reduce.
+    ReduceFunction* combine = nullptr;  // Null if the native MPI must reduce.
     size_t width = 0;
   };
 
-  // Calls the host.
+  // Calls the native MPI.
   explicit Reductions(Datatypes& datatypes);
   Reductions(const Reductions&) = delete;
   Reductions& operator=(const Reductions&) = delete;
@@ -36,7 +36,7 @@ class Reductions {
   struct Row {
     Datatype type;
     size_t width;
-    std::array<Combine*, kOperators> combines;
+    std::array<ReduceFunction*, kOperators> combines;
   };
 
   void add(Datatypes& datatypes, Datatype type, NumberKind kind);

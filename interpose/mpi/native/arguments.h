@@ -22,13 +22,13 @@ struct Numbers {
 };
 
 // A function ignores the words beyond its parameters.
-inline int call_host(Call call, const Words& words) {
-  return std::apply([call](auto... each) { return host.enter(call, each...); }, words);
+inline int call_native(Call call, const Words& words) {
+  return std::apply([call](auto... each) { return native.enter(call, each...); }, words);
 }
 
-// Performs a call in the host's place, with buffers in host memory. Nothing if it leaves it to the
-// host. `large` says that `call` is a large-count form.
+// Performs a call in the native MPI's place, with buffers in host memory. Nothing if it leaves it
+// to the native MPI. `large` says that `call` is a large-count form.
 using Performer = std::optional<int>(Call call, bool large, const Words& words);
-constexpr Performer* kByHost = nullptr;
+constexpr Performer* kByNative = nullptr;
 
 }  // namespace pinion::mpi::PINION_ABI

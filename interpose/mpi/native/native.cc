@@ -2,10 +2,10 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-Host::Host(const HostLibrary& loaded)
+Native::Native(const NativeLibrary& loaded)
     : Handles(loaded),
-      library(new HostLibrary(loaded)),
-      roll_call(extension<int(Comm, Group, int, Comm*)>(kRollCallFunction)),
+      library(new NativeLibrary(loaded)),
+      create_group_privately(extension<int(Comm, Group, int, Comm*)>(kPrivateCommFunction)),
       stream_progress(extension<int(int)>("PMPIX_Stream_progress")),
       opal_progress(extension<void()>("opal_progress")),
       is_revoked(extension<int(Comm, int*)>("PMPIX_Comm_is_revoked")) {

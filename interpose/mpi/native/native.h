@@ -1,4 +1,5 @@
-// Calls into the host MPI. None may be made with the engine's lock held: the host calls back.
+// Calls into the native MPI. None may be made with the engine's lock held: the native MPI calls
+// back.
 #pragma once
 
 #include <climits>
@@ -71,10 +72,10 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
 // No message has this tag on the private communicator.
 constexpr int kUnusedTag = 2;
 
-// A function that the host's version of MPI lacks is null.
-struct Host : Handles {
-  Host() = default;
-  explicit Host(const HostLibrary& loaded);
+// A function that the native MPI's version of MPI lacks is null.
+struct Native : Handles {
+  Native() = default;
+  explicit Native(const NativeLibrary& loaded);
 
   bool has(Call call) const { return calls[index_of(call)] != nullptr; }
 
@@ -89,9 +90,9 @@ struct Host : Handles {
   template <class... Arguments>
   [[gnu::always_inline]] int enter(Call call, Arguments... arguments) const {
     auto* function = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)]);
-    before_host_call(call);
-    if (!showing_host_calls.load(std::memory_order_relaxed)) return function(arguments...);
-    const ShownHostCall shown(call);
+    before_native_call(call);
+    if (!showing_native_calls.load(std::memory_order_relaxed)) return function(arguments...);
+    const ShownNativeCall shown(call);
     return function(arguments...);
   }
 
@@ -103,8 +104,8 @@ struct Host : Handles {
     return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
   }
 
-  // Runs the host's progress engine once. A host with no call for that runs it before it says that
-  // there is no such message.
+  // Runs the native MPI's progress engine once. A native MPI with no call for that runs it before
+  // it says that there is no such message.
   void advance(Comm private_comm) const {
     if (opal_progress) return opal_progress();
     int found = 0;
@@ -115,7 +116,7 @@ struct Host : Handles {
     }
   }
 
-  // A function that only some hosts have, or null.
+  // A function that only some native MPIs have, or null.
   template <class Function>
   Function* extension(const char* name) const {
     return reinterpret_cast<Function*>(library->function(name));
@@ -132,9 +133,9 @@ struct Host : Handles {
   unsigned largest_tag = 0;  // Known from MPI_Init on.
   bool finalized = false;
   bool frees_requests = true;  // Not those that MPI_Finalize has taken with it.
-  const HostLibrary* library = nullptr;
+  const NativeLibrary* library = nullptr;
   CallTable calls{};
-  int (*roll_call)(Comm, Group, int tag, Comm*) = nullptr;
+  int (*create_group_privately)(Comm, Group, int tag, Comm*) = nullptr;
   static constexpr int kNullStream = 0x3c000000;  // MPICH's MPIX_STREAM_NULL.
   int (*stream_progress)(int stream) = nullptr;
   void (*opal_progress)() = nullptr;
@@ -145,7 +146,7 @@ struct Host : Handles {
 #undef PINION_HOST_MEMBER
 };
 
-inline constinit Host host;
+inline constinit Native native;
 
 // In MPI_COMM_WORLD, for messages to the user.
 inline constinit int process_rank = 0;
@@ -176,14 +177,14 @@ auto narrowed(Argument argument) {
 
 }  // namespace detail
 
-// Passes a call on, in its large-count form if it has such arguments. A host without that form
-// gets the plain one, with -1 for a count that does not fit, and so raises MPI_ERR_COUNT.
+// Passes a call on, in its large-count form if it has such arguments. A native MPI without that
+// form gets the plain one, with -1 for a count that does not fit, and so raises MPI_ERR_COUNT.
 template <Call call, class... Arguments>
 int forward(Arguments... arguments) {
   if constexpr ((std::is_same_v<Arguments, LargeCount> || ...)) {
-    if (host.has(large_form(call))) return host.run<large_form(call)>(arguments...);
+    if (native.has(large_form(call))) return native.run<large_form(call)>(arguments...);
   }
-  return host.run<call>(detail::narrowed(arguments)...);
+  return native.run<call>(detail::narrowed(arguments)...);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,5 +1,5 @@
-// What surrounds every call that Pinion passes on to the host MPI for the program, so that each of
-// the two advances while the rank is in the other. host_progress.cc acts on it.
+// What surrounds every call that Pinion passes on to the native MPI for the program, so that each
+// of the two advances while the rank is in the other. native_progress.cc acts on it.
 #pragma once
 
 #include <atomic>
@@ -9,26 +9,27 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-// The program has started something that the host advances only while it is called: a window, a
-// nonblocking collective, or messages on a forwarded communicator.
-inline constinit std::atomic<bool> host_in_use{false};
+// The program has started something that the native MPI advances only while it is called: a window,
+// a nonblocking collective, or messages on a forwarded communicator.
+inline constinit std::atomic<bool> native_in_use{false};
 
-inline void note_host_in_use() {
-  if (!host_in_use.load(std::memory_order_relaxed)) host_in_use = true;
+inline void note_native_in_use() {
+  if (!native_in_use.load(std::memory_order_relaxed)) native_in_use = true;
 }
 
-// Since the host last caught up, a wait has ended that would have taken the host's earlier messages
-// too.
-inline constinit std::atomic<bool> host_is_behind{false};
+// Since the native MPI last caught up, a wait has ended that would have taken the native MPI's
+// earlier messages too.
+inline constinit std::atomic<bool> native_is_behind{false};
 
-// Set while the host has no progress hook, so that the progress thread must know of its calls.
-inline constinit std::atomic<bool> showing_host_calls{false};
+// Set while the native MPI has no progress hook, so that the progress thread must know of its
+// calls.
+inline constinit std::atomic<bool> showing_native_calls{false};
 
-// Tells the program's threads from any that the host runs its progress engine on.
+// Tells the program's threads from any that the native MPI runs its progress engine on.
 inline constinit thread_local bool is_mpi_thread = false;
 
 struct CallTraits {
-  bool leaves_work;  // See `host_in_use`.
+  bool leaves_work;  // See `native_in_use`.
   bool tests;        // It reports what has progressed, and does not wait.
   bool may_wait;
 };
@@ -56,27 +57,27 @@ inline constexpr auto kCallTraits = [] {
   return all;
 }();
 
-// How many more times the host's progress hook returns at once on this thread.
+// How many more times the native MPI's progress hook returns at once on this thread.
 inline constinit thread_local unsigned hook_calls_to_skip = 0;
 
-void let_host_catch_up();
+void let_native_catch_up();
 
-[[gnu::always_inline]] inline void before_host_call(Call call) {
+[[gnu::always_inline]] inline void before_native_call(Call call) {
   const CallTraits traits = kCallTraits[index_of(call)];
   is_mpi_thread = true;
-  if (traits.leaves_work) note_host_in_use();
+  if (traits.leaves_work) note_native_in_use();
   if (!traits.tests) return;
   hook_calls_to_skip = 0;  // The program may compute before it tests again.
-  if (host_is_behind.load(std::memory_order_relaxed)) let_host_catch_up();
+  if (native_is_behind.load(std::memory_order_relaxed)) let_native_catch_up();
 }
 
-// Lasts for one call of a host that has no progress hook.
-class ShownHostCall {
+// Lasts for one call of a native MPI that has no progress hook.
+class ShownNativeCall {
  public:
-  explicit ShownHostCall(Call call);
-  ShownHostCall(const ShownHostCall&) = delete;
-  ShownHostCall& operator=(const ShownHostCall&) = delete;
-  ~ShownHostCall();
+  explicit ShownNativeCall(Call call);
+  ShownNativeCall(const ShownNativeCall&) = delete;
+  ShownNativeCall& operator=(const ShownNativeCall&) = delete;
+  ~ShownNativeCall();
 
  private:
   const Call call_;

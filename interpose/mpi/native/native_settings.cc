@@ -34,7 +34,7 @@ size_t largest_size_in(Names variables) {
 
 // One of Open MPI's parameters, wherever it was set.
 bool is_set_in_open_mpi(const char* symbol) {
-  const auto* flag = static_cast<const bool*>(host.library->variable(symbol));
+  const auto* flag = static_cast<const bool*>(native.library->variable(symbol));
   return flag != nullptr && *flag;
 }
 
@@ -42,14 +42,14 @@ std::string library_version() {
   constexpr size_t kLongest = 8192;  // MPICH's MPI_MAX_LIBRARY_VERSION_STRING, the largest.
   std::string text(kLongest, '\0');
   int length = 0;
-  host.Get_library_version(text.data(), &length);
+  native.Get_library_version(text.data(), &length);
   return text.substr(0, length);
 }
 
 }  // namespace
 
-HostSettings HostSettings::read() {
-  HostSettings settings;
+NativeSettings NativeSettings::read() {
+  NativeSettings settings;
   auto& [within_node, between_nodes, while_away] = settings.buffering;
   const std::string version = library_version();
   if (version.starts_with("Intel(R) MPI")) {  // As measured on version 2021.17.

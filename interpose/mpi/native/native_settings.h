@@ -1,4 +1,4 @@
-// What the host MPI does, or was told to do, that programs may rely on.
+// What the native MPI does, or was told to do, that programs may rely on.
 #pragma once
 
 #include "interpose/mpi/abi/abi.h"
@@ -6,11 +6,11 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-struct HostSettings {
-  // After the host has started.
-  static HostSettings read();
+struct NativeSettings {
+  // After the native MPI has started.
+  static NativeSettings read();
 
-  transport::HostBuffering buffering;
+  transport::NativeBuffering buffering;
   bool yields = false;  // While it waits.
   bool sleeps = false;
   bool tolerates_faults = false;

@@ -9,21 +9,21 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// The host MPIs copy what is smaller.
+// The native MPIs copy what is smaller.
 constexpr size_t kSmallestRegistered = 4 * kKiB;
 
 void note_posting(trace::Recorder& recorder, const Buffer& buffer) {
   if (buffer.size >= kSmallestRegistered) recorder.note_posting(buffer.span());
 }
 
-// The host MPI registers for its blocking calls within them, where the stack is at hand.
+// The native MPI registers for its blocking calls within them, where the stack is at hand.
 void note_postings(trace::Recorder& recorder, const ObservedCall& call) {
   const Recipe& recipe = recipes[index_of(call.call)];
   if (recipe.shape == nullptr) {
     for (const auto& use : messages_of(call)) {
       if (use) note_posting(recorder, use->buffer);
     }
-  } else if (recipe.ending != Ending::kReturn) {
+  } else if (recipe.ending != Completion::kReturn) {
     for (const BufferUse& use : buffers_of(call)) note_posting(recorder, use.buffer);
   }
 }

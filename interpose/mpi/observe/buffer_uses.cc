@@ -15,12 +15,12 @@ struct Signature {
   Half send;
   Half receive;
   int comm_at = kAbsent;
-  std::optional<Ending> ending;
+  std::optional<Completion> ending;
 };
 
 constexpr auto kSignatures = [] {
   using enum Call;
-  using enum Ending;
+  using enum Completion;
   std::array<Signature, kCalls.size()> all;
   all.fill({});  // With `all{}`, GCC 12 emits zeros for most entries that are not assigned below.
   const auto enter = [&](std::initializer_list<Call> calls, Signature signature) {
@@ -62,10 +62,10 @@ std::optional<BufferUse> half_of(const ObservedCall& call, Signature::Half half,
 
 }  // namespace
 
-std::optional<Ending> ending_of(Call call) {
+std::optional<Completion> completion_of_buffers(Call call) {
   const Recipe& recipe = recipes[index_of(call)];
   if (recipe.shape) return recipe.ending;
-  if (call == Call::Comm_idup || call == Call::Comm_idup_with_info) return Ending::kRequest;
+  if (call == Call::Comm_idup || call == Call::Comm_idup_with_info) return Completion::kRequest;
   return kSignatures[index_of(call)].ending;
 }
 

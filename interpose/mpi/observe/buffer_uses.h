@@ -22,7 +22,7 @@ struct BufferUse {
 };
 
 // Nothing for a call that neither takes a buffer nor makes a request.
-std::optional<Ending> ending_of(Call call);
+std::optional<Completion> completion_of_buffers(Call call);
 
 // Both need a runtime, and leave out what the call does not touch on this rank or has bad arguments
 // for. The first has only its send and its receive, even of no bytes, and allocates nothing.

@@ -6,58 +6,59 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-Flight::Flight(const FlightPlan& plan, const check::Site& site, bool blocking, bool nested)
+CheckedBuffer::CheckedBuffer(const BufferCheck& plan, const check::Site& site, bool blocking,
+                             bool nested)
     : buffer_(plan.use.buffer),
       reads_(plan.use.flow == Flow::kIn),
       steady_(plan.steady),
-      way_(plan.way),
+      link_(plan.link),
       site_(site),
       usable_(plan.use.described) {
   if (buffer_.size > 0) {
     memory_ = runtime->classify(buffer_.first_address());
     const auto allocation =
         memory_.device ? runtime->driver.gpu()->allocation_at(buffer_.span().begin) : std::nullopt;
-    // Within another call, the host may be at work on that one's buffer.
+    // Within another call, the native MPI may be at work on that one's buffer.
     check::LentBuffer::Terms terms{site, !reads_ && !nested, blocking,
                                    allocation ? allocation->range.begin : 0, std::nullopt};
-    if (way_ && way_->peer == runtime->rank) terms.self_context = way_->channel.context;
+    if (link_ && link_->peer == runtime->rank) terms.self_context = link_->channel.context;
     usable_ = plan.lent ? is_accessible(loan_.emplace(buffer_, terms).footprint(), nullptr)
                         : is_accessible(check::Footprint(buffer_), nullptr);
   }
   if (!plan.has_status) usable_ = false;
-  if (reads_ && usable_ && (way_ || (steady_ && loan_))) sent_ = digest_of(buffer_.size);
-  if (way_ && reads_) digest_post->announce(*way_, sent_);
-  if (way_ && !reads_ && !plan.matched) digest_post->open(*way_);
+  if (reads_ && usable_ && (link_ || (steady_ && loan_))) sent_ = checksum_of(buffer_.size);
+  if (link_ && reads_) checksum_channel->send_checksum(*link_, sent_);
+  if (link_ && !reads_ && !plan.matched) checksum_channel->open(*link_);
 }
 
-void Flight::land(const char* call, const Status* status) {
-  const bool is_read_again = reads_ ? sent_ && steady_ && loan_ : way_.has_value();
+void CheckedBuffer::conclude(const char* call, const Status* status) {
+  const bool is_read_again = reads_ ? sent_ && steady_ && loan_ : link_.has_value();
   if (!is_read_again || !usable_ ||
       (loan_ && (loan_->released() || !is_accessible(loan_->footprint(), call)))) {
     return;
   }
   if (reads_) {
-    const auto now = digest_of(buffer_.size);
+    const auto now = checksum_of(buffer_.size);
     if (!now || now == sent_) return;
     check::report(check::Fault::kSendChanged,
                   {{"begun by", site_}, {"seen in", check::Site::here(call)}},
                   "the %zu bytes at %p were written to before their %s was completed", buffer_.size,
                   pointer_to(buffer_.first_address()), site_.function);
   } else if (status->is_cancelled()) {
-    digest_post->close(*way_);
-  } else if (const auto digest = digest_of(std::min(status->size(), buffer_.size))) {
+    checksum_channel->close(*link_);
+  } else if (const auto checksum = checksum_of(std::min(status->size(), buffer_.size))) {
     const check::Site end = call == site_.function ? site_ : check::Site::here(call);
-    digest_post->close(*way_, *status, {*digest, site_, end});
+    checksum_channel->close(*link_, *status, {*checksum, site_, end});
   }
 }
 
-bool Flight::is_accessible(const check::Footprint& footprint, const char* later_call) const {
+bool CheckedBuffer::is_accessible(const check::Footprint& footprint, const char* later_call) const {
   if (memory_.device) return true;
   const auto obstacle = check::find_obstacle(footprint, !reads_ && !later_call);
   if (!obstacle) return true;
-  const auto say = [&](std::initializer_list<check::Scene> scenes) {
+  const auto say = [&](std::initializer_list<check::Frame> frames) {
     return check::report(
-        check::Fault::kInaccessible, scenes, "%s %s %zu bytes at %p, but the memory at %p is %s",
+        check::Fault::kInaccessible, frames, "%s %s %zu bytes at %p, but the memory at %p is %s",
         site_.function, reads_ ? "reads" : "writes", buffer_.size,
         pointer_to(footprint.span().begin), pointer_to(obstacle->address), obstacle->state);
   };
@@ -71,11 +72,11 @@ bool Flight::is_accessible(const check::Footprint& footprint, const char* later_
 }
 
 // The same for any layout and any memory. Nothing if the driver fails.
-std::optional<check::Digest> Flight::digest_of(size_t size) const {
+std::optional<check::Checksum> CheckedBuffer::checksum_of(size_t size) const {
   constexpr size_t kPiece = kMiB;
   const bool in_place = !memory_.device && buffer_.contiguous();
   std::vector<std::byte> packed(in_place ? 0 : std::min(size, kPiece));
-  check::Digest digest{size, 0};
+  check::Checksum checksum{size, 0};
   for (size_t position = 0; position < size; position += kPiece) {
     const size_t length = std::min(size - position, kPiece);
     if (memory_.device) {
@@ -85,10 +86,10 @@ std::optional<check::Digest> Flight::digest_of(size_t size) const {
       buffer_.pack(position, length, packed.data());
     }
     const std::byte* piece = in_place ? pointer_to(buffer_.base + position) : packed.data();
-    digest.sum = scramble(digest.sum) +
-                 std::hash<std::string_view>()({reinterpret_cast<const char*>(piece), length});
+    checksum.sum = scramble(checksum.sum) +
+                   std::hash<std::string_view>()({reinterpret_cast<const char*>(piece), length});
   }
-  return digest;
+  return checksum;
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -10,41 +10,41 @@
 namespace pinion::mpi::PINION_ABI {
 
 // What a persistent request must remember, since its communicator and datatype may go.
-struct FlightPlan {
+struct BufferCheck {
   BufferUse use;
-  std::optional<DigestPost::Way> way;
+  std::optional<ChecksumChannel::Link> link;
   bool steady = true;      // If MPI reads it, it must stay as it is until the end.
   bool lent = true;        // It is known to be MPI's until the end.
   bool matched = false;    // By a probe, which has opened its way.
   bool has_status = true;  // It will be known which message came, and how long that is.
 };
 
-class Flight {
+class CheckedBuffer {
  public:
-  Flight(const FlightPlan& plan, const check::Site& site, bool blocking, bool nested);
+  CheckedBuffer(const BufferCheck& plan, const check::Site& site, bool blocking, bool nested);
 
-  // `status` is needed only if `wants_status`. Does not call the host.
-  void land(const char* call, const Status* status);
+  // `status` is needed only if `wants_status`. Does not call the native MPI.
+  void conclude(const char* call, const Status* status);
 
   // Of a send whose receiver has been told of it.
-  std::optional<DigestPost::Way> announced() const { return reads_ ? way_ : std::nullopt; }
-  bool wants_status() const { return way_ && !reads_; }
+  std::optional<ChecksumChannel::Link> sent_link() const { return reads_ ? link_ : std::nullopt; }
+  bool wants_status() const { return link_ && !reads_; }
 
  private:
   bool is_accessible(const check::Footprint& footprint, const char* later_call) const;
-  std::optional<check::Digest> digest_of(size_t size) const;
+  std::optional<check::Checksum> checksum_of(size_t size) const;
 
   const Buffer buffer_;
   const bool reads_;
   const bool steady_;
-  const std::optional<DigestPost::Way> way_;
+  const std::optional<ChecksumChannel::Link> link_;
   const check::Site site_;
   cache::MemoryType memory_;
   bool usable_;  // Its bytes are known, and can be read.
-  std::optional<check::Digest> sent_;
+  std::optional<check::Checksum> sent_;
   std::optional<check::LentBuffer> loan_;
 };
 
-using Flights = std::list<Flight>;
+using CheckedBuffers = std::list<CheckedBuffer>;
 
 }  // namespace pinion::mpi::PINION_ABI

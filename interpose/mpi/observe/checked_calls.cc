@@ -27,8 +27,8 @@ class Handover {
 };
 
 struct Handovers {
-  Handover<size_t> block_sizes;           // Of MPI_Alloc_mem, by address.
-  Handover<DigestPost::Way> probed_ways;  // By message handle.
+  Handover<size_t> block_sizes;                  // Of MPI_Alloc_mem, by address.
+  Handover<ChecksumChannel::Link> probed_links;  // By message handle.
 };
 
 Handovers& handovers() {
@@ -40,7 +40,7 @@ Handovers& handovers() {
 // error handler may leave the call by an exception or a jump.
 struct OpenCall {
   std::optional<Comm> comm;  // Of a point-to-point call.
-  Flights flights;
+  CheckedBuffers buffers;
   std::unique_ptr<OpenCall> outer;
 };
 constinit thread_local OpenCall* open_call = nullptr;
@@ -51,41 +51,43 @@ std::unique_ptr<OpenCall> close_call() {
   return innermost;
 }
 
-using Ways = std::vector<DigestPost::Way>;
+using Links = std::vector<ChecksumChannel::Link>;
 
-void list_announced(const Flights& flights, Ways& ways) {
-  for (const Flight& flight : flights) {
-    if (const auto way = flight.announced()) ways.push_back(*way);
+void list_sent_links(const CheckedBuffers& buffers, Links& links) {
+  for (const CheckedBuffer& checked : buffers) {
+    if (const auto link = checked.sent_link()) links.push_back(*link);
   }
 }
 
 // For messages that may never be sent.
-void retract(const Ways& ways) {
-  for (const DigestPost::Way& way : ways) digest_post->announce(way, std::nullopt);
+void retract(const Links& links) {
+  for (const ChecksumChannel::Link& link : links)
+    checksum_channel->send_checksum(link, std::nullopt);
 }
 
 bool is_either_form(Call call, Call plain) { return call == plain || call == large_form(plain); }
 
-std::vector<FlightPlan> plan_flights(const ObservedCall& call, Ending ending) {
+std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion ending) {
   using enum Call;
   const bool replaces =
       is_either_form(call.call, Sendrecv_replace) || is_either_form(call.call, Isendrecv_replace);
   const bool exchanges =
       is_either_form(call.call, Isendrecv) || is_either_form(call.call, Isendrecv_replace);
-  std::vector<FlightPlan> plans;
+  std::vector<BufferCheck> plans;
   for (BufferUse& use : buffers_of(call)) {
-    FlightPlan plan{std::move(use), std::nullopt};
-    plan.lent = ending != Ending::kEpoch && ending != Ending::kRequestOrEpoch &&
+    BufferCheck plan{std::move(use), std::nullopt};
+    plan.lent = ending != Completion::kEpoch && ending != Completion::kRequestOrEpoch &&
                 !(replaces && plan.use.flow == Flow::kIn);
     // Partitions are filled after the start, and a blocking collective is not worth the sums.
-    plan.steady = call.call != Psend_init && (plan.use.point_to_point || ending != Ending::kReturn);
+    plan.steady =
+        call.call != Psend_init && (plan.use.point_to_point || ending != Completion::kReturn);
     if (plan.use.message) {
       const bool receives = plan.use.flow != Flow::kIn;
-      if (digest_post) plan.way = digest_post->way_of(*plan.use.message, receives);
+      if (checksum_channel) plan.link = checksum_channel->link_of(*plan.use.message, receives);
       // MPICH 4.0 gives such a request the status of an earlier one.
-      if (exchanges && receives && plan.way) plan.has_status = plan.way->carried;
+      if (exchanges && receives && plan.link) plan.has_status = plan.link->carried;
     } else if (const auto* message = call.get<MessageHandle*>(3); plan.use.point_to_point) {
-      if (message) plan.way = handovers().probed_ways.take(key_of(*message));
+      if (message) plan.link = handovers().probed_links.take(key_of(*message));
       plan.matched = true;
     }
     plans.push_back(std::move(plan));
@@ -93,9 +95,9 @@ std::vector<FlightPlan> plan_flights(const ObservedCall& call, Ending ending) {
   return plans;
 }
 
-int check_operation(ObservedCall& call, Ending ending) {
-  std::vector<FlightPlan> plans = plan_flights(call, ending);
-  const bool blocking = ending == Ending::kReturn || ending == Ending::kEpoch;
+int check_operation(ObservedCall& call, Completion ending) {
+  std::vector<BufferCheck> plans = plan_checks(call, ending);
+  const bool blocking = ending == Completion::kReturn || ending == Completion::kEpoch;
   if (blocking && plans.empty()) return call.pass_on();
   std::optional<Comm> comm;
   if (!plans.empty() && plans[0].use.message) comm = plans[0].use.message->comm;
@@ -105,29 +107,30 @@ int check_operation(ObservedCall& call, Ending ending) {
   const check::Site site = check::Site::here(call.name());
   OpenCall* own = open_call = new OpenCall{comm, {}, std::unique_ptr<OpenCall>(open_call)};
   Status own_status{};
-  if (ending != Ending::kPersistent) {
-    for (const FlightPlan& plan : std::exchange(plans, {})) {
-      const Flight& flight = own->flights.emplace_back(plan, site, blocking, call.nested);
-      if (blocking && flight.wants_status() && call.get<Status*>(call.last()) == status_ignore()) {
+  if (ending != Completion::kPersistent) {
+    for (const BufferCheck& plan : std::exchange(plans, {})) {
+      const CheckedBuffer& checked = own->buffers.emplace_back(plan, site, blocking, call.nested);
+      if (blocking && checked.wants_status() && call.get<Status*>(call.last()) == status_ignore()) {
         call.words[call.last()] = address_of(&own_status);
       }
     }
   }
   const int error = call.pass_on();
   while (open_call != own) close_call();
-  Flights flights = std::move(close_call()->flights);
+  CheckedBuffers buffers = std::move(close_call()->buffers);
 
   if (error != kSuccess) {
-    Ways ways;
-    list_announced(flights, ways);
-    retract(ways);
+    Links links;
+    list_sent_links(buffers, links);
+    retract(links);
   } else if (blocking) {
-    if (digest_post) digest_post->collect();
-    for (Flight& flight : flights) flight.land(site.function, call.get<Status*>(call.last()));
+    if (checksum_channel) checksum_channel->collect();
+    for (CheckedBuffer& checked : buffers)
+      checked.conclude(site.function, call.get<Status*>(call.last()));
   } else if (const auto handle = *call.get<RequestHandle*>(call.last());
-             handle != host.no_request) {
-    const bool persistent = ending == Ending::kPersistent;
-    watched_requests().add(handle, {site, persistent, !persistent, plans, std::move(flights)});
+             handle != native.no_request) {
+    const bool persistent = ending == Completion::kPersistent;
+    watched_requests().add(handle, {site, persistent, !persistent, plans, std::move(buffers)});
   }
   return error;
 }
@@ -148,29 +151,29 @@ int check_start(ObservedCall& call, int count, const RequestHandle* handles) {
       if (request.persistent && !std::exchange(request.active, true)) started.push_back(&request);
     });
   }
-  Ways ways;
+  Links links;
   for (WatchedRequests::Watched* request : started) {
     request->site = site;
-    for (const FlightPlan& plan : request->plans) {
-      request->flights.emplace_back(plan, site, false, call.nested);
+    for (const BufferCheck& plan : request->plans) {
+      request->buffers.emplace_back(plan, site, false, call.nested);
     }
-    list_announced(request->flights, ways);
+    list_sent_links(request->buffers, links);
   }
   const int error = call.pass_on();
   if (error == kSuccess) return error;
   for (WatchedRequests::Watched* request : started) {
     request->active = false;
-    request->flights.clear();
+    request->buffers.clear();
   }
-  retract(ways);
+  retract(links);
   return error;
 }
 
 int check_cancel(ObservedCall& call) {
-  Ways ways;
+  Links links;
   visit_request(call.get<RequestHandle*>(0), false,
-                [&](const auto& request) { list_announced(request.flights, ways); });
-  retract(ways);
+                [&](const auto& request) { list_sent_links(request.buffers, links); });
+  retract(links);
   return call.pass_on();
 }
 
@@ -182,14 +185,14 @@ int check_request_free(ObservedCall& call) {
 
 int check_matched_probe(ObservedCall& call) {
   const MessageArguments wanted{call.get<int>(0), call.get<int>(1), call.get<Comm>(2)};
-  const auto way = digest_post ? digest_post->way_of(wanted, true) : std::nullopt;
-  if (!way) return call.pass_on();
-  digest_post->open(*way);
+  const auto link = checksum_channel ? checksum_channel->link_of(wanted, true) : std::nullopt;
+  if (!link) return call.pass_on();
+  checksum_channel->open(*link);
   const int error = call.pass_on();
   if (error == kSuccess && (call.call == Call::Mprobe || *call.get<int*>(3) != 0)) {
-    handovers().probed_ways.put(key_of(*call.get<MessageHandle*>(call.last() - 1)), *way);
+    handovers().probed_links.put(key_of(*call.get<MessageHandle*>(call.last() - 1)), *link);
   } else {
-    digest_post->close(*way);
+    checksum_channel->close(*link);
   }
   return error;
 }
@@ -246,7 +249,7 @@ int check_call(ObservedCall& call) {
     case Call::Session_finalize: return check_finalize(call);
     default: break;
   }
-  const auto ending = ending_of(call.call);
+  const auto ending = completion_of_buffers(call.call);
   return ending ? check_operation(call, *ending) : call.pass_on();
 }
 

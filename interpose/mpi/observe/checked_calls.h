@@ -1,4 +1,4 @@
-// PINION_CHECK, from outside the calls: the same whether Pinion or the host performs them.
+// PINION_CHECK, from outside the calls: the same whether Pinion or the native MPI performs them.
 #pragma once
 
 #include <optional>

@@ -8,28 +8,28 @@ namespace pinion::mpi::PINION_ABI {
 namespace {
 
 void report_changed_payload(const check::Channel& channel,
-                            const check::DigestBook::Arrival& arrival) {
+                            const check::ChecksumMatcher::Arrival& arrival) {
   check::report(check::Fault::kPayloadChanged,
                 {{"begun by", arrival.begun}, {"completed by", arrival.completed}},
                 "the %" PRIu64 " bytes from source %d with tag %d differ from what was sent",
-                arrival.digest.size, channel.source, channel.tag);
+                arrival.checksum.size, channel.source, channel.tag);
 }
 
 // A failure ends a request too.
-bool letter_is_through(RequestHandle& request, Status* status) {
+bool has_ended(RequestHandle& request, Status* status) {
   int done = 0;
-  return host.run<Call::Test>(&request, &done, status) != kSuccess || done != 0;
+  return native.run<Call::Test>(&request, &done, status) != kSuccess || done != 0;
 }
 
 }  // namespace
 
-DigestPost::DigestPost(std::vector<bool> checking)
-    : checking_(std::move(checking)), book_(report_changed_payload) {
+ChecksumChannel::ChecksumChannel(std::vector<bool> checking)
+    : checking_(std::move(checking)), matcher_(report_changed_payload) {
   listen();
 }
 
-std::optional<DigestPost::Way> DigestPost::way_of(const MessageArguments& message,
-                                                  bool receiving) const {
+std::optional<ChecksumChannel::Link> ChecksumChannel::link_of(const MessageArguments& message,
+                                                              bool receiving) const {
   static_assert(check::Channel::kAny == transport::Envelope::kAny);
   if (over_) return std::nullopt;
   const std::lock_guard guard(runtime->lock);
@@ -41,34 +41,36 @@ std::optional<DigestPost::Way> DigestPost::way_of(const MessageArguments& messag
     return std::nullopt;
   }
   const auto [context, source, tag] = address->envelope;
-  return Way{{context, source, tag}, address->peer, communicator->carried};
+  return Link{{context, source, tag}, address->peer, communicator->carried};
 }
 
-void DigestPost::announce(const Way& way, const std::optional<check::Digest>& digest) {
+void ChecksumChannel::send_checksum(const Link& link,
+                                    const std::optional<check::Checksum>& checksum) {
   using enum check::Notice::Kind;
   if (over_) return;
-  const auto kind = !digest ? kUnknown : host.is_thread_multiple() ? kUnordered : kInOrder;
-  std::list<Letter> letter{{{way.channel, digest.value_or(check::Digest{}), kind}}};
-  if (host.run<Call::Isend>(&letter.front().notice, int{sizeof(check::Notice)}, host.byte, way.peer,
-                            kTag, runtime->private_comm, &letter.front().request) != kSuccess) {
+  const auto kind = !checksum ? kUnknown : native.is_thread_multiple() ? kUnordered : kInOrder;
+  std::list<Note> note{{{link.channel, checksum.value_or(check::Checksum{}), kind}}};
+  if (native.run<Call::Isend>(&note.front().notice, int{sizeof(check::Notice)}, native.byte,
+                              link.peer, kTag, runtime->private_comm,
+                              &note.front().request) != kSuccess) {
     fatal("the host MPI refused the checksum of a message");
   }
   {
     const std::lock_guard guard(mutex_);
-    outgoing_.splice(outgoing_.end(), letter);
-    addressees_.insert(way.peer);
+    outgoing_.splice(outgoing_.end(), note);
+    addressees_.insert(link.peer);
   }
   reap();
 }
 
-// True if no letter is on its way.
-bool DigestPost::reap() {
+// True if no note is on its way.
+bool ChecksumChannel::reap() {
   std::unique_lock guard(mutex_);
   while (!outgoing_.empty()) {
-    std::list<Letter> first;
+    std::list<Note> first;
     first.splice(first.end(), outgoing_, outgoing_.begin());
     guard.unlock();
-    const bool through = letter_is_through(first.front().request, status_ignore());
+    const bool through = has_ended(first.front().request, status_ignore());
     guard.lock();
     if (through) continue;
     outgoing_.splice(outgoing_.begin(), first);
@@ -77,48 +79,49 @@ bool DigestPost::reap() {
   return true;
 }
 
-void DigestPost::open(const Way& way) {
+void ChecksumChannel::open(const Link& link) {
   const std::lock_guard guard(mutex_);
-  book_.open(way.channel);
+  matcher_.open(link.channel);
 }
 
-void DigestPost::close(const Way& way) {
+void ChecksumChannel::close(const Link& link) {
   const std::lock_guard guard(mutex_);
-  book_.close(way.channel);
+  matcher_.close(link.channel);
 }
 
-void DigestPost::close(const Way& way, const Status& status,
-                       const check::DigestBook::Arrival& arrival) {
+void ChecksumChannel::close(const Link& link, const Status& status,
+                            const check::ChecksumMatcher::Arrival& arrival) {
   const std::lock_guard guard(mutex_);
   if (over_) return;
-  book_.add(way.channel, {way.channel.context, status.source, status.tag}, arrival);
+  matcher_.add(link.channel, {link.channel.context, status.source, status.tag}, arrival);
 }
 
-void DigestPost::listen() {
-  if (host.run<Call::Irecv>(&incoming_.notice, int{sizeof(check::Notice)}, host.byte, kAnySource,
-                            kTag, runtime->private_comm, &incoming_.request) != kSuccess) {
+void ChecksumChannel::listen() {
+  if (native.run<Call::Irecv>(&incoming_.notice, int{sizeof(check::Notice)}, native.byte,
+                              kAnySource, kTag, runtime->private_comm,
+                              &incoming_.request) != kSuccess) {
     fatal("the host MPI refused to receive checksums");
   }
 }
 
-void DigestPost::collect() {
+void ChecksumChannel::collect() {
   if (over_ || collecting_.exchange(true)) return;
-  for (Status status{}; letter_is_through(incoming_.request, &status); status = {}) {
+  for (Status status{}; has_ended(incoming_.request, &status); status = {}) {
     if (status.size() == sizeof(check::Notice)) {
       const std::lock_guard guard(mutex_);
-      book_.add(incoming_.notice);
+      matcher_.add(incoming_.notice);
     }
     listen();
   }
   collecting_ = false;
 }
 
-// An empty letter that is matched has all earlier ones before it.
-void DigestPost::flush() {
+// An empty note that is matched has all earlier ones before it.
+void ChecksumChannel::flush() {
   for (const transport::Peer peer : addressees_) {
-    Letter& last = outgoing_.emplace_back();
-    if (host.run<Call::Issend>(&last.notice, 0, host.byte, peer, kTag, runtime->private_comm,
-                               &last.request) != kSuccess) {
+    Note& last = outgoing_.emplace_back();
+    if (native.run<Call::Issend>(&last.notice, 0, native.byte, peer, kTag, runtime->private_comm,
+                                 &last.request) != kSuccess) {
       outgoing_.pop_back();
     }
   }
@@ -128,12 +131,12 @@ void DigestPost::flush() {
   });
 }
 
-void DigestPost::conclude() {
+void ChecksumChannel::conclude() {
   collect();
   over_ = true;
-  host.run<Call::Cancel>(&incoming_.request);
-  host.run<Call::Wait>(&incoming_.request, status_ignore());
-  book_.conclude();
+  native.run<Call::Cancel>(&incoming_.request);
+  native.run<Call::Wait>(&incoming_.request, status_ignore());
+  matcher_.conclude();
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,5 +1,5 @@
-// Under PINION_CHECK: gets the digest of each message to its receiver, through the host MPI on
-// Pinion's private communicator. Messages stay as they are, nobody waits for a digest before
+// Under PINION_CHECK: gets the checksum of each message to its receiver, through the native MPI on
+// Pinion's private communicator. Messages stay as they are, nobody waits for a checksum before
 // MPI_Finalize, and a rank that does not check gets none. Thread-safe.
 #pragma once
 
@@ -13,27 +13,28 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-class DigestPost {
+class ChecksumChannel {
  public:
   // What a send goes by, or what a receive accepts.
-  struct Way {
+  struct Link {
     check::Channel channel;
     transport::Peer peer;
     bool carried;
   };
 
   // `checking` is by rank in MPI_COMM_WORLD.
-  explicit DigestPost(std::vector<bool> checking);
+  explicit ChecksumChannel(std::vector<bool> checking);
 
   // Nothing if the peer does not check, or the members of the communicator are not known.
-  std::optional<Way> way_of(const MessageArguments& message, bool receiving) const;
+  std::optional<Link> link_of(const MessageArguments& message, bool receiving) const;
 
-  void announce(const Way& way, const std::optional<check::Digest>& digest);
+  void send_checksum(const Link& link, const std::optional<check::Checksum>& checksum);
 
-  // As in DigestBook. They do not call the host.
-  void open(const Way& way);
-  void close(const Way& way);
-  void close(const Way& way, const Status& status, const check::DigestBook::Arrival& arrival);
+  // As in ChecksumMatcher. They do not call the native MPI.
+  void open(const Link& link);
+  void close(const Link& link);
+  void close(const Link& link, const Status& status,
+             const check::ChecksumMatcher::Arrival& arrival);
 
   // Takes the notices that have come.
   void collect();
@@ -45,7 +46,7 @@ class DigestPost {
  private:
   static constexpr int kTag = 3;
 
-  struct Letter {
+  struct Note {
     check::Notice notice;
     RequestHandle request{};
   };
@@ -56,14 +57,14 @@ class DigestPost {
   const std::vector<bool> checking_;
   std::atomic<bool> over_{false};
   std::atomic<bool> collecting_{false};  // Covers `incoming_`. Nobody waits for it.
-  Letter incoming_;
-  std::mutex mutex_;  // Covers the rest. Never held across a call of the host's.
-  std::list<Letter> outgoing_;
+  Note incoming_;
+  std::mutex mutex_;  // Covers the rest. Never held across a call of the native MPI's.
+  std::list<Note> outgoing_;
   std::set<transport::Peer> addressees_;
-  check::DigestBook book_;
+  check::ChecksumMatcher matcher_;
 };
 
 // Null unless this rank checks, from MPI_Init on. Never destroyed.
-inline constinit DigestPost* digest_post = nullptr;
+inline constinit ChecksumChannel* checksum_channel = nullptr;
 
 }  // namespace pinion::mpi::PINION_ABI

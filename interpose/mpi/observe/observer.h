@@ -20,7 +20,7 @@ struct ObservedCall {
 
   Call call;
   std::array<Word, kMostArguments> words;
-  bool nested = false;  // Made from within another: by the host MPI, or by a callback.
+  bool nested = false;  // Made from within another: by the native MPI, or by a callback.
 };
 
 // What the ABI's logic adds. It must pass the call on.

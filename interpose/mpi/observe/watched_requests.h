@@ -1,8 +1,9 @@
 // Under PINION_CHECK: the program's requests, whoever made their handles. Thread-safe.
 //
-// A handle does not name one request. The host MPIs give the same one to every send that was over
-// at once, so the first wait for it ends the flights of all. And another thread may get a handle
-// that a wait has just freed, so a call asks only for the requests that are older than itself.
+// A handle does not name one request. The native MPIs give the same one to every send that was over
+// at once, so the first wait for it ends the checked buffers of all. And another thread may get a
+// handle that a wait has just freed, so a call asks only for the requests that are older than
+// itself.
 #pragma once
 
 #include <map>
@@ -17,9 +18,10 @@ class WatchedRequests {
     check::Site site;  // Of its last start.
     bool persistent = false;
     bool active = false;
-    std::vector<FlightPlan> plans;  // Of a persistent one.
-    Flights flights;
-    bool swept = false;  // A wait for its handle has ended its flights, and those of all before it.
+    std::vector<BufferCheck> plans;  // Of a persistent one.
+    CheckedBuffers buffers;
+    bool swept =
+        false;  // A wait for its handle has ended its checked buffers, and those of all before it.
   };
   using Moment = uint64_t;
 
@@ -30,9 +32,10 @@ class WatchedRequests {
     all_[{key_of(handle), added_++}] = std::move(request);
   }
 
-  // Calls `act(Watched&, bool is_latest)` for the latest and those that may have flights. `ending`
-  // then forgets the latest, and the flights of all. `act` runs under the lock, so that no thread
-  // leaves its wait while another still reads its buffer; it must not call the host.
+  // Calls `act(Watched&, bool is_latest)` for the latest and those that may have checked buffers.
+  // `ending` then forgets the latest, and the checked buffers of all. `act` runs under the lock, so
+  // that no thread leaves its wait while another still reads its buffer; it must not call the
+  // native MPI.
   template <class Act>
   void visit(RequestHandle handle, Moment before, bool ending, Act act) {
     const std::lock_guard guard(mutex_);
@@ -43,7 +46,7 @@ class WatchedRequests {
     act(latest->second, true);
     for (auto at = latest; at != first && !(--at)->second.swept;) {
       act(at->second, false);
-      if (ending) at->second.flights.clear();
+      if (ending) at->second.buffers.clear();
       at->second.swept = ending;
     }
     if (ending) all_.erase(latest);

@@ -1,7 +1,7 @@
 // The calls that attach, flush and detach the buffers of buffered sends.
 //
 // Pinion's own sends leave those buffers untouched, so for them a flush has nothing to wait for. On
-// a host older than MPI 4.1, a communicator's buffer exists only in Pinion's account.
+// a native MPI older than MPI 4.1, a communicator's buffer exists only in Pinion's account.
 
 #include "interpose/mpi/runtime/runtime.h"
 #include "interpose/mpi/setup/implement.h"
@@ -39,15 +39,15 @@ int attach(void* start, Count size) {
 }
 
 int detach(void** start, int* size) {
-  const int error = host.run<Call::Buffer_detach>(start, size);
+  const int error = native.run<Call::Buffer_detach>(start, size);
   if (error == kSuccess) take_attached(kProcess);
   return error;
 }
 
 int detach_large(void** start, long long* size) {
   int narrow = 0;
-  if (host.has(Call::Buffer_detach_c)) {
-    const int error = host.run<Call::Buffer_detach_c>(start, size);
+  if (native.has(Call::Buffer_detach_c)) {
+    const int error = native.run<Call::Buffer_detach_c>(start, size);
     if (error == kSuccess) take_attached(kProcess);
     return error;
   }
@@ -57,7 +57,8 @@ int detach_large(void** start, long long* size) {
 }
 
 int flush() {
-  if (host.has(Call::Buffer_flush)) return note_flushed(host.run<Call::Buffer_flush>(), kProcess);
+  if (native.has(Call::Buffer_flush))
+    return note_flushed(native.run<Call::Buffer_flush>(), kProcess);
   void* start = nullptr;
   int size = 0;
   const int error = detach(&start, &size);
@@ -66,13 +67,13 @@ int flush() {
 
 int completed_request(int error, RequestHandle* request) {
   if (error != kSuccess) return error;
-  const Comm comm = runtime ? runtime->private_comm : host.self;
-  return host.run<Call::Isend>(nullptr, 0, host.byte, kProcNull, 0, comm, request);
+  const Comm comm = runtime ? runtime->private_comm : native.self;
+  return native.run<Call::Isend>(nullptr, 0, native.byte, kProcNull, 0, comm, request);
 }
 
 int start_flush(RequestHandle* request) {
-  if (!host.has(Call::Buffer_iflush)) return completed_request(flush(), request);
-  return note_flushed(host.run<Call::Buffer_iflush>(request), kProcess);
+  if (!native.has(Call::Buffer_iflush)) return completed_request(flush(), request);
+  return note_flushed(native.run<Call::Buffer_iflush>(request), kProcess);
 }
 
 int stand_in(Call call, Comm comm) {
@@ -81,7 +82,7 @@ int stand_in(Call call, Comm comm) {
 
 template <class Count>
 int attach_to(Comm comm, void* start, Count size) {
-  const int error = host.has(Call::Comm_attach_buffer)
+  const int error = native.has(Call::Comm_attach_buffer)
                         ? forward<Call::Comm_attach_buffer>(comm, start, size)
                         : stand_in(form_for<Count>(Call::Comm_attach_buffer), comm);
   return note_attached(error, key_of(comm), start, size);
@@ -90,7 +91,7 @@ int attach_to(Comm comm, void* start, Count size) {
 template <Call call, class Count>
 int detach_from(Comm comm, void** start, Count* size) {
   const AttachedBuffer buffer = take_attached(key_of(comm));
-  if (host.has(call)) return host.run<call>(comm, start, size);
+  if (native.has(call)) return native.run<call>(comm, start, size);
   if (start == nullptr || size == nullptr) return raise_error(call, comm, kErrArg);
   *start = buffer.start;
   *size = static_cast<Count>(buffer.size);
@@ -98,15 +99,15 @@ int detach_from(Comm comm, void** start, Count* size) {
 }
 
 int flush_for(Comm comm) {
-  const bool hosts = host.has(Call::Comm_flush_buffer);
-  return note_flushed(
-      hosts ? host.run<Call::Comm_flush_buffer>(comm) : stand_in(Call::Comm_flush_buffer, comm),
-      key_of(comm));
+  const bool has_call = native.has(Call::Comm_flush_buffer);
+  return note_flushed(has_call ? native.run<Call::Comm_flush_buffer>(comm)
+                               : stand_in(Call::Comm_flush_buffer, comm),
+                      key_of(comm));
 }
 
 int start_flush_for(Comm comm, RequestHandle* request) {
-  if (!host.has(Call::Comm_iflush_buffer)) return completed_request(flush_for(comm), request);
-  return note_flushed(host.run<Call::Comm_iflush_buffer>(comm, request), key_of(comm));
+  if (!native.has(Call::Comm_iflush_buffer)) return completed_request(flush_for(comm), request);
+  return note_flushed(native.run<Call::Comm_iflush_buffer>(comm, request), key_of(comm));
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // How full the buffers are that the program has attached for buffered sends.
 //
 // Pinion's copies lie in the pool and not in those buffers. This account exists so that a send
-// which cannot fit is an error, as on the host. It errs towards success: it counts no overhead, and
-// nothing that a host might send at once. Needs the engine's lock.
+// which cannot fit is an error, as on the native MPI. It errs towards success: it counts no
+// overhead, and nothing that a native MPI might send at once. Needs the engine's lock.
 #pragma once
 
 #include <map>
@@ -54,7 +54,7 @@ struct AttachedBuffers {
   }
 
   std::map<uint64_t, AttachedBuffer> by_key;
-  // For the standard-mode sends that the host would have copied into a buffer of its own.
+  // For the standard-mode sends that the native MPI would have copied into a buffer of its own.
   AttachedBuffer for_absent_receivers{nullptr, 2 * kMiB};
 };
 

@@ -32,7 +32,7 @@ Plan::Plan(const Arguments& given) : arguments(given) {
     }
     if (given.mode == Mode::kBuffered) [[unlikely]] {
       buffered_here = route == Route::kCarried ||
-                      (route == Route::kForwarded && !host.has(Call::Comm_attach_buffer) &&
+                      (route == Route::kForwarded && !native.has(Call::Comm_attach_buffer) &&
                        runtime->attached_buffers.find(key_of(given.comm)));
     }
     if (given.count >= 0) type = runtime->datatypes.find(given.type);
@@ -41,7 +41,7 @@ Plan::Plan(const Arguments& given) : arguments(given) {
   if (type == nullptr) [[unlikely]]
     describe_buffer();
   classify_buffer();
-  if (route == Route::kForwarded) note_host_in_use();
+  if (route == Route::kForwarded) note_native_in_use();
 }
 
 Plan::Plan(const Arguments& given, Route known_route, uint64_t context)

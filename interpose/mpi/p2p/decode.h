@@ -24,7 +24,7 @@ enum class Route : uint8_t {
   kCarried,
   kForwarded,
   kNowhere,      // MPI_PROC_NULL.
-  kInvalid,      // The host gets the call, and raises the error that it would without Pinion.
+  kInvalid,      // The native MPI gets the call, and raises the error that it would without Pinion.
   kUnsupported,  // A datatype on a carried communicator that Pinion cannot lay out.
 };
 
@@ -34,14 +34,14 @@ struct Plan {
   // For the receive of a matched message, which has a route already.
   Plan(const Arguments& given, Route known_route, uint64_t context);
 
-  // Whether the call can go to the host just as it is.
-  bool is_hosts() const {
+  // Whether the call can go to the native MPI just as it is.
+  bool is_native() const {
     return route != Route::kCarried && route != Route::kUnsupported && !memory.device &&
            !(buffered_here && route == Route::kForwarded);
   }
   bool receives() const { return arguments.mode == Mode::kReceive; }
 
-  // Adds a send to the statistics if it is the host that moves the bytes.
+  // Adds a send to the statistics if it is the native MPI that moves the bytes.
   void count_forwarded() const;
 
   Arguments arguments;

@@ -12,8 +12,8 @@ void MatchedMessages::free_spare_handles() {
     for (const Entry* entry : spare) by_handle_.erase(key_of(entry->handle));
   }
   for (Entry* entry : spare) {
-    host.ask<Call::Mrecv>(nullptr, 0, host.byte, &entry->handle, status_ignore());
-    host.ask<Call::Wait>(&entry->send, status_ignore());
+    native.ask<Call::Mrecv>(nullptr, 0, native.byte, &entry->handle, status_ignore());
+    native.ask<Call::Wait>(&entry->send, status_ignore());
   }
 }
 
@@ -21,16 +21,16 @@ MatchedMessages::Entry MatchedMessages::new_entry() {
   constexpr int kTag = 1;
   RequestHandle send{};
   MessageHandle handle{};
-  if (host.ask<Call::Isend>(nullptr, 0, host.byte, own_rank_, kTag, private_comm_, &send) !=
+  if (native.ask<Call::Isend>(nullptr, 0, native.byte, own_rank_, kTag, private_comm_, &send) !=
           kSuccess ||
-      host.ask<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
+      native.ask<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
           kSuccess) {
     fatal("the host MPI has no more message handles");
   }
   return {handle, send, {}, nullptr};
 }
 
-MessageHandle MatchedMessages::add(Comm comm, transport::Message::Owner message) {
+MessageHandle MatchedMessages::add(Comm comm, transport::UnexpectedMessage::Owner message) {
   std::unique_lock guard(lock_);
   if (spare_.empty()) {
     guard.unlock();
@@ -53,9 +53,9 @@ std::optional<MatchedMessages::Origin> MatchedMessages::origin_of(MessageHandle 
   return Origin{entry->comm, entry->message->envelope.context};
 }
 
-transport::Message::Owner MatchedMessages::take(MessageHandle& handle) {
+transport::UnexpectedMessage::Owner MatchedMessages::take(MessageHandle& handle) {
   const std::lock_guard guard(lock_);
-  Entry* entry = by_handle_.find(key_of(std::exchange(handle, host.no_message)));
+  Entry* entry = by_handle_.find(key_of(std::exchange(handle, native.no_message)));
   spare_.push_back(entry);
   return std::move(entry->message);
 }

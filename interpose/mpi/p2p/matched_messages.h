@@ -1,7 +1,7 @@
 // The messages that a matched probe has taken, by handle.
 //
-// As with requests, a handle is one of the host's, so that Fortran can convert it: that of an empty
-// message which the rank sent to itself. Handles are pooled. Calls take the engine's lock.
+// As with requests, a handle is one of the native MPI's, so that Fortran can convert it: that of an
+// empty message which the rank sent to itself. Handles are pooled. Calls take the engine's lock.
 #pragma once
 
 #include <deque>
@@ -29,20 +29,20 @@ class MatchedMessages {
 
   void free_spare_handles();
 
-  MessageHandle add(Comm comm, transport::Message::Owner message);
+  MessageHandle add(Comm comm, transport::UnexpectedMessage::Owner message);
 
-  // Nothing for a message of the host's.
+  // Nothing for a message of the native MPI's.
   std::optional<Origin> origin_of(MessageHandle handle);
 
   // For a handle that has an origin. It becomes null.
-  transport::Message::Owner take(MessageHandle& handle);
+  transport::UnexpectedMessage::Owner take(MessageHandle& handle);
 
  private:
   struct Entry {
     MessageHandle handle;
     RequestHandle send;  // MPICH 4.0 reuses one that is freed before its message is received.
     Comm comm;
-    transport::Message::Owner message;
+    transport::UnexpectedMessage::Owner message;
   };
 
   Entry new_entry();

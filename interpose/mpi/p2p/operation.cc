@@ -9,7 +9,7 @@ namespace pinion::mpi::PINION_ABI {
 namespace {
 
 template <class... Message>
-int init_host_request(Mode mode, Message... message) {
+int init_native_request(Mode mode, Message... message) {
   switch (mode) {
     case Mode::kStandard: return forward<Call::Send_init>(message...);
     case Mode::kSynchronous: return forward<Call::Ssend_init>(message...);
@@ -42,7 +42,7 @@ void Operation::deliver(size_t size) {
 }
 
 void Operation::prepare() {
-  if (has_host_request_ || plan_.buffered_here ||
+  if (has_native_request_ || plan_.buffered_here ||
       (plan_.route != Route::kForwarded && plan_.route != Route::kInvalid)) {
     return;
   }
@@ -51,11 +51,12 @@ void Operation::prepare() {
     if (!allocate_staging()) return;
     given.data = staging_.get();
     given.count = plan_.buffer.size;
-    given.type = host.byte;
+    given.type = native.byte;
   }
-  outcome_.note_host(init_host_request(given.mode, given.data, LargeCount{given.count}, given.type,
-                                       given.rank, given.tag, given.comm, &host_request_));
-  has_host_request_ = !failed();
+  outcome_.note_native(init_native_request(given.mode, given.data, LargeCount{given.count},
+                                           given.type, given.rank, given.tag, given.comm,
+                                           &native_request_));
+  has_native_request_ = !failed();
 }
 
 // Readies the bytes. False if the operation is over already.
@@ -93,8 +94,8 @@ void Operation::start() {
   prepare();
   if (failed()) return;
   plan_.count_forwarded();
-  outcome_.note_host(host.run<Call::Start>(&host_request_));
-  with_host_ = !failed();
+  outcome_.note_native(native.run<Call::Start>(&native_request_));
+  with_native_ = !failed();
 }
 
 void Operation::attend_now() {
@@ -133,7 +134,7 @@ bool Operation::is_receiver_away() const {
                         std::chrono::nanoseconds(plan_.buffer.size / kBytesPerNanosecond);
   const auto is_in_mpi = [receiver] {
     return receiver->has(transport::Presence::kReceives) || receiver->is_attended() ||
-           receiver->is_in_host();
+           receiver->is_in_native();
   };
   for (const Clock::time_point deadline = Clock::now() + patience; !is_in_mpi(); runtime->poll()) {
     if (plan_.peer == runtime->rank || Clock::now() > deadline) return true;
@@ -144,7 +145,7 @@ bool Operation::is_receiver_away() const {
 void Operation::start_without_waiting_long() {
   const size_t size = plan_.buffer.size;
   if (plan_.route != Route::kCarried || plan_.memory.device ||
-      size > runtime->host_settings.buffering.while_away ||
+      size > runtime->native_settings.buffering.while_away ||
       size <= runtime->engine.eager_limit(plan_.peer) || !is_receiver_away()) {
     return start();
   }
@@ -174,7 +175,7 @@ bool Operation::claim_room(AttachedBuffer::Claim& claim) {
   return fits;
 }
 
-void Operation::start_matched(transport::Message::Owner message) {
+void Operation::start_matched(transport::UnexpectedMessage::Owner message) {
   if (!begin()) return;
   const std::lock_guard guard(runtime->lock);
   runtime->engine.receive(transfer_, std::move(message));
@@ -182,21 +183,21 @@ void Operation::start_matched(transport::Message::Owner message) {
 
 void Operation::start_matched(MessageHandle* forwarded_message) {
   if (!begin()) return;
-  outcome_.note_host(forward<Call::Imrecv>(staging_.get(),
-                                           static_cast<LargeCount>(plan_.buffer.size), host.byte,
-                                           forwarded_message, &host_request_));
-  with_host_ = !failed();
+  outcome_.note_native(forward<Call::Imrecv>(staging_.get(),
+                                             static_cast<LargeCount>(plan_.buffer.size),
+                                             native.byte, forwarded_message, &native_request_));
+  with_native_ = !failed();
 }
 
-bool Operation::test_host() {
+bool Operation::test_native() {
   int flag = 0;
-  host_status_ = {};
-  outcome_.note_host(host.ask<Call::Test>(&host_request_, &flag, &host_status_));
+  native_status_ = {};
+  outcome_.note_native(native.ask<Call::Test>(&native_request_, &flag, &native_status_));
   if (flag == 0 && !failed()) return false;
-  with_host_ = false;
-  has_host_request_ = host_request_ != host.no_request;  // An error may have freed it.
-  transfer_.cancelled = host_status_.is_cancelled();
-  transfer_.match({0, host_status_.source, host_status_.tag}, 0, host_status_.size());
+  with_native_ = false;
+  has_native_request_ = native_request_ != native.no_request;  // An error may have freed it.
+  transfer_.cancelled = native_status_.is_cancelled();
+  transfer_.match({0, native_status_.source, native_status_.tag}, 0, native_status_.size());
   return true;
 }
 
@@ -206,8 +207,8 @@ Outcome Operation::finish(Status* status) {
   } else if (!plan_.receives() || transfer_.cancelled) {
     set_status(status, kAnySource, kAnyTag, 0, transfer_.cancelled);
   } else {
-    const bool hosts_count = plan_.route != Route::kCarried && !is_staged();
-    const size_t size = hosts_count ? transfer_.message_size : transfer_.accepted_size();
+    const bool native_count = plan_.route != Route::kCarried && !is_staged();
+    const size_t size = native_count ? transfer_.message_size : transfer_.accepted_size();
     if (size < transfer_.message_size) outcome_.fail(kErrTruncate);
     if (delivers_late()) deliver(size);
     set_status(status, transfer_.envelope.source, transfer_.envelope.tag, size);
@@ -228,10 +229,10 @@ MessageFacts Operation::facts() const {
   return {Role::kReceive, given.rank, given.tag, 0, plan_.buffer.size};
 }
 
-// As in the host MPIs, a send is never cancelled: it completes as usual.
+// As in the native MPIs, a send is never cancelled: it completes as usual.
 void Operation::cancel() {
-  if (with_host_) {
-    host.run<Call::Cancel>(&host_request_);
+  if (with_native_) {
+    native.run<Call::Cancel>(&native_request_);
   } else if (plan_.route == Route::kCarried && plan_.receives()) {
     const std::lock_guard guard(runtime->lock);
     runtime->engine.cancel(transfer_);

@@ -20,7 +20,8 @@ class Operation {
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   ~Operation() {
-    if (has_host_request_ && host.frees_requests) host.ask<Call::Request_free>(&host_request_);
+    if (has_native_request_ && native.frees_requests)
+      native.ask<Call::Request_free>(&native_request_);
   }
 
   // The send then reads the program's buffer only while it starts.
@@ -30,20 +31,21 @@ class Operation {
   void attend() { transfer_.attended = true; }
   void attend_now();
 
-  // Makes the host's request of a forwarded operation. `start` does so too, but a persistent
+  // Makes the native MPI's request of a forwarded operation. `start` does so too, but a persistent
   // request may outlive its communicator and datatype.
   void prepare();
 
   void start();
-  // In place of `start`, for MPI_Send where the host would not wait for a receiver that computes.
+  // In place of `start`, for MPI_Send where the native MPI would not wait for a receiver that
+  // computes.
   void start_without_waiting_long();
-  void start_matched(transport::Message::Owner message);
+  void start_matched(transport::UnexpectedMessage::Owner message);
   void start_matched(MessageHandle* forwarded_message);
 
   bool failed() const { return outcome_.error != kSuccess; }
 
   // Does not drive the engine.
-  bool done() { return with_host_ ? test_host() : transfer_.done(); }
+  bool done() { return with_native_ ? test_native() : transfer_.done(); }
 
   // Once done: delivers what was staged, and reports. It may be called again, to the same effect.
   Outcome finish(Status* status);
@@ -75,7 +77,7 @@ class Operation {
   void send_copy(AttachedBuffer::Claim claim);
   bool is_receiver_away() const;
   bool claim_room(AttachedBuffer::Claim& claim);
-  bool test_host();
+  bool test_native();
   MessageFacts facts() const;
 
   Plan plan_;
@@ -85,10 +87,10 @@ class Operation {
   Outcome outcome_;
   bool from_copy_ = false;
   bool delivered_ = false;
-  bool with_host_ = false;  // The host is working on `host_request_`.
-  bool has_host_request_ = false;
-  RequestHandle host_request_{};
-  Status host_status_;
+  bool with_native_ = false;  // The native MPI is working on `native_request_`.
+  bool has_native_request_ = false;
+  RequestHandle native_request_{};
+  Status native_status_;
 };
 
 // Waits for a started operation, as a blocking call does.

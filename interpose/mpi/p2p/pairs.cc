@@ -8,7 +8,7 @@ namespace {
 
 struct Halves {
   bool invalid() const { return send.route == Route::kInvalid || receive.route == Route::kInvalid; }
-  bool is_hosts() const { return invalid() || (send.is_hosts() && receive.is_hosts()); }
+  bool is_native() const { return invalid() || (send.is_native() && receive.is_native()); }
 
   Plan send;
   Plan receive;
@@ -27,7 +27,7 @@ template <Call call, class Result, class... Given>
 int exchange(Halves&& halves, Result* result, Given... given) {
   constexpr bool kBlocking = std::is_same_v<Result, Status>;
   constexpr Call kGiven = (std::is_same_v<Given, LargeCount> || ...) ? large_form(call) : call;
-  if (halves.is_hosts() && host.has(call)) {
+  if (halves.is_native() && native.has(call)) {
     halves.send.count_forwarded();
     return forward_receive<call>(given..., result);
   }
@@ -41,7 +41,8 @@ int exchange(Halves&& halves, Result* result, Given... given) {
     return error != kSuccess ? error : send.finish(status_ignore()).raise(kGiven);
   } else {
     const Comm comm = halves.send.arguments.comm;
-    if (halves.invalid()) {  // The host has only the blocking form, which finds the fault too.
+    if (halves
+            .invalid()) {  // The native MPI has only the blocking form, which finds the fault too.
       constexpr Call kTwin =
           call == Call::Isendrecv_replace ? Call::Sendrecv_replace : Call::Sendrecv;
       return forward<kTwin>(given..., status_ignore());

@@ -17,13 +17,13 @@ class Probe {
     const std::lock_guard guard(runtime->lock);
     const Communicator* communicator = runtime->communicators.find_carried(comm);
     if (communicator == nullptr) {
-      note_host_in_use();
+      note_native_in_use();
       return;
     }
     wanted_ = communicator->from(source, tag);
   }
 
-  bool is_hosts() const { return !wanted_; }
+  bool is_native() const { return !wanted_; }
 
   int wait() {
     wait_until([this] { return look(); });
@@ -31,7 +31,7 @@ class Probe {
   }
 
   int test(int& flag) {
-    if (handle_) *handle_ = host.no_message;
+    if (handle_) *handle_ = native.no_message;
     flag = poll_for([this] { return look(); }) && outcome_.error == kSuccess;
     return outcome_.raise(handle_ ? Call::Improbe : Call::Iprobe);
   }
@@ -41,7 +41,7 @@ class Probe {
   bool look() {
     // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a carried probe has a runtime.
     std::unique_lock guard(runtime->lock);
-    transport::Message* message = runtime->engine.probe(wanted_->envelope);
+    transport::UnexpectedMessage* message = runtime->engine.probe(wanted_->envelope);
     if (message == nullptr) {
       const Failure* loss = runtime->engine.await(wanted_->peer, wanted_->envelope.context);
       guard.unlock();
@@ -50,7 +50,7 @@ class Probe {
     }
     set_status(status_, message->envelope.source, message->envelope.tag, message->size);
     if (handle_ == nullptr) return true;
-    transport::Message::Owner taken = runtime->engine.take(*message);
+    transport::UnexpectedMessage::Owner taken = runtime->engine.take(*message);
     guard.unlock();
     *handle_ = runtime->matched_messages.add(outcome_.comm, std::move(taken));
     return true;
@@ -64,25 +64,26 @@ class Probe {
 
 int probe(int source, int tag, Comm comm, Status* status) {
   Probe own(source, tag, comm, nullptr, status);
-  return own.is_hosts() ? host.run<Call::Probe>(source, tag, comm, status) : own.wait();
+  return own.is_native() ? native.run<Call::Probe>(source, tag, comm, status) : own.wait();
 }
 
 int iprobe(int source, int tag, Comm comm, int* flag, Status* status) {
   Probe own(source, tag, comm, nullptr, status);
-  if (own.is_hosts() || !flag) return host.run<Call::Iprobe>(source, tag, comm, flag, status);
+  if (own.is_native() || !flag) return native.run<Call::Iprobe>(source, tag, comm, flag, status);
   return own.test(*flag);
 }
 
 int mprobe(int source, int tag, Comm comm, MessageHandle* handle, Status* status) {
   Probe own(source, tag, comm, handle, status);
-  if (own.is_hosts() || !handle) return host.run<Call::Mprobe>(source, tag, comm, handle, status);
+  if (own.is_native() || !handle)
+    return native.run<Call::Mprobe>(source, tag, comm, handle, status);
   return own.wait();
 }
 
 int improbe(int source, int tag, Comm comm, int* flag, MessageHandle* handle, Status* status) {
   Probe own(source, tag, comm, handle, status);
-  if (own.is_hosts() || !flag || !handle) {
-    return host.run<Call::Improbe>(source, tag, comm, flag, handle, status);
+  if (own.is_native() || !flag || !handle) {
+    return native.run<Call::Improbe>(source, tag, comm, flag, handle, status);
   }
   return own.test(*flag);
 }
@@ -99,19 +100,19 @@ int receive_matched(void* data, Count count, Datatype type, MessageHandle* handl
     return forward<call>(data, count, type, handle, result);
   }
   const auto origin = runtime->matched_messages.origin_of(*handle);
-  Plan plan(
-      {Mode::kReceive, data, count, type, kAnySource, kAnyTag, origin ? origin->comm : host.world},
-      origin ? Route::kCarried : Route::kForwarded, origin ? origin->context : 0);
-  // The message keeps its handle, which the host must not consume.
+  Plan plan({Mode::kReceive, data, count, type, kAnySource, kAnyTag,
+             origin ? origin->comm : native.world},
+            origin ? Route::kCarried : Route::kForwarded, origin ? origin->context : 0);
+  // The message keeps its handle, which the native MPI must not consume.
   constexpr Call kGiven = form_for<Count>(call);
   if (origin && plan.route != Route::kCarried) {
     return Outcome{count < 0 ? kErrCount : kErrType, false, origin->comm, origin->context}.raise(
         kGiven);
   }
-  if (call == Call::Imrecv && result == nullptr && !plan.is_hosts()) {
-    return raise_error(kGiven, host.world, kErrArg);
+  if (call == Call::Imrecv && result == nullptr && !plan.is_native()) {
+    return raise_error(kGiven, native.world, kErrArg);
   }
-  if (plan.is_hosts()) return forward_receive<call>(data, count, type, handle, result);
+  if (plan.is_native()) return forward_receive<call>(data, count, type, handle, result);
 
   if constexpr (call == Call::Mrecv) {
     Operation operation(std::move(plan));

@@ -22,7 +22,7 @@ template <Call call, Mode mode, class Count>
 [[gnu::noinline]] int send_any(const void* data, Count count, Datatype type, int rank, int tag,
                                Comm comm) {
   Plan plan({mode, data, count, type, rank, tag, comm});
-  if (!plan.is_hosts()) return perform(form_for<Count>(call), std::move(plan), status_ignore());
+  if (!plan.is_native()) return perform(form_for<Count>(call), std::move(plan), status_ignore());
   plan.count_forwarded();
   return forward<call>(data, count, type, rank, tag, comm);
 }
@@ -38,7 +38,7 @@ template <class Count>
 [[gnu::noinline]] int receive_any(void* data, Count count, Datatype type, int rank, int tag,
                                   Comm comm, Status* status) {
   Plan plan({Mode::kReceive, data, count, type, rank, tag, comm});
-  if (!plan.is_hosts()) return perform(form_for<Count>(Call::Recv), std::move(plan), status);
+  if (!plan.is_native()) return perform(form_for<Count>(Call::Recv), std::move(plan), status);
   return forward_receive<Call::Recv>(data, count, type, rank, tag, comm, status);
 }
 
@@ -56,7 +56,7 @@ template <Call call, Mode mode, class Count>
 [[gnu::noinline]] int start_any(const void* data, Count count, Datatype type, int rank, int tag,
                                 Comm comm, RequestHandle* handle) {
   Plan plan({mode, data, count, type, rank, tag, comm});
-  if (plan.is_hosts() || handle == nullptr) {
+  if (plan.is_native() || handle == nullptr) {
     plan.count_forwarded();
     return forward<call>(data, count, type, rank, tag, comm, handle);
   }
@@ -78,7 +78,7 @@ template <Call call, Mode mode, class Count>
 int persistent(const void* data, Count count, Datatype type, int rank, int tag, Comm comm,
                RequestHandle* handle) {
   Plan plan({mode, data, count, type, rank, tag, comm});
-  if (plan.is_hosts() || handle == nullptr) {
+  if (plan.is_native() || handle == nullptr) {
     return forward<call>(data, count, type, rank, tag, comm, handle);
   }
   Request& request = runtime->requests.create(std::move(plan));

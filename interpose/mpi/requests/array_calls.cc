@@ -10,28 +10,28 @@ namespace {
 
 using Effect = RequestArray::Effect;
 
-// Whether the host may have the whole call. A bad count is the host's to report.
+// Whether the native MPI may have the whole call. A bad count is the native MPI's to report.
 template <Call call>
-bool is_hosts(const RequestArray& array, int count) {
-  return host.has(call) && !array.has_own() &&
+bool is_native(const RequestArray& array, int count) {
+  return native.has(call) && !array.has_own() &&
          (count <= 0 || !runtime || !runtime->must_keep_waits());
 }
 
-int raise_null_argument(Call call) { return raise_error(call, host.world, kErrArg); }
+int raise_null_argument(Call call) { return raise_error(call, native.world, kErrArg); }
 
-// The calls that complete "some" requests report all that have arrived, as the hosts do.
+// The calls that complete "some" requests report all that have arrived, as the native MPIs do.
 void take_arrivals(int count) {
   if (runtime && count > 1) runtime->catch_up();
 }
 
 int wait_all(int count, RequestHandle* handles, Status* statuses) {
   RequestArray array(count, handles, Effect::kRetire);
-  if (is_hosts<Call::Waitall>(array, count)) {
-    return host.run<Call::Waitall>(count, handles, statuses);
+  if (is_native<Call::Waitall>(array, count)) {
+    return native.run<Call::Waitall>(count, handles, statuses);
   }
   array.attend();
-  if (has_progress_hook()) array.wait_for_hosts(statuses);
-  wait_until([&] { return array.try_each_of_hosts(statuses) && array.try_all(statuses); });
+  if (has_progress_hook()) array.wait_for_native(statuses);
+  wait_until([&] { return array.try_each_of_native(statuses) && array.try_all(statuses); });
   return array.result(Call::Waitall, true);
 }
 
@@ -40,7 +40,8 @@ Request* find_done(int count, const RequestHandle* handles, int* index) {
   if (runtime == nullptr || handles == nullptr || index == nullptr) return nullptr;
   const std::lock_guard guard(runtime->lock);
   for (int i = 0; i < count; ++i) {
-    Request* request = handles[i] == host.no_request ? nullptr : runtime->requests.find(handles[i]);
+    Request* request =
+        handles[i] == native.no_request ? nullptr : runtime->requests.find(handles[i]);
     if (request == nullptr || request->kind > Request::Kind::kPlain || !request->done()) continue;
     *index = i;
     return request;
@@ -54,8 +55,8 @@ int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
     return runtime->requests.retire(*done, handles[*index], status).raise(Call::Waitany);
   }
   RequestArray array(count, handles, Effect::kRetire);
-  if (is_hosts<Call::Waitany>(array, count)) {
-    return host.run<Call::Waitany>(count, handles, index, status);
+  if (is_native<Call::Waitany>(array, count)) {
+    return native.run<Call::Waitany>(count, handles, index, status);
   }
   if (!index) return raise_null_argument(Call::Waitany);
   wait_until([&] { return array.try_any(*index, status); });
@@ -64,8 +65,8 @@ int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
 
 int wait_some(int count, RequestHandle* handles, int* completed, int* indices, Status* statuses) {
   RequestArray array(count, handles, Effect::kRetire);
-  if (is_hosts<Call::Waitsome>(array, count)) {
-    return host.run<Call::Waitsome>(count, handles, completed, indices, statuses);
+  if (is_native<Call::Waitsome>(array, count)) {
+    return native.run<Call::Waitsome>(count, handles, completed, indices, statuses);
   }
   if (!completed || !indices) return raise_null_argument(Call::Waitsome);
   take_arrivals(count);
@@ -76,8 +77,8 @@ int wait_some(int count, RequestHandle* handles, int* completed, int* indices, S
 template <Call call, Effect effect>
 int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
   RequestArray array(count, handles, effect);
-  if (is_hosts<call>(array, count)) {
-    return host.run<call>(count, handles, flag, statuses);
+  if (is_native<call>(array, count)) {
+    return native.run<call>(count, handles, flag, statuses);
   }
   if (!flag) return raise_null_argument(call);
   *flag = poll_for([&] { return array.try_all(statuses); });
@@ -88,8 +89,8 @@ template <Call call, Effect effect>
 [[gnu::noinline]] int test_any(int count, RequestHandle* handles, int* index, int* flag,
                                Status* status) {
   RequestArray array(count, handles, effect);
-  if (is_hosts<call>(array, count)) {
-    return host.run<call>(count, handles, index, flag, status);
+  if (is_native<call>(array, count)) {
+    return native.run<call>(count, handles, index, flag, status);
   }
   if (!index || !flag) return raise_null_argument(call);
   *flag = poll_for([&] { return array.try_any(*index, status); });
@@ -111,8 +112,8 @@ int test_any_or_only(int count, RequestHandle* handles, int* index, int* flag, S
 template <Call call, Effect effect>
 int test_some(int count, RequestHandle* handles, int* completed, int* indices, Status* statuses) {
   RequestArray array(count, handles, effect);
-  if (is_hosts<call>(array, count)) {
-    return host.run<call>(count, handles, completed, indices, statuses);
+  if (is_native<call>(array, count)) {
+    return native.run<call>(count, handles, completed, indices, statuses);
   }
   if (!completed || !indices) return raise_null_argument(call);
   take_arrivals(count);

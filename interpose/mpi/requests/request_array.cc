@@ -19,15 +19,15 @@ RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
   if (runtime) guard = std::unique_lock(runtime->lock);
   for (size_t i = 0; i < handles_.size(); ++i) {
     own_[i] = nullptr;
-    if (handles_[i] == host.no_request) continue;
+    if (handles_[i] == native.no_request) continue;
     if (runtime) own_[i] = runtime->requests.find(handles_[i]);
     if (own_[i]) {
       has_own_ = true;
       has_staged_ = has_staged_ || own_[i]->kind == Request::Kind::kStaged;
       has_operations_ = has_operations_ || own_[i]->kind == Request::Kind::kOperation;
     } else {
-      hosts_.resize(handles_.size(), host.no_request);
-      hosts_[i] = handles_[i];
+      native_.resize(handles_.size(), native.no_request);
+      native_[i] = handles_[i];
     }
   }
 }
@@ -48,67 +48,68 @@ void RequestArray::attend() {
 }
 
 void RequestArray::copy_back() {
-  for (size_t i = 0; i < hosts_.size() && effect_ == Effect::kRetire; ++i) {
-    if (own_[i] == nullptr) handles_[i] = hosts_[i];
+  for (size_t i = 0; i < native_.size() && effect_ == Effect::kRetire; ++i) {
+    if (own_[i] == nullptr) handles_[i] = native_[i];
   }
 }
 
-// A host that lacks the reporting calls of MPI 4.1 is asked about each request in turn.
-int RequestArray::ask_host_some(int* completed, int* indices, Status* statuses) {
-  const int count = hosts_.size();
+// A native MPI that lacks the reporting calls of MPI 4.1 is asked about each request in turn.
+int RequestArray::ask_native_some(int* completed, int* indices, Status* statuses) {
+  const int count = native_.size();
   if (effect_ == Effect::kRetire) {
-    return host.ask<Call::Testsome>(count, hosts_.data(), completed, indices, statuses);
+    return native.ask<Call::Testsome>(count, native_.data(), completed, indices, statuses);
   }
-  if (host.has(Call::Request_get_status_some)) {
-    return host.ask<Call::Request_get_status_some>(count, hosts_.data(), completed, indices,
-                                                   statuses);
+  if (native.has(Call::Request_get_status_some)) {
+    return native.ask<Call::Request_get_status_some>(count, native_.data(), completed, indices,
+                                                     statuses);
   }
   *completed = 0;
   for (int i = 0; i < count; ++i) {
     int done = 0;
-    if (hosts_[i] == host.no_request) continue;
+    if (native_[i] == native.no_request) continue;
     const int error =
-        host.ask<Call::Request_get_status>(hosts_[i], &done, element(statuses, *completed));
+        native.ask<Call::Request_get_status>(native_[i], &done, element(statuses, *completed));
     if (error != kSuccess) return error;
     if (done != 0) indices[(*completed)++] = i;
   }
   return kSuccess;
 }
 
-int RequestArray::ask_host_any(int* index, int* flag, Status* status) {
+int RequestArray::ask_native_any(int* index, int* flag, Status* status) {
   if (effect_ == Effect::kRetire) {
-    return host.ask<Call::Testany>(static_cast<int>(hosts_.size()), hosts_.data(), index, flag,
-                                   status);
+    return native.ask<Call::Testany>(static_cast<int>(native_.size()), native_.data(), index, flag,
+                                     status);
   }
-  std::vector<int> indices(hosts_.size());
-  std::vector<Status> statuses(hosts_.size());
+  std::vector<int> indices(native_.size());
+  std::vector<Status> statuses(native_.size());
   int completed = 0;
-  const int error = ask_host_some(&completed, indices.data(), statuses.data());
+  const int error = ask_native_some(&completed, indices.data(), statuses.data());
   *flag = completed != 0;
   *index = completed > 0 ? indices[0] : kUndefined;
   if (completed > 0 && is_wanted(status)) *status = statuses[0];
   return error;
 }
 
-int RequestArray::ask_host_all(int* flag, Status* statuses) {
+int RequestArray::ask_native_all(int* flag, Status* statuses) {
   if (effect_ == Effect::kRetire) {
-    return host.ask<Call::Testall>(static_cast<int>(hosts_.size()), hosts_.data(), flag, statuses);
+    return native.ask<Call::Testall>(static_cast<int>(native_.size()), native_.data(), flag,
+                                     statuses);
   }
   int error = kSuccess;
   *flag = 1;
-  for (size_t i = 0; i < hosts_.size() && *flag != 0 && error == kSuccess; ++i) {
-    error = host.ask<Call::Request_get_status>(hosts_[i], flag, element(statuses, i));
+  for (size_t i = 0; i < native_.size() && *flag != 0 && error == kSuccess; ++i) {
+    error = native.ask<Call::Request_get_status>(native_[i], flag, element(statuses, i));
   }
   return error;
 }
 
-bool RequestArray::try_host_all(Status* statuses) {
-  if (hosts_.empty() || hosts_done_) return true;
+bool RequestArray::try_native_all(Status* statuses) {
+  if (native_.empty() || native_done_) return true;
   int flag = 0;
-  host_error_ = ask_host_all(&flag, statuses);
+  native_error_ = ask_native_all(&flag, statuses);
   copy_back();
-  hosts_done_ = flag != 0 || host_error_ != kSuccess;
-  return hosts_done_;
+  native_done_ = flag != 0 || native_error_ != kSuccess;
+  return native_done_;
 }
 
 void RequestArray::advance_staged() {
@@ -119,48 +120,49 @@ void RequestArray::advance_staged() {
 
 // Beside a receive that nothing matches, MPI_Testall tests them all and completes none,
 // unless one has failed.
-void RequestArray::advance_hosts(Status* statuses) {
-  if (hosts_.empty() || effect_ != Effect::kRetire) return;
+void RequestArray::advance_native(Status* statuses) {
+  if (native_.empty() || effect_ != Effect::kRetire) return;
   int flag = 0;
-  RequestHandle& endless = hosts_.emplace_back();
-  host.ask<Call::Irecv>(nullptr, 0, host.byte, kAnySource, kUnusedTag, runtime->private_comm,
-                        &endless);
-  std::vector<Status> hosts_statuses(hosts_.size());
-  host_error_ = ask_host_all(&flag, hosts_statuses.data());
-  host.ask<Call::Cancel>(&endless);
-  host.ask<Call::Wait>(&endless, status_ignore());
-  hosts_.pop_back();
+  RequestHandle& endless = native_.emplace_back();
+  native.ask<Call::Irecv>(nullptr, 0, native.byte, kAnySource, kUnusedTag, runtime->private_comm,
+                          &endless);
+  std::vector<Status> native_statuses(native_.size());
+  native_error_ = ask_native_all(&flag, native_statuses.data());
+  native.ask<Call::Cancel>(&endless);
+  native.ask<Call::Wait>(&endless, status_ignore());
+  native_.pop_back();
   copy_back();
-  hosts_done_ = host_error_ != kSuccess;
-  for (size_t i = 0; hosts_done_ && is_wanted(statuses) && i < own_.size(); ++i) {
-    statuses[i] = hosts_statuses[i];
+  native_done_ = native_error_ != kSuccess;
+  for (size_t i = 0; native_done_ && is_wanted(statuses) && i < own_.size(); ++i) {
+    statuses[i] = native_statuses[i];
     if (is_active(i)) statuses[i].error = kErrPending;
   }
 }
 
-void RequestArray::wait_for_hosts(Status* statuses) {
-  if (hosts_.empty() || has_staged_) return;
-  host_error_ = host.run<Call::Waitall>(static_cast<int>(hosts_.size()), hosts_.data(), statuses);
+void RequestArray::wait_for_native(Status* statuses) {
+  if (native_.empty() || has_staged_) return;
+  native_error_ =
+      native.run<Call::Waitall>(static_cast<int>(native_.size()), native_.data(), statuses);
   copy_back();
-  hosts_done_ = true;
+  native_done_ = true;
 }
 
-bool RequestArray::try_each_of_hosts(Status* statuses) {
+bool RequestArray::try_each_of_native(Status* statuses) {
   advance_staged();
-  if (hosts_.empty() || hosts_done_) return true;
-  completed_.resize(hosts_.size());
-  hosts_done_ = true;
-  for (size_t i = 0; i < hosts_.size(); ++i) {
+  if (native_.empty() || native_done_) return true;
+  completed_.resize(native_.size());
+  native_done_ = true;
+  for (size_t i = 0; i < native_.size(); ++i) {
     if (own_[i] || completed_[i]) continue;
     Status* status = element(statuses, i);
     int flag = 0;
-    const int error = host.ask<Call::Test>(&handles_[i], &flag, status);
+    const int error = native.ask<Call::Test>(&handles_[i], &flag, status);
     if (is_wanted(status)) status->error = error;
-    if (error != kSuccess) host_error_ = kErrInStatus;
+    if (error != kSuccess) native_error_ = kErrInStatus;
     completed_[i] = flag != 0 || error != kSuccess;
-    hosts_done_ = hosts_done_ && completed_[i];
+    native_done_ = native_done_ && completed_[i];
   }
-  return hosts_done_;
+  return native_done_;
 }
 
 bool RequestArray::try_all(Status* statuses) {
@@ -169,18 +171,18 @@ bool RequestArray::try_all(Status* statuses) {
   }
   if (first_pending_ < own_.size()) {
     advance_staged();
-    if (!hosts_done_) advance_hosts(statuses);
+    if (!native_done_) advance_native(statuses);
     return false;
   }
-  if (!try_host_all(statuses)) return false;
+  if (!try_native_all(statuses)) return false;
   for (size_t i = 0; i < own_.size(); ++i) {
     Status* status = element(statuses, i);
     int error = kSuccess;
     if (is_active(i)) {
       error = complete(i, status);
-    } else if (own_[i] || hosts_.empty()) {
+    } else if (own_[i] || native_.empty()) {
       set_empty(status);
-    } else if (host_error_ != kSuccess) {
+    } else if (native_error_ != kSuccess) {
       continue;
     }
     if (is_wanted(status)) status->error = error;
@@ -198,23 +200,23 @@ bool RequestArray::try_any(int& index, Status* status) {
     return true;
   }
   index = kUndefined;
-  int host_has_answer = 1;
-  if (!hosts_.empty()) {
-    host_error_ = ask_host_any(&index, &host_has_answer, status);
+  int native_has_answer = 1;
+  if (!native_.empty()) {
+    native_error_ = ask_native_any(&index, &native_has_answer, status);
     copy_back();
-    if (host_error_ != kSuccess || (host_has_answer != 0 && index != kUndefined)) return true;
+    if (native_error_ != kSuccess || (native_has_answer != 0 && index != kUndefined)) return true;
   }
-  if (any_active || host_has_answer == 0) return false;
+  if (any_active || native_has_answer == 0) return false;
   set_empty(status);
   return true;
 }
 
 bool RequestArray::try_some(int& completed, int* indices, Status* statuses) {
   completed = kUndefined;
-  if (!hosts_.empty()) {
-    host_error_ = ask_host_some(&completed, indices, statuses);
+  if (!native_.empty()) {
+    native_error_ = ask_native_some(&completed, indices, statuses);
     copy_back();
-    for (int k = 0; k < completed && host_error_ == kSuccess && is_wanted(statuses); ++k) {
+    for (int k = 0; k < completed && native_error_ == kSuccess && is_wanted(statuses); ++k) {
       statuses[k].error = kSuccess;
     }
   }
@@ -226,11 +228,11 @@ bool RequestArray::try_some(int& completed, int* indices, Status* statuses) {
     if (is_wanted(status)) status->error = error;
     indices[completed++] = i;
   }
-  return completed != 0 || host_error_ != kSuccess;
+  return completed != 0 || native_error_ != kSuccess;
 }
 
 int RequestArray::result(Call call, bool errors_in_statuses) const {
-  if (first_failure_.error == kSuccess) return host_error_;
+  if (first_failure_.error == kSuccess) return native_error_;
   const int error = first_failure_.raise(call);
   return errors_in_statuses ? kErrInStatus : error;
 }

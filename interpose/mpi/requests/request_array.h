@@ -1,7 +1,8 @@
-// An array of requests that mixes Pinion's with the host's, as the wait and test calls get it.
+// An array of requests that mixes Pinion's with the native MPI's, as the wait and test calls get
+// it.
 //
 // Each `try_` call looks once, without driving the engine, and is true when the MPI call has its
-// answer. The host is asked about a copy of the array with null in place of Pinion's handles.
+// answer. The native MPI is asked about a copy of the array with null in place of Pinion's handles.
 #pragma once
 
 #include <array>
@@ -24,14 +25,15 @@ class RequestArray {
   // The caller will wait for all of them.
   void attend();
 
-  // For a wait, where the host drives the engine meanwhile: has it complete all of its own.
-  void wait_for_hosts(Status* statuses);
+  // For a wait, where the native MPI drives the engine meanwhile: has it complete all of its own.
+  void wait_for_native(Status* statuses);
 
   bool try_all(Status* statuses);
-  // For a wait, before `try_all`: completes those of the host's that are done, and is true when
-  // that is all of them. Some advance only while they are tested. MPI_Testall will not do, since
-  // that of MPICH 4.0 fails on partitioned requests, and on generalized ones beside collectives.
-  bool try_each_of_hosts(Status* statuses);
+  // For a wait, before `try_all`: completes those of the native MPI's that are done, and is true
+  // when that is all of them. Some advance only while they are tested. MPI_Testall will not do,
+  // since that of MPICH 4.0 fails on partitioned requests, and on generalized ones beside
+  // collectives.
+  bool try_each_of_native(Status* statuses);
   bool try_any(int& index, Status* status);
   bool try_some(int& completed, int* indices, Status* statuses);
 
@@ -46,26 +48,26 @@ class RequestArray {
 
   // Nonblocking I/O advances only while it is tested, so it must be while others are pending.
   void advance_staged();
-  void advance_hosts(Status* statuses);
+  void advance_native(Status* statuses);
 
-  bool try_host_all(Status* statuses);
-  int ask_host_all(int* flag, Status* statuses);
-  int ask_host_any(int* index, int* flag, Status* status);
-  int ask_host_some(int* completed, int* indices, Status* statuses);
+  bool try_native_all(Status* statuses);
+  int ask_native_all(int* flag, Status* statuses);
+  int ask_native_any(int* index, int* flag, Status* status);
+  int ask_native_some(int* completed, int* indices, Status* statuses);
 
   std::span<RequestHandle> handles_;
   const Effect effect_;
   std::array<Request*, 128> few_;  // Saves most calls an allocation.
   std::vector<Request*> many_;
-  std::span<Request*> own_;           // Null for the host's.
-  std::vector<RequestHandle> hosts_;  // Empty if the host has none.
-  std::vector<bool> completed_;       // Of those, by `try_each_of_hosts`.
+  std::span<Request*> own_;            // Null for the native MPI's.
+  std::vector<RequestHandle> native_;  // Empty if the native MPI has none.
+  std::vector<bool> completed_;        // Of those, by `try_each_of_native`.
   bool has_own_ = false;
   bool has_staged_ = false;
   bool has_operations_ = false;
-  bool hosts_done_ = false;
+  bool native_done_ = false;
   size_t first_pending_ = 0;
-  int host_error_ = kSuccess;
+  int native_error_ = kSuccess;
   Outcome first_failure_;
 };
 

@@ -29,7 +29,7 @@ void Requests::free_spare_handles() {
     while (const Request* request = pop_spare()) handles.push_back(request->handle);
     for (const RequestHandle handle : handles) by_handle_.erase(key_of(handle));
   }
-  for (RequestHandle& handle : handles) host.ask<Call::Request_free>(&handle);
+  for (RequestHandle& handle : handles) native.ask<Call::Request_free>(&handle);
 }
 
 inline Request& Requests::take_spare(Request::Kind kind) {
@@ -71,7 +71,8 @@ bool Requests::has_abandoned_on(uint64_t context) const {
 
 Request* Requests::add_request() {
   RequestHandle handle{};
-  if (host.ask<Call::Recv_init>(nullptr, 0, host.byte, 0, 0, private_comm_, &handle) != kSuccess) {
+  if (native.ask<Call::Recv_init>(nullptr, 0, native.byte, 0, 0, private_comm_, &handle) !=
+      kSuccess) {
     fatal("the host MPI has no more request handles");
   }
   const std::lock_guard guard(lock_);
@@ -93,7 +94,7 @@ Outcome Requests::retire_other(Request& request, RequestHandle& handle, Status* 
   const Outcome outcome = request.finish(status);
   request.active = false;
   if (!request.persistent) {
-    handle = host.no_request;
+    handle = native.no_request;
     recycle(request);
   }
   return outcome;

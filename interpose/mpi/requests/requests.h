@@ -1,7 +1,8 @@
 // Pinion's requests, and the handles by which the program knows them.
 //
-// A handle is a persistent request of the host's that is never started, so the Fortran bindings can
-// convert it like any other. Handles are pooled. Calls take the engine's lock unless they say so.
+// A handle is a persistent request of the native MPI's that is never started, so the Fortran
+// bindings can convert it like any other. Handles are pooled. Calls take the engine's lock unless
+// they say so.
 #pragma once
 
 #include <atomic>
@@ -97,7 +98,7 @@ class Requests {
     return request.main->failed() ? retire(request, handle, status_ignore()).raise(call) : kSuccess;
   }
 
-  // Null for a request of the host's. Needs the engine's lock.
+  // Null for a request of the native MPI's. Needs the engine's lock.
   Request* find(RequestHandle handle) const {
     Request* request = by_handle_.find(key_of(handle));
     return request && request->kind != Request::Kind::kSpare ? request : nullptr;
@@ -106,7 +107,7 @@ class Requests {
   // Ends a request that is done, as a wait does: unless it is persistent, `handle` becomes null.
   [[gnu::always_inline]] Outcome retire(Request& request, RequestHandle& handle, Status* status) {
     if (request.kind > Request::Kind::kPlain) return retire_other(request, handle, status);
-    handle = host.no_request;
+    handle = native.no_request;
     if (request.kind == Request::Kind::kSent) {
       set_status(status, kAnySource, kAnyTag, 0);
       return {};

@@ -10,8 +10,8 @@ namespace {
 template <Call call>
 int start(RequestHandle* handle) {
   Request* request = find_own(handle);
-  if (request == nullptr) return host.run<Call::Start>(handle);
-  if (!request->persistent || request->active) return raise_error(call, host.world, kErrRequest);
+  if (request == nullptr) return native.run<Call::Start>(handle);
+  if (!request->persistent || request->active) return raise_error(call, native.world, kErrRequest);
   request->start();
   return kSuccess;
 }
@@ -19,7 +19,7 @@ int start(RequestHandle* handle) {
 int start_all(int count, RequestHandle* handles) {
   bool any_own = false;
   for (int i = 0; handles && i < count && !any_own; ++i) any_own = find_own(&handles[i]) != nullptr;
-  if (!any_own) return host.run<Call::Startall>(count, handles);
+  if (!any_own) return native.run<Call::Startall>(count, handles);
   int error = kSuccess;
   for (int i = 0; i < count && error == kSuccess; ++i) error = start<Call::Startall>(&handles[i]);
   return error;
@@ -27,26 +27,26 @@ int start_all(int count, RequestHandle* handles) {
 
 int cancel(RequestHandle* handle) {
   Request* request = find_own(handle);
-  if (request == nullptr) return host.run<Call::Cancel>(handle);
+  if (request == nullptr) return native.run<Call::Cancel>(handle);
   if (request->active) request->cancel();
   return kSuccess;
 }
 
 int request_free(RequestHandle* handle) {
   Request* request = find_own(handle);
-  if (request == nullptr) return host.run<Call::Request_free>(handle);
-  *handle = host.no_request;
+  if (request == nullptr) return native.run<Call::Request_free>(handle);
+  *handle = native.no_request;
   runtime->requests.abandon(*request);
   return kSuccess;
 }
 
-int wait_for_host(RequestHandle* handle, Status* status) {
+int wait_for_native(RequestHandle* handle, Status* status) {
   if (runtime == nullptr || !runtime->must_keep_waits())
-    return host.run<Call::Wait>(handle, status);
+    return native.run<Call::Wait>(handle, status);
   int error = kSuccess;
   wait_until([&] {
     int done = 0;
-    error = host.ask<Call::Test>(handle, &done, status);
+    error = native.ask<Call::Test>(handle, &done, status);
     return done != 0 || error != kSuccess;
   });
   return error;
@@ -54,7 +54,7 @@ int wait_for_host(RequestHandle* handle, Status* status) {
 
 int wait(RequestHandle* handle, Status* status) {
   Request* request = find_own(handle);
-  if (request == nullptr) return wait_for_host(handle, status);
+  if (request == nullptr) return wait_for_native(handle, status);
   if (!request->active) {
     set_empty(status);
     return kSuccess;
@@ -76,21 +76,21 @@ int test(RequestHandle* handle, int* flag, Status* status) {
 int get_status(RequestHandle handle, int* flag, Status* status) {
   Request* request = find_own(&handle);
   if (request == nullptr || flag == nullptr) {
-    return host.run<Call::Request_get_status>(handle, flag, status);
+    return native.run<Call::Request_get_status>(handle, flag, status);
   }
   if (look_at(*request, flag, status)) request->finish(status);  // The wait raises any error.
   return kSuccess;
 }
 
-// MPIX_Request_is_complete is meant for the host's callbacks, so it advances nothing.
+// MPIX_Request_is_complete is meant for the native MPI's callbacks, so it advances nothing.
 int is_complete(RequestHandle handle) {
   Request* request = find_own(&handle);
-  if (request == nullptr && host.has(Call::X_Request_is_complete)) {
-    return host.ask<Call::X_Request_is_complete>(handle);
+  if (request == nullptr && native.has(Call::X_Request_is_complete)) {
+    return native.ask<Call::X_Request_is_complete>(handle);
   }
   int flag = 0;
   if (request == nullptr) {
-    host.ask<Call::Request_get_status>(handle, &flag, status_ignore());
+    native.ask<Call::Request_get_status>(handle, &flag, status_ignore());
     return flag;
   }
   if (!request->active) return 1;

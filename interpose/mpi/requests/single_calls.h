@@ -5,7 +5,7 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-// Null for a request of the host's.
+// Null for a request of the native MPI's.
 [[gnu::always_inline]] inline Request* find_own(const RequestHandle* handle) {
   if (runtime == nullptr || handle == nullptr) return nullptr;
   const std::lock_guard guard(runtime->lock);

@@ -15,7 +15,7 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-inline bool is_tag(int tag) { return static_cast<unsigned>(tag) <= host.largest_tag; }
+inline bool is_tag(int tag) { return static_cast<unsigned>(tag) <= native.largest_tag; }
 
 // Where a message goes, or what a receive or a probe accepts.
 struct Address {
@@ -47,13 +47,13 @@ struct Communicator {
   uint64_t context;  // The same on all members, and never used again.
   int rank;
   bool carried;
-  bool runs_collectives;  // Pinion does, and not the host.
+  bool runs_collectives;  // Pinion does, and not the native MPI.
   std::vector<transport::Peer> members;
   Handler handler = Handler::kDefault;
   uint64_t children = 0;  // Whose context was derived from this one.
-  Comm revocable{};       // Its handle, once it has been used on a host that can revoke it.
-  // While the host frees it, the callbacks on that thread may still use it; to any other thread
-  // the handle can only mean a new communicator.
+  Comm revocable{};       // Its handle, once it has been used on a native MPI that can revoke it.
+  // While the native MPI frees it, the callbacks on that thread may still use it; to any other
+  // thread the handle can only mean a new communicator.
   std::thread::id freeing_thread{};
 };
 
@@ -74,11 +74,11 @@ class Communicators {
     return communicator;
   }
 
-  // Calls on a revoked communicator go to the host, which fails them.
+  // Calls on a revoked communicator go to the native MPI, which fails them.
   const Communicator* find_carried(Comm comm) const {
     Communicator* communicator = find(comm);
     if (communicator == nullptr || !communicator->carried) return nullptr;
-    if (host.is_revoked == nullptr) return communicator;
+    if (native.is_revoked == nullptr) return communicator;
     communicator->revocable = comm;
     return is_revoked(comm) ? nullptr : communicator;
   }
@@ -132,7 +132,7 @@ class Communicators {
   // Open MPI only reads a flag here, so the engine's lock may be held.
   static bool is_revoked(Comm comm) {
     int flag = 0;
-    host.is_revoked(comm, &flag);
+    native.is_revoked(comm, &flag);
     return flag != 0;
   }
 

@@ -29,7 +29,7 @@ void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffe
 
 Datatypes::Datatypes(EngineLock& lock, const Comm& private_comm)
     : lock_(lock), private_comm_(private_comm) {
-  host.Type_create_keyval(never_copy<Datatype>, on_free, &key_, this);
+  native.Type_create_keyval(never_copy<Datatype>, on_free, &key_, this);
   const std::lock_guard guard(tables_mutex);
   *std::find(tables.begin(), tables.end(), nullptr) = this;
 }
@@ -41,7 +41,7 @@ Datatypes::~Datatypes() {
 }
 
 void Datatypes::free_key() {
-  host.Type_free_keyval(&key_);
+  native.Type_free_keyval(&key_);
   has_key_ = false;
 }
 
@@ -56,8 +56,8 @@ int Datatypes::on_free(Datatype type, int, void*, void* owner) {
 }
 
 // Whether the handle is good, and the type committed.
-bool Datatypes::host_accepts(Datatype type, int count) const {
-  return host.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
+bool Datatypes::native_accepts(Datatype type, int count) const {
+  return native.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
 }
 
 Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype type,
@@ -69,14 +69,14 @@ Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype 
       return Verdict::kGood;
     }
   }
-  if (!host_accepts(type, 1)) {  // MPICH takes any type for an empty message.
-    return count == 0 && host_accepts(type, 0) ? Verdict::kGood : Verdict::kInvalid;
+  if (!native_accepts(type, 1)) {  // MPICH takes any type for an empty message.
+    return count == 0 && native_accepts(type, 0) ? Verdict::kGood : Verdict::kInvalid;
   }
   const auto flat = flatten(type);
   if (!flat) return Verdict::kUnsupported;
   auto known = std::make_unique<KnownType>(*flat);
   known->describe(data, count, buffer);
-  if (!flat->predefined && (!has_key_ || host.Type_set_attr(type, key_, nullptr) != kSuccess)) {
+  if (!flat->predefined && (!has_key_ || native.Type_set_attr(type, key_, nullptr) != kSuccess)) {
     return Verdict::kGood;
   }
   const std::lock_guard guard(lock_);

@@ -56,12 +56,12 @@ class Datatypes {
   // Needs the engine's lock.
   const KnownType* find(Datatype type) const { return types_.find(key_of(type)); }
 
-  // Like KnownType::describe, for a type that may be new. Takes the lock, and calls the host.
+  // Like KnownType::describe, for a type that may be new. Takes the lock, and calls the native MPI.
   Verdict describe(const void* data, size_t count, Datatype type, Buffer& buffer);
 
  private:
   static int on_free(Datatype type, int key, void* value, void* extra);
-  bool host_accepts(Datatype type, int count) const;
+  bool native_accepts(Datatype type, int count) const;
 
   EngineLock& lock_;
   const Comm& private_comm_;

@@ -13,7 +13,7 @@ namespace {
 std::string text_of(int error) {
   std::array<char, 4 * kKiB> text{};
   int length = 0;
-  host.Error_string(error, text.data(), &length);
+  native.Error_string(error, text.data(), &length);
   return text.data();
 }
 
@@ -23,8 +23,9 @@ int code_with(std::string text) {
   constexpr size_t kLongestText = 255;  // Below Open MPI's MPI_MAX_ERROR_STRING, the smallest.
   text.resize(std::min(text.size(), kLongestText));
   int code = 0;
-  const bool kept = host.Add_error_code(kErrOther, &code) == kSuccess &&
-                    host.Add_error_string(code, text.c_str()) == kSuccess && text == text_of(code);
+  const bool kept = native.Add_error_code(kErrOther, &code) == kSuccess &&
+                    native.Add_error_string(code, text.c_str()) == kSuccess &&
+                    text == text_of(code);
   return kept ? code : kErrOther;
 }
 
@@ -33,7 +34,7 @@ bool is_fatal_on(Object object, int (*get_handler)(Object, Errhandler*)) {
   Errhandler handler{};
   if (get_handler(object, &handler) != kSuccess) return false;
   const bool fatal = is_fatal(handler);
-  host.Errhandler_free(&handler);
+  native.Errhandler_free(&handler);
   return fatal;
 }
 
@@ -51,7 +52,7 @@ void let_launcher_read() {
 
 void report_fatal(Call call, const std::string& object, int error, const std::string& details) {
   int error_class = error;
-  host.Error_class(error, &error_class);
+  native.Error_class(error, &error_class);
   const std::string text = text_of(error_class);
   log(LogLevel::kError, "rank %d: %s failed on %s: %s%s%s", process_rank, name_of(call),
       object.c_str(), printable(text).c_str(), details.empty() ? "" : ": ", details.c_str());
@@ -59,9 +60,9 @@ void report_fatal(Call call, const std::string& object, int error, const std::st
 }
 
 std::string label_of(Comm comm) {
-  std::array<char, 512> name{};  // Above MPI_MAX_OBJECT_NAME of every host.
+  std::array<char, 512> name{};  // Above MPI_MAX_OBJECT_NAME of every native MPI.
   int length = 0;
-  host.Comm_get_name(comm, name.data(), &length);
+  native.Comm_get_name(comm, name.data(), &length);
   return length > 0 ? printable(name.data()) : "a communicator";
 }
 
@@ -73,7 +74,7 @@ Comm answerable_for(Comm comm) {
     const Communicator* known = runtime->communicators.find(comm);
     if (known == nullptr || known->handler != Handler::kDefault) return comm;
   }
-  for (const Comm other : {host.self, host.world}) {
+  for (const Comm other : {native.self, native.world}) {
     if (!has_fatal_handler(other)) return other;
   }
   return comm;
@@ -81,7 +82,7 @@ Comm answerable_for(Comm comm) {
 
 }  // namespace
 
-bool has_fatal_handler(Comm comm) { return is_fatal_on(comm, host.Comm_get_errhandler); }
+bool has_fatal_handler(Comm comm) { return is_fatal_on(comm, native.Comm_get_errhandler); }
 
 int error_for(const Failure& cause) {
   if (cause == transport::revocation()) return kErrRevoked;
@@ -100,19 +101,19 @@ int error_for(const Failure& cause) {
 int raise_error(Call call, Comm comm, int error, const std::string& details) {
   const Comm answerable = answerable_for(comm);
   if (has_fatal_handler(answerable)) report_fatal(call, label_of(comm), error, details);
-  host.Comm_call_errhandler(answerable, error);
+  native.Comm_call_errhandler(answerable, error);
   return error;
 }
 
 int raise_error(Call call, Win window, int error) {
-  if (is_fatal_on(window, host.Win_get_errhandler)) report_fatal(call, "a window", error, {});
-  host.Win_call_errhandler(window, error);
+  if (is_fatal_on(window, native.Win_get_errhandler)) report_fatal(call, "a window", error, {});
+  native.Win_call_errhandler(window, error);
   return error;
 }
 
 int raise_error(Call call, File file, int error) {
-  if (is_fatal_on(file, host.File_get_errhandler)) report_fatal(call, "a file", error, {});
-  host.File_call_errhandler(file, error);
+  if (is_fatal_on(file, native.File_get_errhandler)) report_fatal(call, "a file", error, {});
+  native.File_call_errhandler(file, error);
   return error;
 }
 

@@ -12,11 +12,11 @@ using Integers = std::vector<long long>;
 struct TypeEnvelope {
   explicit TypeEnvelope(Datatype type) {
     int kind = 0;
-    if (host.Type_get_envelope_c) {
-      host.Type_get_envelope_c(type, &integers, &addresses, &large_counts, &types, &kind);
+    if (native.Type_get_envelope_c) {
+      native.Type_get_envelope_c(type, &integers, &addresses, &large_counts, &types, &kind);
     } else {
       std::array<int, 3> counts{};
-      host.Type_get_envelope(type, &counts[0], &counts[1], &counts[2], &kind);
+      native.Type_get_envelope(type, &counts[0], &counts[1], &counts[2], &kind);
       integers = counts[0];
       addresses = counts[1];
       types = counts[2];
@@ -45,12 +45,12 @@ class Contents {
       : integers_(sizes.integers), addresses_(sizes.addresses), large_(sizes.large_counts) {
     std::vector<Datatype> types(sizes.types);
     if (large_.empty()) {
-      host.Type_get_contents(type, integers_.size(), addresses_.size(), types.size(),
-                             integers_.data(), addresses_.data(), types.data());
+      native.Type_get_contents(type, integers_.size(), addresses_.size(), types.size(),
+                               integers_.data(), addresses_.data(), types.data());
     } else {
-      host.Type_get_contents_c(type, integers_.size(), addresses_.size(), large_.size(),
-                               types.size(), integers_.data(), addresses_.data(), large_.data(),
-                               types.data());
+      native.Type_get_contents_c(type, integers_.size(), addresses_.size(), large_.size(),
+                                 types.size(), integers_.data(), addresses_.data(), large_.data(),
+                                 types.data());
     }
     for (size_t i = 0; i < types.size(); ++i) {
       const bool repeated = i > 0 && types[i] == types[i - 1];
@@ -62,7 +62,7 @@ class Contents {
     for (size_t i = 0; i < types.size(); ++i) {
       const bool predefined =
           complete ? elements[i].predefined : TypeEnvelope(types[i]).predefined();
-      if (!predefined) host.Type_free(&types[i]);
+      if (!predefined) native.Type_free(&types[i]);
     }
   }
 
@@ -95,8 +95,8 @@ Layout::Ref predefined_layout(Datatype type) {
   long long size = 0;
   long long start = 0;
   long long span = 0;
-  host.Type_size_x(type, &size);
-  host.Type_get_true_extent_x(type, &start, &span);
+  native.Type_size_x(type, &size);
+  native.Type_get_true_extent_x(type, &start, &span);
   if (size == 0 || span <= size) return Layout::bytes(size);
   auto layout = std::make_shared<Layout>();
   layout->append(0, Layout::bytes(size - sizeof(int)));
@@ -214,8 +214,8 @@ std::optional<FlatType> flatten(Datatype type) {
   long long size = 0;
   long long lower_bound = 0;
   long long extent = 0;
-  host.Type_size_x(type, &size);
-  host.Type_get_extent_x(type, &lower_bound, &extent);
+  native.Type_size_x(type, &size);
+  native.Type_get_extent_x(type, &lower_bound, &extent);
   Layout::Ref layout;
   if (size == 0 || envelope.predefined()) {
     layout = size == 0 ? Layout::bytes(0) : predefined_layout(type);

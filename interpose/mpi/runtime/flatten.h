@@ -1,4 +1,4 @@
-// Turns a host datatype into a layout, by asking the host how the type was made.
+// Turns a native MPI datatype into a layout, by asking the native MPI how the type was made.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ struct FlatType {
   bool predefined;
 };
 
-// Nothing if a constructor is one that Pinion does not know. Calls the host.
+// Nothing if a constructor is one that Pinion does not know. Calls the native MPI.
 std::optional<FlatType> flatten(Datatype type);
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,8 +1,9 @@
-// Keeps a rank in Pinion for a moment before one kind of host call, where the progress thread had
-// work during the last such call. It is for hosts without a progress hook.
+// Keeps a rank in Pinion for a moment before one kind of native MPI call, where the progress thread
+// had work during the last such call. It is for native MPIs without a progress hook.
 //
-// The thread shares its core with the rank, which spins in the host, and the kernel gives each only
-// half of it. So a transfer that the program's own thread takes up in time is much the faster.
+// The thread shares its core with the rank, which spins in the native MPI, and the kernel gives
+// each only half of it. So a transfer that the program's own thread takes up in time is much the
+// faster.
 #pragma once
 
 #include <atomic>

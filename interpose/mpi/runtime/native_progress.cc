@@ -12,7 +12,7 @@ using transport::Waiting;
 constinit std::atomic<bool> hooked{false};
 
 // True if anything happened.
-[[gnu::noinline]] bool poll_from_host() {
+[[gnu::noinline]] bool poll_from_native() {
   constexpr unsigned kPollsPerLook = 32;
   constexpr unsigned kSkippedCalls = 7;
   static constinit unsigned idle_polls = 0;  // The engine's lock covers it.
@@ -25,25 +25,25 @@ constinit std::atomic<bool> hooked{false};
   return ++idle_polls % kPollsPerLook == 0 && runtime->engine.on_idle(Clock::now(), Waiting::kYes);
 }
 
-// A poll takes as long as one of the host's, and delays the message that the host waits for. So
-// after an empty one, the next few calls do nothing.
-bool drive_from_host() {
-  if (giving_host_a_turn) return false;
-  if (hook_calls_to_skip == 0) return poll_from_host();
+// A poll takes as long as one of the native MPI's, and delays the message that the native MPI waits
+// for. So after an empty one, the next few calls do nothing.
+bool drive_from_native() {
+  if (giving_native_a_turn) return false;
+  if (hook_calls_to_skip == 0) return poll_from_native();
   --hook_calls_to_skip;
   return false;
 }
 
 bool install_hook() {
-  if (auto* add = host.extension<int(int (*)())>("opal_progress_register")) {
-    return add([] { return drive_from_host() ? 1 : 0; }) == kSuccess;
+  if (auto* add = native.extension<int(int (*)())>("opal_progress_register")) {
+    return add([] { return drive_from_native() ? 1 : 0; }) == kSuccess;
   }
   const auto poll = [](void*) {  // 1 is MPIX_ASYNC_DONE.
-    drive_from_host();
+    drive_from_native();
     return hooked.load(std::memory_order_relaxed) ? 0 : 1;
   };
-  auto* start = host.extension<int(int (*)(void*), void*, int)>("PMPIX_Async_start");
-  return start != nullptr && start(poll, nullptr, Host::kNullStream) == kSuccess;
+  auto* start = native.extension<int(int (*)(void*), void*, int)>("PMPIX_Async_start");
+  return start != nullptr && start(poll, nullptr, Native::kNullStream) == kSuccess;
 }
 
 void start_threads() {
@@ -75,12 +75,12 @@ void hand_over_to_thread() {
   if (more || needs_timer) runtime->presence.thread_bell.ring();
 }
 
-void count_host_calls(Presence& presence, int change) {
+void count_native_calls(Presence& presence, int change) {
   if (Runtime::lock.is_biased()) {
-    presence.host_calls.store(presence.host_calls.load(std::memory_order_relaxed) + change,
-                              std::memory_order_relaxed);
+    presence.native_calls.store(presence.native_calls.load(std::memory_order_relaxed) + change,
+                                std::memory_order_relaxed);
   } else {
-    presence.host_calls += change;
+    presence.native_calls += change;
   }
 }
 
@@ -91,7 +91,7 @@ void start_progress() {
   hooked = true;
   hooked = install_hook();
   if (wants_thread || !hooked) start_threads();
-  showing_host_calls = !hooked;
+  showing_native_calls = !hooked;
   runtime->notes.emplace_back("progress", std::string(hooked ? "by a hook" : "by a thread") +
                                               " in the host's calls, " +
                                               (wants_thread ? "and by a thread" : "and none") +
@@ -99,22 +99,22 @@ void start_progress() {
 }
 
 void prepare_progress_for_finalize() {
-  if (!hooked || host.opal_progress) return;
+  if (!hooked || native.opal_progress) return;
   if (!runtime->progress_threads) start_threads();
   hooked = false;
-  showing_host_calls = true;
+  showing_native_calls = true;
 }
 
-// A turn takes only so many of the host's packets, and does not tell how many. One that has taken
-// any lasts longer than the quickest.
-void let_host_catch_up() {
+// A turn takes only so many of the native MPI's packets, and does not tell how many. One that has
+// taken any lasts longer than the quickest.
+void let_native_catch_up() {
   static constinit std::atomic<Clock::duration> quickest{Clock::duration::max()};
-  host_is_behind.store(false, std::memory_order_relaxed);
+  native_is_behind.store(false, std::memory_order_relaxed);
   if (runtime == nullptr) return;
   const int most_turns = runtime->wait_policy.yields ? 2 : 256;
   Clock::time_point start = Clock::now();
   for (int turns = 0; turns < most_turns; ++turns) {
-    give_host_a_turn();
+    give_native_a_turn();
     const Clock::time_point end = Clock::now();
     const Clock::duration time = end - std::exchange(start, end);
     const Clock::duration least = quickest.load(std::memory_order_relaxed);
@@ -123,7 +123,7 @@ void let_host_catch_up() {
   }
 }
 
-ShownHostCall::ShownHostCall(Call call) : call_(call) {
+ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
   Runtime* const own = runtime;
   if (own == nullptr || !own->progress_threads) return;
   presence_ = &own->presence;
@@ -132,17 +132,17 @@ ShownHostCall::ShownHostCall(Call call) : call_(call) {
   if (has_work && traits.tests && !own->poll()) pass_time_of_test();
   if (has_work && traits.may_wait && !own->wait_policy.yields)
     lingers[index_of(call_)].before_call();
-  threads_work_ = own->progress_threads->work_in_host();
-  count_host_calls(*presence_, 1);
+  threads_work_ = own->progress_threads->work_in_native();
+  count_native_calls(*presence_, 1);
   if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
 }
 
-ShownHostCall::~ShownHostCall() {
+ShownNativeCall::~ShownNativeCall() {
   if (presence_ == nullptr) return;
-  count_host_calls(*presence_, -1);
+  count_native_calls(*presence_, -1);
   const Runtime* const own = runtime;
   if (own == nullptr || &own->presence != presence_) return;
-  lingers[index_of(call_)].after_call(own->progress_threads->work_in_host() - threads_work_);
+  lingers[index_of(call_)].after_call(own->progress_threads->work_in_native() - threads_work_);
 }
 
 bool has_progress_hook() { return hooked.load(std::memory_order_relaxed); }

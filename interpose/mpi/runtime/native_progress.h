@@ -1,7 +1,7 @@
-// Keeps Pinion's transfers moving while the rank is in the host MPI.
+// Keeps Pinion's transfers moving while the rank is in the native MPI.
 //
 // Open MPI, and MPICH from 4.3 on, run a callback in their progress engines. With any other host
-// the rank shows its peers that it is in a host call, and they wake its progress thread.
+// the rank shows its peers that it is in a native MPI call, and they wake its progress thread.
 #pragma once
 
 namespace pinion::mpi::PINION_ABI {
@@ -11,7 +11,7 @@ void start_progress();
 
 bool has_progress_hook();
 
-// Before the host's MPI_Finalize, which in MPICH waits until every callback has ended.
+// Before the native MPI's MPI_Finalize, which in MPICH waits until every callback has ended.
 void prepare_progress_for_finalize();
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -34,7 +34,7 @@ int Outcome::call_handler(Call call) const {
     alive = communicator != nullptr && communicator->context == context;
     if (!alive && runtime->communicators.returned_errors(context)) return error;
   }
-  return raise_error(call, alive ? comm : host.world, error, message.describe());
+  return raise_error(call, alive ? comm : native.world, error, message.describe());
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -38,7 +38,7 @@ struct Outcome {
   void note(const std::optional<Failure>& cause) {
     if (cause) fail(error_for(*cause));
   }
-  void note_host(int result) {
+  void note_native(int result) {
     error = result;
     raised = true;
   }
@@ -47,7 +47,7 @@ struct Outcome {
   int raise(Call call) const { return error == kSuccess || raised ? error : call_handler(call); }
 
   int error = kSuccess;
-  bool raised = false;  // By the host.
+  bool raised = false;  // By the native MPI.
   Comm comm{};
   uint64_t context = kNoContext;
   MessageFacts message{};

@@ -14,7 +14,7 @@ int find_largest_tag() {
   constexpr int kLeastAllowed = 32767;
   const int* value = nullptr;
   int found = 0;
-  host.Comm_get_attr(host.world, kTagUpperBoundKey, &value, &found);
+  native.Comm_get_attr(native.world, kTagUpperBoundKey, &value, &found);
   return found != 0 ? *value : kLeastAllowed;
 }
 
@@ -36,18 +36,18 @@ Options options_for(Runtime::Model model) {
 
 }  // namespace
 
-Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
+Runtime::Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind)
     : private_comm(job_comm),
-      rank(exchange.rank),
+      rank(bootstrap.rank),
       driver(process().driver),
-      host_settings(HostSettings::read()),
+      native_settings(NativeSettings::read()),
       model(kind),
       watcher(watcher_for(kind)),
-      fabric(exchange, options_for(kind), watcher ? &*watcher : nullptr),
+      fabric(bootstrap, options_for(kind), watcher ? &*watcher : nullptr),
       presence(fabric.presence()),
-      wait_policy(process().options.wait, fabric.crowding(), host_settings),
+      wait_policy(process().options.wait, fabric.crowding(), native_settings),
       devices(driver, process().pool),
-      engine(fabric.routes(), devices, presence, host_settings.buffering,
+      engine(fabric.routes(), devices, presence, native_settings.buffering,
              [this](uint64_t context, transport::Peer peer) {
                return communicators.may_have(context, peer);
              }),
@@ -56,10 +56,10 @@ Runtime::Runtime(transport::Exchange& exchange, Comm job_comm, Model kind)
       matched_messages(lock, private_comm, rank),
       notes(fabric.notes()) {
   if (model == Model::kLocal) return;
-  host.largest_tag = find_largest_tag();
+  native.largest_tag = find_largest_tag();
   if (!check::is_running()) requests.make_sent_request();  // The checks tell sends by handle.
   reductions.emplace(datatypes);
-  add_predefined_communicators(exchange.ranks);
+  add_predefined_communicators(bootstrap.ranks);
   settle_watcher();
   if (auto* cache = fabric.registration_cache()) release_collector.emplace(*cache, lock);
 }
@@ -70,8 +70,8 @@ void Runtime::add_predefined_communicators(int ranks) {
   notes.emplace_back("MPI_COMM_WORLD", fabric.connects(everyone)
                                            ? "carried"
                                            : "forwarded (not every pair of ranks has a lane)");
-  add_communicator(host.world, Communicators::kWorldContext, rank, std::move(everyone));
-  add_communicator(host.self, communicators.fresh_context(rank), 0, {rank});
+  add_communicator(native.world, Communicators::kWorldContext, rank, std::move(everyone));
+  add_communicator(native.self, communicators.fresh_context(rank), 0, {rank});
 }
 
 // Without a lane that registers there is no cache, and the watcher goes.
@@ -79,7 +79,7 @@ void Runtime::settle_watcher() {
   notes.emplace_back("witnesses", watcher->describe());
   if (cache::RegistrationCache* cache = fabric.registration_cache()) {
     cache->trace_limits();
-    if (check::is_running()) cache->submit_to(std::make_unique<check::PageAudit>());
+    if (check::is_running()) cache->set_auditor(std::make_unique<check::PageAudit>());
   } else {
     notes.back().second += ", but no lane registers any";
     watcher.reset();
@@ -106,24 +106,24 @@ void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
 // MPI_Comm_split, since MPI_Comm_dup would run the program's attribute copy callbacks.
 Comm Runtime::private_self() {
   std::call_once(made_private_self_, [this] {
-    host.ask<Call::Comm_split>(host.self, 0, 0, &private_self_);
-    host.ask<Call::Comm_set_errhandler>(private_self_, host.errors_return);
+    native.ask<Call::Comm_split>(native.self, 0, 0, &private_self_);
+    native.ask<Call::Comm_set_errhandler>(private_self_, native.errors_return);
   });
   return private_self_;
 }
 
-void Runtime::release_host_objects(Comm successor) {
-  if (private_self_ != host.no_comm) host.run<Call::Comm_free>(&private_self_);
+void Runtime::release_native_objects(Comm successor) {
+  if (private_self_ != native.no_comm) native.run<Call::Comm_free>(&private_self_);
   requests.free_spare_handles();
   matched_messages.free_spare_handles();
   datatypes.free_key();
   Comm released = std::exchange(private_comm, successor);
   // With a session open, another thread may be in a call on it.
-  if (successor == host.world) host.run<Call::Comm_free>(&released);
+  if (successor == native.world) native.run<Call::Comm_free>(&released);
 }
 
 void Runtime::look_for_revocations(Clock::time_point now) {
-  if (host.is_revoked == nullptr || now < next_look_for_revocations_) return;
+  if (native.is_revoked == nullptr || now < next_look_for_revocations_) return;
   next_look_for_revocations_ = now + std::chrono::milliseconds(1);
   communicators.for_each_revoked([this](uint64_t context) { revoke(context); });
 }

@@ -24,12 +24,12 @@ namespace pinion::mpi::PINION_ABI {
 
 struct Runtime {
   // A local one has no lane and never talks to another rank. It stages device buffers and counts,
-  // for sessions and for a job that Pinion must leave to the host.
+  // for sessions and for a job that Pinion must leave to the native MPI.
   enum class Model { kWorld, kLocal };
 
   // Collective. `job_comm` is Pinion's alone. It has the ranks of MPI_COMM_WORLD, or for a local
   // runtime only this one.
-  Runtime(transport::Exchange& exchange, Comm job_comm, Model kind);
+  Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind);
 
   // Whether all members of `comm` are ranks of this job.
   bool knows(Comm comm) {
@@ -66,19 +66,19 @@ struct Runtime {
     for (int polls = 0; polls < kMostPolls && poll() && !is_flooded();) ++polls;
   }
 
-  // Whether a wait for the host's requests had better stay in Pinion, which then tests them.
+  // Whether a wait for the native MPI's requests had better stay in Pinion, which then tests them.
   bool must_keep_waits() const {
     return requests.awaits_deliveries() ||
-           (showing_host_calls.load(std::memory_order_relaxed) && presence.has(UINT8_MAX));
+           (showing_native_calls.load(std::memory_order_relaxed) && presence.has(UINT8_MAX));
   }
 
   // Fails what is pending on revoked communicators, at most once a millisecond. Needs the lock.
   void look_for_revocations(Clock::time_point now);
   void revoke(uint64_t context);
 
-  // Frees what Pinion holds of the host's, while that is still allowed. Calls keep working,
+  // Frees what Pinion holds of the native MPI's, while that is still allowed. Calls keep working,
   // with `successor` in place of the private communicator.
-  void release_host_objects(Comm successor = host.world);
+  void release_native_objects(Comm successor = native.world);
 
   // A communicator of this rank alone, on which errors return. Made at the first call.
   Comm private_self();
@@ -89,7 +89,7 @@ struct Runtime {
   Comm private_comm;
   const int rank;
   cuda::Driver& driver;
-  const HostSettings host_settings;
+  const NativeSettings native_settings;
   const Model model;
   std::optional<cache::HostWatcher> watcher;  // For a lane that registers, or a CUDA driver.
   transport::Fabric fabric;
@@ -118,7 +118,7 @@ struct Runtime {
 
   Clock::time_point next_look_for_revocations_;
   std::once_flag made_private_self_;
-  Comm private_self_ = host.no_comm;
+  Comm private_self_ = native.no_comm;
 };
 
 // Null while MPI is not in use, and when Pinion is off: every call is then forwarded.

@@ -1,4 +1,4 @@
-// What a waiting rank does with its core: from PINION_WAIT, the host's settings and the node.
+// What a waiting rank does with its core: from PINION_WAIT, the native MPI's settings and the node.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 namespace pinion::mpi::PINION_ABI {
 
 struct WaitPolicy {
-  WaitPolicy(WaitMode mode, Crowding crowding, const HostSettings& settings)
+  WaitPolicy(WaitMode mode, Crowding crowding, const NativeSettings& settings)
       : may_yield(mode != WaitMode::kSpin),
         yields(may_yield && (crowding != Crowding::kNone || settings.yields)),
         sleeps(mode == WaitMode::kSleep || (may_yield && settings.sleeps)),
@@ -26,7 +26,7 @@ struct WaitPolicy {
   const bool may_yield;  // To another rank or thread of the job that turns out to share the core.
   const bool yields;     // At every empty poll.
   const bool sleeps;
-  const bool saves_quota;  // It sleeps unless the host has work.
+  const bool saves_quota;  // It sleeps unless the native MPI has work.
 };
 
 }  // namespace pinion::mpi::PINION_ABI

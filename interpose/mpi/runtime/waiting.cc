@@ -7,7 +7,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned kPollsPerHostTurn = 8;
+constexpr unsigned kPollsPerNativeTurn = 8;
 // A test stands for more time than a poll: the program works between two of them. So does a yield.
 constexpr unsigned kPollsPerTest = 16;
 // Some tens of microseconds.
@@ -15,11 +15,11 @@ constexpr unsigned kPollsOfLongWait = 4096;
 
 // Going to sleep and waking take some microseconds.
 constexpr Clock::duration kSpinBeforeSleep = 50us;
-// Neither the host MPI nor an adapter ends a sleep, so each is a small part of the wait so far.
+// Neither the native MPI nor an adapter ends a sleep, so each is a small part of the wait so far.
 constexpr int kSleepsPerWait = 8;
 constexpr Clock::duration kShortestSleep = 20us;
 constexpr Clock::duration kLongestSleep = 1ms;
-constexpr Clock::duration kLongestSleepForHost = 50us;
+constexpr Clock::duration kLongestSleepForNative = 50us;
 
 constinit std::atomic<int> waiting_threads{0};  // That have ever waited or tested.
 
@@ -41,7 +41,7 @@ Clock::time_point do_chores() {
   std::atomic<int32_t>& shown = runtime->presence.core;
   if (shown.load(std::memory_order_relaxed) != core) shown.store(core, std::memory_order_relaxed);
 
-  give_host_a_turn();
+  give_native_a_turn();
   const Clock::time_point now = Clock::now();
   const std::lock_guard guard(Runtime::lock);
   runtime->look_for_revocations(now);
@@ -57,7 +57,7 @@ void pass_time_of_test() {
 void after_failed_test() {
   static constinit thread_local unsigned failed_tests = 0;
   pass_time_of_test();
-  if (host_in_use.load(std::memory_order_relaxed)) give_host_a_turn();
+  if (native_in_use.load(std::memory_order_relaxed)) give_native_a_turn();
   if (runtime->wait_policy.yields) {
     sched_yield();
   } else if (++failed_tests % kPollsOfLongWait == 0) {
@@ -65,9 +65,9 @@ void after_failed_test() {
   }
 }
 
-void Idling::serve_host() {
-  polls_ += kPollsPerHostTurn;
-  give_host_a_turn();
+void Idling::serve_native() {
+  polls_ += kPollsPerNativeTurn;
+  give_native_a_turn();
 }
 
 void Idling::in_long_wait() {
@@ -79,7 +79,7 @@ void Idling::in_long_wait() {
     rings_.reset();
     shown_in_->waiting.store(true, std::memory_order_relaxed);
   }
-  const bool in_use = host_in_use.load(std::memory_order_relaxed);
+  const bool in_use = native_in_use.load(std::memory_order_relaxed);
   if (polls_ >= next_chores_ || rings_) {
     next_chores_ = polls_ + kPollsPerChores;
     const Clock::time_point now = do_chores();
@@ -89,9 +89,10 @@ void Idling::in_long_wait() {
     } else if (!policy.yields && polls_ >= kPollsOfLongWait) {
       yield_to_own_job();
     }
-  } else if (in_use || polls_ >= kPollsOfLongWait) {  // Pinion does not see all use of the host.
-    serve_host();
-    if (runtime->host_settings.yields) return;  // The turn has yielded.
+  } else if (in_use ||
+             polls_ >= kPollsOfLongWait) {  // Pinion does not see all use of the native MPI.
+    serve_native();
+    if (runtime->native_settings.yields) return;  // The turn has yielded.
   }
   if (policy.yields && !rings_) {
     polls_ += kPollsPerTest;
@@ -103,7 +104,7 @@ void Idling::in_long_wait() {
 void Idling::sleep(Clock::time_point now) {
   transport::Presence& presence = *shown_in_;
   const Clock::duration longest =
-      host_in_use.load(std::memory_order_relaxed) ? kLongestSleepForHost : kLongestSleep;
+      native_in_use.load(std::memory_order_relaxed) ? kLongestSleepForNative : kLongestSleep;
   if (rings_) {
     presence.program_bell.wait(
         *rings_, std::clamp((now - since_) / kSleepsPerWait, kShortestSleep, longest));

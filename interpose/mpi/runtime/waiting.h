@@ -1,4 +1,4 @@
-// How a rank waits: it drives the engine, gives the host MPI its turns, wakes the peers that hold
+// How a rank waits: it drives the engine, gives the native MPI its turns, wakes the peers that hold
 // it up, and spends its core as the WaitPolicy says.
 #pragma once
 
@@ -6,17 +6,17 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-// The chores (a turn of the host's, and Engine::on_idle) cost about as much as ten polls, and a
-// message that comes meanwhile waits.
+// The chores (a turn of the native MPI's, and Engine::on_idle) cost about as much as ten polls, and
+// a message that comes meanwhile waits.
 constexpr unsigned kPollsPerChores = 256;
 
-// The host's progress hook does nothing during a turn that Pinion gives it.
-inline constinit thread_local bool giving_host_a_turn = false;
+// The native MPI's progress hook does nothing during a turn that Pinion gives it.
+inline constinit thread_local bool giving_native_a_turn = false;
 
-inline void give_host_a_turn() {
-  const bool nested = std::exchange(giving_host_a_turn, true);
-  host.advance(runtime->private_comm);
-  giving_host_a_turn = nested;
+inline void give_native_a_turn() {
+  const bool nested = std::exchange(giving_native_a_turn, true);
+  native.advance(runtime->private_comm);
+  giving_native_a_turn = nested;
 }
 
 // Returns the time.
@@ -48,15 +48,15 @@ class Idling {
 
   void after_empty_poll() {
     if (++polls_ >= kPollsPerChores || runtime->wait_policy.yields) return in_long_wait();
-    if (host_in_use.load(std::memory_order_relaxed)) serve_host();
+    if (native_in_use.load(std::memory_order_relaxed)) serve_native();
   }
 
  private:
-  void serve_host();
+  void serve_native();
   void in_long_wait();
   void sleep(Clock::time_point now);
 
-  uint64_t polls_ = 0;        // In a row. A turn of the host's counts as several.
+  uint64_t polls_ = 0;        // In a row. A turn of the native MPI's counts as several.
   uint64_t next_chores_ = 0;  // Not 0 once the wait is a long one.
   transport::Presence* shown_in_ = nullptr;
   Clock::time_point since_;
@@ -64,8 +64,8 @@ class Idling {
 };
 
 inline void after_wait() {
-  if (host_in_use.load(std::memory_order_relaxed)) {
-    host_is_behind.store(true, std::memory_order_relaxed);
+  if (native_in_use.load(std::memory_order_relaxed)) {
+    native_is_behind.store(true, std::memory_order_relaxed);
   }
   if (thread_sanitizer::is_present()) [[unlikely]] {  // It has not seen Transfer::done's acquire.
     const std::lock_guard guard(Runtime::lock);
@@ -73,8 +73,9 @@ inline void after_wait() {
   runtime->requests.deliver_abandoned();
 }
 
-// Drives the engine and the host until `done()`, which is called without the engine's lock. If that
-// holds at once the host gets no turn: the caller may be one of the host's callbacks.
+// Drives the engine and the native MPI until `done()`, which is called without the engine's lock.
+// If that holds at once the native MPI gets no turn: the caller may be one of the native MPI's
+// callbacks.
 template <class Condition>
 void wait_until(Condition done) {
   if (runtime == nullptr) return spin_until(done);
@@ -92,7 +93,8 @@ void pass_time_of_test();
 void after_failed_test();
 
 // The same for a call that must not wait: goes on only while that achieves something. Beyond the
-// bound on floods it polls once, which takes about as many messages as a test of the host's would.
+// bound on floods it polls once, which takes about as many messages as a test of the native MPI's
+// would.
 template <class Condition>
 [[gnu::always_inline]] inline bool poll_for(Condition done) {
   constexpr int kMostPolls = 64;

@@ -15,7 +15,7 @@ namespace {
 [[gnu::noinline]] size_t alignment_in(Info hints) {
   std::array<char, 32> text{};
   int found = 0;
-  host.Info_get(hints, "mpi_minimum_memory_alignment", text.size() - 1, text.data(), &found);
+  native.Info_get(hints, "mpi_minimum_memory_alignment", text.size() - 1, text.data(), &found);
   const size_t wanted = found != 0 ? parse_size(text.data()).value_or(0) : 0;
   return std::has_single_bit(wanted) ? wanted : 1;
 }
@@ -45,12 +45,12 @@ int alloc_mem(Aint size, Info hints, void** block) {
   Process& own = process();
   if (own.options.alloc_mem == AllocMem::kHost || size < 0 || block == nullptr) {
     counters.alloc_mem_calls.add_shared();
-    return host.run<Call::Alloc_mem>(size, hints, block);
+    return native.run<Call::Alloc_mem>(size, hints, block);
   }
-  const size_t alignment = hints == host.no_info ? 1 : alignment_in(hints);
+  const size_t alignment = hints == native.no_info ? 1 : alignment_in(hints);
   *block = own.pool.allocate(size, alignment, &counters.alloc_mem_calls);
   if (*block == nullptr)
-    return raise_error(Call::Alloc_mem, host.world, kErrNoMem, std::to_string(size) + " bytes");
+    return raise_error(Call::Alloc_mem, native.world, kErrNoMem, std::to_string(size) + " bytes");
   if (auto* cache = registering_cache(own.options); cache && size > 0) {
     register_block(*cache, Range::of(*block, size));
   }
@@ -60,11 +60,11 @@ int alloc_mem(Aint size, Info hints, void** block) {
 int free_mem(void* block) {
   Process& own = process();
   if (own.options.alloc_mem == AllocMem::kHost || block == nullptr) {
-    return host.run<Call::Free_mem>(block);
+    return native.run<Call::Free_mem>(block);
   }
   if (auto* cache = registering_cache(own.options)) deregister_block(*cache, block);
   const size_t size = own.pool.deallocate(block);
-  if (size == 0) return raise_error(Call::Free_mem, host.world, kErrBase);
+  if (size == 0) return raise_error(Call::Free_mem, native.world, kErrBase);
   if (own.options.dereg == Dereg::kFree) {
     hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
   }

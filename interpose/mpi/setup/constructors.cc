@@ -1,5 +1,5 @@
-// The calls that make and free communicators. The host does that; Pinion learns who the members
-// are, and gives each communicator an identity.
+// The calls that make and free communicators. The native MPI does that; Pinion learns who the
+// members are, and gives each communicator an identity.
 
 #include <mutex>
 #include <numeric>
@@ -25,16 +25,16 @@ void adopt_by_translation(Comm comm, uint64_t context) {
   int size = 0;
   Group group{};
   Group everyone{};
-  host.Comm_rank(comm, &rank);
-  host.Comm_size(comm, &size);
-  host.Comm_group(comm, &group);
-  host.Comm_group(host.world, &everyone);
+  native.Comm_rank(comm, &rank);
+  native.Comm_size(comm, &size);
+  native.Comm_group(comm, &group);
+  native.Comm_group(native.world, &everyone);
   std::array<int, kMostRanksToTranslate> ranks;
   std::iota(ranks.begin(), ranks.end(), 0);
   std::vector<transport::Peer> members(size);
-  host.Group_translate_ranks(group, size, ranks.data(), everyone, members.data());
-  host.Group_free(&group);
-  host.Group_free(&everyone);
+  native.Group_translate_ranks(group, size, ranks.data(), everyone, members.data());
+  native.Group_free(&group);
+  native.Group_free(&everyone);
   runtime->add_communicator(comm, context, rank, std::move(members));
 }
 
@@ -52,11 +52,11 @@ int adopt_by_allgather(Comm comm) {
   }
   int rank = 0;
   int size = 0;
-  host.Comm_rank(comm, &rank);
-  host.Comm_size(comm, &size);
+  native.Comm_rank(comm, &rank);
+  native.Comm_size(comm, &size);
   std::vector<Member> all(size);
   const int error =
-      host.run<Call::Allgather>(&own, kSize, host.byte, all.data(), kSize, host.byte, comm);
+      native.run<Call::Allgather>(&own, kSize, native.byte, all.data(), kSize, native.byte, comm);
   if (error != kSuccess) return error;
 
   std::vector<transport::Peer> members(size);
@@ -71,7 +71,7 @@ void note_handler(Comm comm, Handler handler) {
 }
 
 int set_handler(Comm comm, Errhandler handler) {
-  const int error = host.ask<Call::Comm_set_errhandler>(comm, handler);
+  const int error = native.ask<Call::Comm_set_errhandler>(comm, handler);
   if (error != kSuccess || runtime == nullptr) return error;
   note_handler(comm, is_fatal(handler) ? Handler::kFatal : Handler::kReturns);
   return kSuccess;
@@ -90,7 +90,7 @@ int adopt(Comm parent, Comm made, bool by_all_members) {
       context = derive_context(*known);
     }
   }
-  if (made == host.no_comm) return kSuccess;
+  if (made == native.no_comm) return kSuccess;
   if (context) {
     adopt_by_translation(made, *context);
   } else if (const int error = adopt_by_allgather(made)) {
@@ -108,7 +108,7 @@ struct Constructor;
 template <Call call, size_t... between>
 struct Constructor<call, std::index_sequence<between...>> {
   static int run(Comm parent, WordAt<between>... passed, Comm* made) {
-    const int error = host.run<call>(parent, passed..., made);
+    const int error = native.run<call>(parent, passed..., made);
     if (error != kSuccess || runtime == nullptr) return error;
     return adopt(parent, *made, call != Call::Comm_create_group);
   }
@@ -133,26 +133,26 @@ int adopt_duplicate(int error, Comm parent, const Comm* made) {
 }
 
 int comm_dup(Comm parent, Comm* made) {
-  return adopt_duplicate(host.run<Call::Comm_dup>(parent, made), parent, made);
+  return adopt_duplicate(native.run<Call::Comm_dup>(parent, made), parent, made);
 }
 
 int comm_dup_with_info(Comm parent, Info hints, Comm* made) {
-  return adopt_duplicate(host.run<Call::Comm_dup_with_info>(parent, hints, made), parent, made);
+  return adopt_duplicate(native.run<Call::Comm_dup_with_info>(parent, hints, made), parent, made);
 }
 
 int comm_idup(Comm parent, Comm* made, RequestHandle* request) {
-  return adopt_duplicate(host.run<Call::Comm_idup>(parent, made, request), parent, made);
+  return adopt_duplicate(native.run<Call::Comm_idup>(parent, made, request), parent, made);
 }
 
 int comm_idup_with_info(Comm parent, Info hints, Comm* made, RequestHandle* request) {
-  if (!host.has(Call::Comm_idup_with_info)) return comm_idup(parent, made, request);
-  return adopt_duplicate(host.run<Call::Comm_idup_with_info>(parent, hints, made, request), parent,
-                         made);
+  if (!native.has(Call::Comm_idup_with_info)) return comm_idup(parent, made, request);
+  return adopt_duplicate(native.run<Call::Comm_idup_with_info>(parent, hints, made, request),
+                         parent, made);
 }
 
 template <Call call>
 int destroy(Comm* comm) {
-  if (runtime == nullptr || comm == nullptr) return host.run<call>(comm);
+  if (runtime == nullptr || comm == nullptr) return native.run<call>(comm);
   const Comm handle = *comm;
   const std::thread::id self = std::this_thread::get_id();
   {
@@ -164,7 +164,7 @@ int destroy(Comm* comm) {
       known->freeing_thread = self;
     }
   }
-  const int error = host.run<call>(comm);
+  const int error = native.run<call>(comm);
   const std::lock_guard guard(runtime->lock);
   Communicator* known = runtime->communicators.find(handle);
   if (known && known->freeing_thread == self) {
@@ -174,8 +174,8 @@ int destroy(Comm* comm) {
   return error;
 }
 
-// A request that nothing matches is the program's error, and most hosts go on. After the barrier
-// every member has started all of its messages, so one that can end does so soon.
+// A request that nothing matches is the program's error, and most native MPIs go on. After the
+// barrier every member has started all of its messages, so one that can end does so soon.
 void finish_freed_requests(uint64_t context) {
   constexpr auto kPatience = std::chrono::seconds(2);
   Clock::time_point deadline = Clock::now() + kPatience;
@@ -193,13 +193,13 @@ void finish_freed_requests(uint64_t context) {
 // Afterwards the program may use the buffers of the requests that it has freed.
 int disconnect(Comm* comm) {
   std::optional<uint64_t> context;
-  if (runtime && comm && *comm != host.world && *comm != host.self) {
+  if (runtime && comm && *comm != native.world && *comm != native.self) {
     const std::lock_guard guard(runtime->lock);
     if (const auto* carried = runtime->communicators.find_carried(*comm))
       context = carried->context;
   }
   if (!context) return destroy<Call::Comm_disconnect>(comm);
-  if (const int error = host.run<Call::Barrier>(*comm)) return error;
+  if (const int error = native.run<Call::Barrier>(*comm)) return error;
   const int error = destroy<Call::Comm_disconnect>(comm);
   if (error == kSuccess) finish_freed_requests(*context);
   return error;

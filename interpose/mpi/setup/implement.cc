@@ -4,10 +4,11 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-CallTable implement(const HostLibrary& library) {
-  host = Host(library);
+CallTable implement(const NativeLibrary& library) {
+  native = Native(library);
   CallTable table{};
-  if (host.roll_call == nullptr) return table;  // A version that Pinion does not know.
+  if (native.create_group_privately == nullptr)
+    return table;  // A version that Pinion does not know.
   implement_lifecycle(table);
   implement_memory(table);
   implement_constructors(table);

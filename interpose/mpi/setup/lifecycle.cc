@@ -17,28 +17,28 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-bool is_complete(RequestHandle& request) {
+bool own_collective_has_ended(RequestHandle& request) {
   int done = 0;
-  if (host.ask<Call::Test>(&request, &done, status_ignore()) != kSuccess) {
+  if (native.ask<Call::Test>(&request, &done, status_ignore()) != kSuccess) {
     fatal("the host MPI failed one of Pinion's own collectives");
   }
   return done != 0;
 }
 
-class HostExchange final : public transport::Exchange {
+class NativeBootstrap final : public transport::Bootstrap {
  public:
-  HostExchange(Comm comm, int own_rank, int rank_count)
-      : Exchange(own_rank, rank_count), comm_(comm) {}
+  NativeBootstrap(Comm comm, int own_rank, int rank_count)
+      : Bootstrap(own_rank, rank_count), comm_(comm) {}
 
  private:
   void gather_bytes(const void* own, void* all, size_t size, const Meanwhile& meanwhile) override {
     const int bytes = size;
     RequestHandle request{};
-    if (host.ask<Call::Iallgather>(own, bytes, host.byte, all, bytes, host.byte, comm_, &request) !=
-        kSuccess) {
+    if (native.ask<Call::Iallgather>(own, bytes, native.byte, all, bytes, native.byte, comm_,
+                                     &request) != kSuccess) {
       fatal("the host MPI refused one of Pinion's own collectives");
     }
-    for (; !is_complete(request); sched_yield()) meanwhile();
+    for (; !own_collective_has_ended(request); sched_yield()) meanwhile();
   }
 
   Comm comm_;
@@ -46,7 +46,7 @@ class HostExchange final : public transport::Exchange {
 
 // Makes Pinion's private communicator, by traffic that a rank without Pinion cannot mistake for the
 // program's. Such a rank never answers, so a timer ends the job.
-Comm call_the_roll(int rank) {
+Comm create_private_comm(int rank) {
   const size_t seconds = process().options.init_timeout_seconds;
   StopSignal answered;
   const Thread timer("pinion-timer", [&] {
@@ -58,22 +58,22 @@ Comm call_the_roll(int rank) {
   });
   Group everyone{};
   Comm comm{};
-  host.Comm_group(host.world, &everyone);
-  if (host.roll_call(host.world, everyone, kRollCallTag, &comm) != kSuccess) {
+  native.Comm_group(native.world, &everyone);
+  if (native.create_group_privately(native.world, everyone, kPrivateCommTag, &comm) != kSuccess) {
     fatal("the host MPI could not make Pinion's communicator");
   }
-  host.Group_free(&everyone);
-  host.ask<Call::Comm_set_errhandler>(comm, host.errors_return);
+  native.Group_free(&everyone);
+  native.ask<Call::Comm_set_errhandler>(comm, native.errors_return);
   answered.raise();
   return comm;
 }
 
 void barrier() {
   RequestHandle request{};
-  host.ask<Call::Ibarrier>(runtime->private_comm, &request);
+  native.ask<Call::Ibarrier>(runtime->private_comm, &request);
   wait_until([&] {
-    if (digest_post) digest_post->collect();
-    return is_complete(request);
+    if (checksum_channel) checksum_channel->collect();
+    return own_collective_has_ended(request);
   });
 }
 
@@ -88,15 +88,15 @@ void wait_for_engine(bool (transport::Engine::*has_work)() const) {
 // The program may have freed the requests at both ends of a message, and read its buffer after
 // MPI_Finalize.
 void finish_transfers() {
-  if (digest_post) digest_post->flush();
+  if (checksum_channel) checksum_channel->flush();
   wait_for_engine(&transport::Engine::has_backlog);
   barrier();  // Every message has now been announced, and those that anyone waits for have arrived.
   wait_for_engine(&transport::Engine::has_arrivals);
-  if (digest_post) digest_post->conclude();
+  if (checksum_channel) checksum_channel->conclude();
   barrier();
   {
     const std::lock_guard guard(runtime->lock);
-    runtime->engine.stand_down();
+    runtime->engine.quiesce();
   }
   barrier();  // No rank has another's device memory open when that is freed.
 }
@@ -108,41 +108,42 @@ bool needs_winding_down = false;
 int wind_down(Comm, int, void*, void*) {
   if (!std::exchange(needs_winding_down, false)) return kSuccess;
   if (runtime->model == Runtime::Model::kWorld) finish_transfers();
-  runtime->release_host_objects(comm_after_finalize());
+  runtime->release_native_objects(comm_after_finalize());
   return kSuccess;
 }
 
-// The engine lasts through the host's call, whose callbacks may still communicate.
+// The engine lasts through the native MPI's call, whose callbacks may still communicate.
 int finalize() {
   process().driver.clear_mark();
-  comm_after_finalize();  // The host cannot start a session from within its MPI_Finalize.
+  comm_after_finalize();  // The native MPI cannot start a session from within its MPI_Finalize.
   prepare_progress_for_finalize();
-  const int error = host.run<Call::Finalize>();
+  const int error = native.run<Call::Finalize>();
   if (error != kSuccess) return error;
-  wind_down(host.self, 0, nullptr, nullptr);  // MPICH 4.0 leaves that until its last session ends.
-  host.finalized = true;
-  showing_host_calls = false;
+  wind_down(native.self, 0, nullptr,
+            nullptr);  // MPICH 4.0 leaves that until its last session ends.
+  native.finalized = true;
+  showing_native_calls = false;
   leave_runtime_to_sessions();
   flush_statistics();
   return kSuccess;
 }
 
 // If any rank has an `error`, the first one prints it and all of them end in good order.
-void stop_on_error(transport::Exchange& exchange, Comm comm, const std::string& error) {
-  const auto first = exchange.first_rank_with(!error.empty());
+void stop_on_error(transport::Bootstrap& bootstrap, Comm comm, const std::string& error) {
+  const auto first = bootstrap.first_rank_with(!error.empty());
   if (!first) return;
-  if (*first == exchange.rank) log(LogLevel::kError, "%s", error.c_str());
-  exchange.first_rank_with(false);  // No rank exits, and so has the job killed, before that.
+  if (*first == bootstrap.rank) log(LogLevel::kError, "%s", error.c_str());
+  bootstrap.first_rank_with(false);  // No rank exits, and so has the job killed, before that.
   if (runtime && runtime->model == Runtime::Model::kWorld) {
-    runtime->release_host_objects();
+    runtime->release_native_objects();
   } else {
-    host.run<Call::Comm_free>(&comm);
+    native.run<Call::Comm_free>(&comm);
   }
   finalize();
   std::exit(1);
 }
 
-void announce(int ranks) {
+void log_setup(int ranks) {
   const LogLevel level = process_rank == 0 ? LogLevel::kInfo : LogLevel::kDebug;
   log(level, "rank %d of %d: Pinion %s, on the %s ABI", process_rank, ranks, kVersion, kAbiName);
   for (const auto& [topic, sentence] : runtime->notes) {
@@ -151,25 +152,25 @@ void announce(int ranks) {
 }
 
 bool was_spawned() {
-  Comm parent = host.no_comm;
-  host.Comm_get_parent(&parent);
-  return parent != host.no_comm;
+  Comm parent = native.no_comm;
+  native.Comm_get_parent(&parent);
+  return parent != native.no_comm;
 }
 
 // One exchange gives the job its id, and tells which ranks check.
-Identity introduce(transport::Exchange& exchange) {
+Identity exchange_job_info(transport::Bootstrap& bootstrap) {
   struct Greeting {
     uint64_t job;
     uint64_t checks;
   };
-  const auto greetings = exchange.gather(Greeting{random_number(), check::is_running()});
+  const auto greetings = bootstrap.gather(Greeting{random_number(), check::is_running()});
   if (check::is_running()) {
     std::vector<bool> checking;
     checking.reserve(greetings.size());
     for (const Greeting& each : greetings) checking.push_back(each.checks != 0);
-    digest_post = new DigestPost(std::move(checking));
+    checksum_channel = new ChecksumChannel(std::move(checking));
   }
-  return {greetings[0].job, exchange.rank, exchange.ranks, was_spawned()};
+  return {greetings[0].job, bootstrap.rank, bootstrap.ranks, was_spawned()};
 }
 
 void log_warnings() {
@@ -179,29 +180,29 @@ void log_warnings() {
 
 // MPI_Alloc_mem is safe from any thread at every level, and under `register` it takes the lock.
 bool has_concurrent_callers() {
-  return host.is_thread_multiple() || process().options.alloc_mem == AllocMem::kRegister;
+  return native.is_thread_multiple() || process().options.alloc_mem == AllocMem::kRegister;
 }
 
 Identity start_world_runtime(int rank, int ranks) {
-  const Comm comm = call_the_roll(rank);
-  HostExchange exchange(comm, rank, ranks);
-  stop_on_error(exchange, comm, process().error);
-  if (exchange.first_rank_with(!process().warnings.empty()) == rank) log_warnings();
+  const Comm comm = create_private_comm(rank);
+  NativeBootstrap bootstrap(comm, rank, ranks);
+  stop_on_error(bootstrap, comm, process().error);
+  if (bootstrap.first_rank_with(!process().warnings.empty()) == rank) log_warnings();
   if (!has_concurrent_callers()) bias_lock_unless_sessions();
-  runtime = new Runtime(exchange, comm, Runtime::Model::kWorld);
-  stop_on_error(exchange, comm, runtime->fabric.failure().value_or(Failure{}).reason);
+  runtime = new Runtime(bootstrap, comm, Runtime::Model::kWorld);
+  stop_on_error(bootstrap, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   if (runtime->fabric.connects(std::array{rank})) start_progress();
-  return introduce(exchange);
+  return exchange_job_info(bootstrap);
 }
 
-// Which operations fail after a rank has died, and with which error, is then the host's to say. Any
-// collective of Pinion's own could meet a dead rank, so there is none.
-Identity leave_job_to_host(int rank, int ranks) {
+// Which operations fail after a rank has died, and with which error, is then the native MPI's to
+// say. Any collective of Pinion's own could meet a dead rank, so there is none.
+Identity leave_job_to_native(int rank, int ranks) {
   if (!process().error.empty()) fatal("%s", process().error.c_str());
   if (rank == 0) log_warnings();
   Comm alone{};
-  host.ask<Call::Comm_split>(host.self, 0, 0, &alone);
-  host.ask<Call::Comm_set_errhandler>(alone, host.errors_return);
+  native.ask<Call::Comm_split>(native.self, 0, 0, &alone);
+  native.ask<Call::Comm_set_errhandler>(alone, native.errors_return);
   runtime = start_local_runtime(alone);
   runtime->notes = {{"MPI_COMM_WORLD", "forwarded (the host MPI runs with fault tolerance)"}};
   return {job_from_launcher(), rank, ranks, was_spawned()};
@@ -209,29 +210,30 @@ Identity leave_job_to_host(int rank, int ranks) {
 
 void start_runtime() {
   int ranks = 0;
-  host.Comm_rank(host.world, &process_rank);
-  host.Comm_size(host.world, &ranks);
-  const Identity identity = HostSettings::read().tolerates_faults
-                                ? leave_job_to_host(process_rank, ranks)
+  native.Comm_rank(native.world, &process_rank);
+  native.Comm_size(native.world, &ranks);
+  const Identity identity = NativeSettings::read().tolerates_faults
+                                ? leave_job_to_native(process_rank, ranks)
                                 : start_world_runtime(process_rank, ranks);
-  announce(ranks);
+  log_setup(ranks);
   schedule_statistics(identity, runtime->notes);
 
   int key = 0;
   needs_winding_down = true;
-  host.Comm_create_keyval(never_copy<Comm>, wind_down, &key, nullptr);
-  host.Comm_set_attr(host.self, key, nullptr);
-  host.Comm_free_keyval(&key);
+  native.Comm_create_keyval(never_copy<Comm>, wind_down, &key, nullptr);
+  native.Comm_set_attr(native.self, key, nullptr);
+  native.Comm_free_keyval(&key);
 }
 
-bool entered = false;  // The host may implement one form of the call through the other.
+bool entered = false;  // The native MPI may implement one form of the call through the other.
 
 template <Call call, class... Parameters>
 int initialize(Parameters... arguments) {
   const bool outermost = !std::exchange(entered, true);
   const link_map* programs_last = LoaderMark::last_object();
-  if (has_one_thread()) Runtime::lock.prepare_visits();  // Before the host starts its threads.
-  const int error = host.run<call>(arguments...);
+  if (has_one_thread())
+    Runtime::lock.prepare_visits();  // Before the native MPI starts its threads.
+  const int error = native.run<call>(arguments...);
   if (!outermost || error != kSuccess) return error;
   start_runtime();
   process().driver.mark_absence(programs_last);

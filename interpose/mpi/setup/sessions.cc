@@ -10,9 +10,9 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-class Alone final : public transport::Exchange {
+class Alone final : public transport::Bootstrap {
  public:
-  Alone() : Exchange(0, 1) {}
+  Alone() : Bootstrap(0, 1) {}
 
  private:
   void gather_bytes(const void* own, void* all, size_t size, const Meanwhile&) override {
@@ -20,7 +20,7 @@ class Alone final : public transport::Exchange {
   }
 };
 
-constinit std::mutex mutex;
+constinit std::mutex sessions_mutex;
 int open_sessions = 0;
 Session own_session{};
 Runtime* own_runtime = nullptr;
@@ -29,7 +29,7 @@ Runtime* retired_runtime = nullptr;
 
 Group members_of(const char* set) {
   Group group{};
-  if (host.Group_from_session_pset(own_session, set, &group) != kSuccess) {
+  if (native.Group_from_session_pset(own_session, set, &group) != kSuccess) {
     fatal("the host MPI has no process set %s", set);
   }
   return group;
@@ -37,7 +37,8 @@ Group members_of(const char* set) {
 
 Runtime* start_own_runtime() {
   if (!process().error.empty()) fatal("%s", process().error.c_str());
-  if (host.run<Call::Session_init>(host.no_info, host.errors_return, &own_session) != kSuccess) {
+  if (native.run<Call::Session_init>(native.no_info, native.errors_return, &own_session) !=
+      kSuccess) {
     fatal("the host MPI refused Pinion a session");
   }
   Group self = members_of("mpi://SELF");
@@ -45,27 +46,27 @@ Runtime* start_own_runtime() {
   int rank = 0;
   int ranks = 0;
   Comm comm{};
-  host.Group_rank(everyone, &rank);
-  host.Group_size(everyone, &ranks);
-  if (host.ask<Call::Comm_create_from_group>(self, "pinion", host.no_info, host.errors_return,
-                                             &comm) != kSuccess) {
+  native.Group_rank(everyone, &rank);
+  native.Group_size(everyone, &ranks);
+  if (native.ask<Call::Comm_create_from_group>(self, "pinion", native.no_info, native.errors_return,
+                                               &comm) != kSuccess) {
     fatal("the host MPI could not make Pinion's communicator");
   }
-  host.Group_free(&self);
-  host.Group_free(&everyone);
+  native.Group_free(&self);
+  native.Group_free(&everyone);
   process_rank = rank;
   Runtime* started = start_local_runtime(comm);
-  if (!host.finalized && runtime == nullptr) {
+  if (!native.finalized && runtime == nullptr) {
     schedule_statistics({job_from_launcher(), rank, ranks}, {{"sessions", "forwarded"}});
   }
   return started;
 }
 
-// MPI_Finalize has freed the host's requests that its operations still hold.
+// MPI_Finalize has freed the native MPI's requests that its operations still hold.
 void delete_world_runtime(Runtime* world) {
-  host.frees_requests = false;
+  native.frees_requests = false;
   delete world;
-  host.frees_requests = true;
+  native.frees_requests = true;
 }
 
 // Needs the mutex.
@@ -76,51 +77,51 @@ void provide_runtime() {
 }
 
 int init_session(Info hints, Errhandler handler, Session* session) {
-  if (!host.has(Call::Session_init)) return kErrUnsupported;
-  const std::lock_guard guard(mutex);
+  if (!native.has(Call::Session_init)) return kErrUnsupported;
+  const std::lock_guard guard(sessions_mutex);
   Runtime::lock.remove_bias();
-  const int error = host.run<Call::Session_init>(hints, handler, session);
+  const int error = native.run<Call::Session_init>(hints, handler, session);
   if (error == kSuccess) ++open_sessions;
   provide_runtime();
   return error;
 }
 
-// The host's call may wait for other ranks, and so for other threads of this one.
+// The native MPI's call may wait for other ranks, and so for other threads of this one.
 int finalize_session(Session* session) {
-  if (!host.has(Call::Session_finalize)) return kErrUnsupported;
-  const int error = host.run<Call::Session_finalize>(session);
-  const std::lock_guard guard(mutex);
+  if (!native.has(Call::Session_finalize)) return kErrUnsupported;
+  const int error = native.run<Call::Session_finalize>(session);
+  const std::lock_guard guard(sessions_mutex);
   if (error != kSuccess || --open_sessions > 0 || own_runtime == nullptr) return error;
   // Freed requests end here, and those on device memory need the runtime.
-  own_runtime->release_host_objects();
+  own_runtime->release_native_objects();
   if (runtime == own_runtime) runtime = nullptr;
   delete_world_runtime(std::exchange(retired_runtime, nullptr));
   delete std::exchange(own_runtime, nullptr);
-  return host.run<Call::Session_finalize>(&own_session);
+  return native.run<Call::Session_finalize>(&own_session);
 }
 
 }  // namespace
 
 Runtime* start_local_runtime(Comm alone) {
-  Alone exchange;
-  return new Runtime(exchange, alone, Runtime::Model::kLocal);
+  Alone bootstrap;
+  return new Runtime(bootstrap, alone, Runtime::Model::kLocal);
 }
 
 void bias_lock_unless_sessions() {
-  const std::lock_guard guard(mutex);
+  const std::lock_guard guard(sessions_mutex);
   if (open_sessions == 0) Runtime::lock.add_bias();
 }
 
 Comm comm_after_finalize() {
-  const std::lock_guard guard(mutex);
-  if (open_sessions == 0 || !process().options.enable) return host.world;
+  const std::lock_guard guard(sessions_mutex);
+  if (open_sessions == 0 || !process().options.enable) return native.world;
   if (own_runtime == nullptr) own_runtime = start_own_runtime();
   return own_runtime->private_comm;
 }
 
 void leave_runtime_to_sessions() {
   comm_after_finalize();
-  const std::lock_guard guard(mutex);
+  const std::lock_guard guard(sessions_mutex);
   if (runtime == own_runtime) return;
   Runtime* world = nullptr;
   {

@@ -2,7 +2,8 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-std::optional<ptrdiff_t> Shadows::add(Flow flow, Buffer device, const cache::MemoryType& type) {
+std::optional<ptrdiff_t> BounceBuffers::add(Flow flow, Buffer device,
+                                            const cache::MemoryType& type) {
   const Range span = device.span().rounded_out(kCacheLine);  // Which keeps the alignment.
   Shadow shadow{flow, device, type, std::move(device), nullptr, {}};
   if (shadow.device.contiguous() || span.size() <= cache::Pool::kMostIdleBytes) {
@@ -15,12 +16,12 @@ std::optional<ptrdiff_t> Shadows::add(Flow flow, Buffer device, const cache::Mem
   const ptrdiff_t distance = address_of(start) - span.begin;
   shadow.host.base += distance;
   has_output_ |= flow != Flow::kIn;
-  shadows_.push_back(std::move(shadow));
+  bounce_buffers_.push_back(std::move(shadow));
   return distance;
 }
 
-std::optional<Failure> Shadows::copy(const Shadow& shadow, bool to_device, size_t position,
-                                     size_t size) {
+std::optional<Failure> BounceBuffers::copy(const Shadow& shadow, bool to_device, size_t position,
+                                           size_t size) {
   cuda::Gpu& gpu = *process().driver.known();
   const PoolBlock between = shadow.host.contiguous() ? nullptr : allocate_block(size);
   if (!shadow.host.contiguous() && !between) return Failure{"no memory to stage a device buffer"};
@@ -36,21 +37,21 @@ std::optional<Failure> Shadows::copy(const Shadow& shadow, bool to_device, size_
 }
 
 // A partition that does not exist is the host's to report.
-std::optional<Failure> Shadows::copy_if_due(size_t partition) {
+std::optional<Failure> BounceBuffers::copy_if_due(size_t partition) {
   if (partition >= copied_.size() || copied_[partition]) return std::nullopt;
   copied_[partition] = true;
-  const size_t size = shadows_[0].device.size / copied_.size();
-  return copy(shadows_[0], has_output_, partition * size, size);
+  const size_t size = bounce_buffers_[0].device.size / copied_.size();
+  return copy(bounce_buffers_[0], has_output_, partition * size, size);
 }
 
-std::optional<Failure> Shadows::copy_partition(int partition) {
+std::optional<Failure> BounceBuffers::copy_partition(int partition) {
   const std::lock_guard guard(mutex_);
   return copy_if_due(partition);
 }
 
-std::optional<Failure> Shadows::fill() {
+std::optional<Failure> BounceBuffers::fill() {
   const std::lock_guard guard(mutex_);
-  for (const Shadow& shadow : shadows_) {
+  for (const Shadow& shadow : bounce_buffers_) {
     if (shadow.flow == Flow::kOut || !copied_.empty()) continue;
     if (auto failure = copy(shadow, false, 0, shadow.device.size)) return failure;
   }
@@ -59,13 +60,13 @@ std::optional<Failure> Shadows::fill() {
   return std::nullopt;
 }
 
-std::optional<Failure> Shadows::deliver() {
+std::optional<Failure> BounceBuffers::deliver() {
   const std::lock_guard guard(mutex_);
   if (!std::exchange(undelivered_, false)) return std::nullopt;
   for (size_t partition = 0; has_output_ && partition < copied_.size(); ++partition) {
     if (auto failure = copy_if_due(partition)) return failure;
   }
-  for (const Shadow& shadow : shadows_) {
+  for (const Shadow& shadow : bounce_buffers_) {
     if (shadow.flow == Flow::kIn || !copied_.empty()) continue;
     if (auto failure = copy(shadow, true, 0, shadow.device.size)) return failure;
   }

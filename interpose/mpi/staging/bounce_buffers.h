@@ -1,4 +1,4 @@
-// Host copies of the device buffers of one call that the host MPI performs.
+// Host copies of the device buffers of one call that the native MPI performs.
 //
 // A copy has its buffer's layout, so the call keeps its counts and datatypes, and a user's
 // operation sees what it expects. Only the bytes that they describe are copied. Thread-safe once
@@ -16,12 +16,12 @@ namespace pinion::mpi::PINION_ABI {
 // kInOut is also for an output that the call may leave partly untouched.
 enum class Flow { kIn, kOut, kInOut };
 
-class Shadows {
+class BounceBuffers {
  public:
   // Returns what to add to the buffer's argument. Nothing if there is no memory.
   std::optional<ptrdiff_t> add(Flow flow, Buffer device, const cache::MemoryType& type);
 
-  bool empty() const { return shadows_.empty(); }
+  bool empty() const { return bounce_buffers_.empty(); }
   bool has_output() const { return has_output_; }
 
   // Copies the inputs from the device, before the call or each start of it.
@@ -49,7 +49,7 @@ class Shadows {
   std::optional<Failure> copy_if_due(size_t partition);
 
   std::mutex mutex_;
-  std::vector<Shadow> shadows_;
+  std::vector<Shadow> bounce_buffers_;
   std::vector<bool> copied_;  // By partition.
   bool has_output_ = false;
   bool undelivered_ = false;

@@ -1,5 +1,5 @@
-// The shadows of one-sided calls and of split file accesses, which last until a later call on the
-// window or file completes the operation. Thread-safe.
+// The bounce buffers of one-sided calls and of split file accesses, which last until a later call
+// on the window or file completes the operation. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -16,13 +16,14 @@ class Epochs {
   bool empty() const { return !in_use_.load(std::memory_order_acquire); }
 
   // Shadows that are not `owned` belong to a request, which may complete first.
-  void add(uint64_t object, int target, const std::shared_ptr<Shadows>& shadows, bool owned) {
+  void add(uint64_t object, int target, const std::shared_ptr<BounceBuffers>& bounce_buffers,
+           bool owned) {
     const std::lock_guard guard(mutex_);
     std::vector<Entry>& entries = by_object_[object];
     if (entries.size() == entries.capacity()) {
-      std::erase_if(entries, [](const Entry& entry) { return entry.shadows.expired(); });
+      std::erase_if(entries, [](const Entry& entry) { return entry.bounce_buffers.expired(); });
     }
-    entries.push_back({++serial_, target, shadows, owned ? shadows : nullptr});
+    entries.push_back({++serial_, target, bounce_buffers, owned ? bounce_buffers : nullptr});
     in_use_ = true;
   }
 
@@ -40,8 +41,9 @@ class Epochs {
     const auto left = by_object_.try_emplace(object).first;
     std::erase_if(left->second, [&](const Entry& entry) {
       if (entry.serial > issued || entry.target != target.value_or(entry.target)) return false;
-      const std::shared_ptr<Shadows> shadows = entry.shadows.lock();
-      if (auto own_failure = shadows ? shadows->deliver() : std::nullopt) failure = own_failure;
+      const std::shared_ptr<BounceBuffers> bounce_buffers = entry.bounce_buffers.lock();
+      if (auto own_failure = bounce_buffers ? bounce_buffers->deliver() : std::nullopt)
+        failure = own_failure;
       return true;
     });
     if (left->second.empty()) by_object_.erase(left);
@@ -53,8 +55,8 @@ class Epochs {
   struct Entry {
     uint64_t serial;
     int target;
-    std::weak_ptr<Shadows> shadows;
-    std::shared_ptr<Shadows> owner;
+    std::weak_ptr<BounceBuffers> bounce_buffers;
+    std::shared_ptr<BounceBuffers> owner;
   };
 
   std::mutex mutex_;

@@ -14,7 +14,7 @@ void access(Invocation& call) {
 }
 
 // A read may meet the end of the file, and leave the rest of its buffer as it was.
-template <Call read, Call write, size_t buffer_at, Ending ending>
+template <Call read, Call write, size_t buffer_at, Completion ending>
 void set_pair(CallTable& table) {
   set_shape<read, access<Flow::kInOut, buffer_at>, ending>(table);
   set_shape<write, access<Flow::kIn, buffer_at>, ending>(table);
@@ -22,7 +22,8 @@ void set_pair(CallTable& table) {
 
 template <Call call>
 int end_split(File file, void* buffer, Status* status) {
-  return end_epoch(call, file, std::nullopt, [&] { return host.run<call>(file, buffer, status); });
+  return end_epoch(call, file, std::nullopt,
+                   [&] { return native.run<call>(file, buffer, status); });
 }
 
 template <Call... calls>
@@ -34,7 +35,7 @@ void set_ends(CallTable& table) {
 
 void implement_files(CallTable& table) {
   using enum Call;
-  using enum Ending;
+  using enum Completion;
   set_pair<File_read, File_write, 1, kReturn>(table);
   set_pair<File_read_all, File_write_all, 1, kReturn>(table);
   set_pair<File_read_shared, File_write_shared, 1, kReturn>(table);

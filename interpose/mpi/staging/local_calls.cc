@@ -21,11 +21,11 @@ void packing(Invocation& call, bool unpacking, size_t data_at, size_t packed_at,
   if (position < 0 || size == 0) return;
   if (data_at != 0 && packed_at != 0) {
     Aint each = 0;
-    host.Pack_external_size(call.get<const char*>(0), 1, type, &each);
+    native.Pack_external_size(call.get<const char*>(0), 1, type, &each);
     size = count * each;
   }
   call.buffer(unpacking ? Flow::kIn : Flow::kOut, packed_at, std::min(room - position, size),
-              host.byte, position);
+              native.byte, position);
 }
 
 void pack(Invocation& call) {

@@ -21,13 +21,13 @@ void one_buffer(Invocation& call) {
 
 void get_accumulate(Invocation& call) {
   if (!aim(call, 6, 11)) return;
-  if (call.get<Op>(10) != host.no_op) call.buffer(Flow::kIn, 0);
+  if (call.get<Op>(10) != native.no_op) call.buffer(Flow::kIn, 0);
   call.buffer(Flow::kInOut, 3);
 }
 
 void fetch_and_op(Invocation& call) {
   if (!aim(call, 3, 6, false)) return;
-  if (call.get<Op>(5) != host.no_op) call.buffer(Flow::kIn, 0, 1, call.get<Datatype>(2));
+  if (call.get<Op>(5) != native.no_op) call.buffer(Flow::kIn, 0, 1, call.get<Datatype>(2));
   call.buffer(Flow::kOut, 1, 1, call.get<Datatype>(2));
 }
 
@@ -40,30 +40,30 @@ void compare_and_swap(Invocation& call) {
 
 template <Call plain, Call with_request, Shape* shape>
 void set_accesses(CallTable& table) {
-  set_shape<plain, shape, Ending::kEpoch>(table);
-  set_shape<with_request, shape, Ending::kRequestOrEpoch>(table);
+  set_shape<plain, shape, Completion::kEpoch>(table);
+  set_shape<with_request, shape, Completion::kRequestOrEpoch>(table);
 }
 
 template <Call call>
 int complete_all(Win window) {
-  return end_epoch(call, window, std::nullopt, [&] { return host.run<call>(window); });
+  return end_epoch(call, window, std::nullopt, [&] { return native.run<call>(window); });
 }
 
 template <Call call>
 int complete_target(int rank, Win window) {
-  return end_epoch(call, window, rank, [&] { return host.run<call>(rank, window); });
+  return end_epoch(call, window, rank, [&] { return native.run<call>(rank, window); });
 }
 
 int fence(int assertions, Win window) {
   return end_epoch(Call::Win_fence, window, std::nullopt,
-                   [&] { return host.run<Call::Win_fence>(assertions, window); });
+                   [&] { return native.run<Call::Win_fence>(assertions, window); });
 }
 
-// Managed memory is within any host's reach.
-bool is_beyond_the_host(const void* base, Aint size) {
+// Managed memory is within any native MPI's reach.
+bool is_beyond_the_native(const void* base, Aint size) {
   if (size <= 0 || !may_need_staging()) return false;
   const cache::MemoryType type = runtime->classify(address_of(base));
-  return type.device && !type.managed && !host.takes_device_memory();
+  return type.device && !type.managed && !native.takes_device_memory();
 }
 
 int window_error() {
@@ -76,13 +76,13 @@ int window_error() {
 // part with no memory, or the others would wait for ever.
 template <class Unit>
 int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* window) {
-  char refused = is_beyond_the_host(base, size) ? 1 : 0;
+  char refused = is_beyond_the_native(base, size) ? 1 : 0;
   if (runtime && runtime->knows(comm)) {
     int ranks = 0;
-    host.Comm_size(comm, &ranks);
+    native.Comm_size(comm, &ranks);
     std::vector<char> all(ranks);
     const int error =
-        host.run<Call::Allgather>(&refused, 1, host.byte, all.data(), 1, host.byte, comm);
+        native.run<Call::Allgather>(&refused, 1, native.byte, all.data(), 1, native.byte, comm);
     if (error != kSuccess) return error;
     refused = *std::max_element(all.begin(), all.end());
   } else if (refused != 0) {
@@ -93,8 +93,9 @@ int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* 
 }
 
 int attach_to_window(Win window, void* base, Aint size) {
-  if (is_beyond_the_host(base, size)) return raise_error(Call::Win_attach, window, window_error());
-  return host.run<Call::Win_attach>(window, base, size);
+  if (is_beyond_the_native(base, size))
+    return raise_error(Call::Win_attach, window, window_error());
+  return native.run<Call::Win_attach>(window, base, size);
 }
 
 }  // namespace
@@ -105,8 +106,8 @@ void implement_one_sided(CallTable& table) {
   set_accesses<Get, Rget, one_buffer<Flow::kInOut, 7>>(table);
   set_accesses<Accumulate, Raccumulate, one_buffer<Flow::kIn, 8>>(table);
   set_accesses<Get_accumulate, Rget_accumulate, get_accumulate>(table);
-  set_shape<Fetch_and_op, fetch_and_op, Ending::kEpoch>(table);
-  set_shape<Compare_and_swap, compare_and_swap, Ending::kEpoch>(table);
+  set_shape<Fetch_and_op, fetch_and_op, Completion::kEpoch>(table);
+  set_shape<Compare_and_swap, compare_and_swap, Completion::kEpoch>(table);
 
   set<Win_fence>(table, fence);
   set<Win_complete>(table, complete_all<Win_complete>);

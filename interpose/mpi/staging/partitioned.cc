@@ -1,5 +1,5 @@
-// Partitioned calls are the host's. With a device buffer, each partition is staged when the program
-// says that it is ready, or hears that it has arrived.
+// Partitioned calls are the native MPI's. With a device buffer, each partition is staged when the
+// program says that it is ready, or hears that it has arrived.
 
 #include "interpose/mpi/setup/implement.h"
 #include "interpose/mpi/staging/staged_call.h"
@@ -22,15 +22,15 @@ StagedRequest* staged(RequestHandle handle) {
   return request ? request->staged.get() : nullptr;
 }
 
-// Stages the partitions that `nth` names, and then makes the call on the host's request.
+// Stages the partitions that `nth` names, and then makes the call on the native MPI's request.
 template <Call call, class Nth, class... Arguments>
 int mark_ready(RequestHandle handle, int count, Nth nth, Arguments... arguments) {
-  if (!host.has(call)) return raise_error(call, host.world, kErrUnsupported);
+  if (!native.has(call)) return raise_error(call, native.world, kErrUnsupported);
   StagedRequest* request = staged(handle);
   for (int i = 0; request && i < count; ++i) {
     if (const int error = request->copy_partition(nth(i)).raise(call)) return error;
   }
-  return host.run<call>(arguments..., request ? request->hosts() : handle);
+  return native.run<call>(arguments..., request ? request->native_handle() : handle);
 }
 
 int ready(int partition, RequestHandle handle) {
@@ -49,9 +49,11 @@ int ready_list(int count, const int* partitions, RequestHandle handle) {
 }
 
 int arrived(RequestHandle handle, int partition, int* flag) {
-  if (!host.has(Call::Parrived)) return raise_error(Call::Parrived, host.world, kErrUnsupported);
+  if (!native.has(Call::Parrived))
+    return raise_error(Call::Parrived, native.world, kErrUnsupported);
   StagedRequest* request = staged(handle);
-  const int error = host.run<Call::Parrived>(request ? request->hosts() : handle, partition, flag);
+  const int error =
+      native.run<Call::Parrived>(request ? request->native_handle() : handle, partition, flag);
   return request && error == kSuccess && *flag != 0
              ? request->copy_partition(partition).raise(Call::Parrived)
              : error;
@@ -60,8 +62,8 @@ int arrived(RequestHandle handle, int partition, int* flag) {
 }  // namespace
 
 void implement_partitioned(CallTable& table) {
-  set_shape<Call::Psend_init, partitioned<Flow::kIn>, Ending::kPersistent>(table);
-  set_shape<Call::Precv_init, partitioned<Flow::kOut>, Ending::kPersistent>(table);
+  set_shape<Call::Psend_init, partitioned<Flow::kIn>, Completion::kPersistent>(table);
+  set_shape<Call::Precv_init, partitioned<Flow::kOut>, Completion::kPersistent>(table);
   set<Call::Pready>(table, ready);
   set<Call::Pready_range>(table, ready_range);
   set<Call::Pready_list>(table, ready_list);

@@ -5,8 +5,9 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// The host may read a nonblocking call's arrays until its request ends. They are kept until the
-// same handle comes back from another such call, which hosts soon arrange by reusing handles.
+// The native MPI may read a nonblocking call's arrays until its request ends. They are kept until
+// the same handle comes back from another such call, which native MPIs soon arrange by reusing
+// handles.
 void keep_until_reuse(RequestHandle request, std::list<std::vector<int>> arrays) {
   static std::mutex mutex;
   static auto& kept = *new std::map<uint64_t, std::list<std::vector<int>>>;
@@ -19,20 +20,20 @@ void keep_until_reuse(RequestHandle request, std::list<std::vector<int>> arrays)
 Invocation::Invocation(const Recipe& recipe, std::span<const Word> words)
     : last_(words.size() - 1),
       large_(is_large_form(recipe.call)),
-      narrowing_(large_ && !host.has(recipe.call)),
+      narrowing_(large_ && !native.has(recipe.call)),
       staging_(may_need_staging()),
       given_call_(recipe.call),
-      target_call_(narrowing_ ? plain_form(recipe.call) : recipe.call) {
+      target_call_(narrowing_ ? int_form(recipe.call) : recipe.call) {
   std::copy(words.begin(), words.end(), words_.begin());
 }
 
 int Invocation::run(const Recipe& recipe, std::span<const Word> words) {
   Invocation call(recipe, words);
   recipe.shape(call);
-  if (!host.has(call.target_call_)) call.error_ = kErrUnsupported;
+  if (!native.has(call.target_call_)) call.error_ = kErrUnsupported;
   // Also for a persistent call: MPICH 4.0 reads some of their buffers before the start.
-  if (call.error_ == kSuccess && call.shadows_) {
-    if (auto failure = call.shadows_->fill()) call.error_ = error_for(*failure);
+  if (call.error_ == kSuccess && call.bounce_buffers_) {
+    if (auto failure = call.bounce_buffers_->fill()) call.error_ = error_for(*failure);
   }
   if (call.error_ != kSuccess) return call.raise(call.error_);
   const int error = call.perform(recipe.performer);
@@ -81,7 +82,7 @@ long long Invocation::position(size_t at) {
   return *given;
 }
 
-// False if there are no bytes, or a bad argument that the host will report.
+// False if there are no bytes, or a bad argument that the native MPI will report.
 bool Invocation::describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) const {
   return count > 0 &&
          runtime->datatypes.describe(pointer_to(data), count, type, buffer) ==
@@ -122,7 +123,7 @@ void Invocation::buffer(Flow flow, size_t at, const Blocks& blocks) {
     if (!describe(block, words_[at], equal ? each : counts[i], type)) continue;
     long long lower_bound = 0;
     long long unit = 1;
-    if (!types) host.Type_get_extent_x(type, &lower_bound, &unit);
+    if (!types) native.Type_get_extent_x(type, &lower_bound, &unit);
     block.base += (equal ? i * each : offsets[i]) * unit;
     if (!layout) {
       memory = runtime->classify(block.first_address());
@@ -140,43 +141,44 @@ void Invocation::buffer(Flow flow, size_t at, const Blocks& blocks) {
 
 void Invocation::stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryType& type) {
   if (listing_) return listing_->push_back({flow, std::move(buffer)});
-  if (!shadows_) shadows_ = std::make_shared<Shadows>();
-  const auto distance = shadows_->add(flow, std::move(buffer), type);
+  if (!bounce_buffers_) bounce_buffers_ = std::make_shared<BounceBuffers>();
+  const auto distance = bounce_buffers_->add(flow, std::move(buffer), type);
   if (!distance) error_ = kErrNoMem;
   words_[at] += distance.value_or(0);
 }
 
 int Invocation::perform(Performer* performer) {
-  if (performer != kByHost) {
+  if (performer != kByNative) {
     if (const auto error = performer(target_call_, large_ && !narrowing_, words_)) return *error;
   }
-  const int error = call_host(target_call_, words_);
+  const int error = call_native(target_call_, words_);
   if (wide_position_) *wide_position_ = position_;
   return error;
 }
 
-int Invocation::end(Ending ending) {
+int Invocation::end(Completion ending) {
   auto* request = get<RequestHandle*>(last_);
-  if (!narrowed_.empty() && ending != Ending::kReturn) {
+  if (!narrowed_.empty() && ending != Completion::kReturn) {
     keep_until_reuse(*request, std::move(narrowed_));
   }
-  if (ending == Ending::kReturn && has_freed_receives()) {  // It may say that their data has come.
+  if (ending == Completion::kReturn &&
+      has_freed_receives()) {  // It may say that their data has come.
     runtime->catch_up();
     runtime->requests.reap();
   }
-  if (!shadows_) return kSuccess;
-  if (ending == Ending::kReturn) {
-    const auto failure = shadows_->deliver();
+  if (!bounce_buffers_) return kSuccess;
+  if (ending == Completion::kReturn) {
+    const auto failure = bounce_buffers_->deliver();
     return failure ? raise(error_for(*failure)) : kSuccess;
   }
-  if (ending == Ending::kEpoch || ending == Ending::kRequestOrEpoch) {
-    runtime->epochs.add(window_ ? key_of(*window_) : key_of(file_), target_, shadows_,
-                        ending == Ending::kEpoch);
+  if (ending == Completion::kEpoch || ending == Completion::kRequestOrEpoch) {
+    runtime->epochs.add(window_ ? key_of(*window_) : key_of(file_), target_, bounce_buffers_,
+                        ending == Completion::kEpoch);
   }
-  if (ending != Ending::kEpoch) {
+  if (ending != Completion::kEpoch) {
     Request& own = runtime->requests.create(
-        std::make_unique<StagedRequest>(*request, std::move(shadows_), comm_));
-    own.persistent = ending == Ending::kPersistent;
+        std::make_unique<StagedRequest>(*request, std::move(bounce_buffers_), comm_));
+    own.persistent = ending == Completion::kPersistent;
     own.active = !own.persistent;
     *request = own.handle;
   }

@@ -1,9 +1,9 @@
-// One call that takes buffers and that the host MPI or a Performer performs.
+// One call that takes buffers and that the native MPI or a Performer performs.
 //
-// Two things can stand between such a call and the host: a buffer in device memory, which gets a
-// shadow, and a large-count form that the host lacks, whose counts are narrowed. Both need to know
-// what the arguments mean. The call's `Shape` tells, by reading the counts and naming the buffers
-// that are significant on this rank.
+// Two things can stand between such a call and the native MPI: a buffer in device memory, which
+// gets a shadow, and a large-count form that the native MPI lacks, whose counts are narrowed. Both
+// need to know what the arguments mean. The call's `Shape` tells, by reading the counts and naming
+// the buffers that are significant on this rank.
 #pragma once
 
 #include <cstring>
@@ -19,8 +19,8 @@ namespace pinion::mpi::PINION_ABI {
 class Invocation;
 using Shape = void(Invocation&);
 
-// When the host is done with the buffers.
-enum class Ending {
+// When the native MPI is done with the buffers.
+enum class Completion {
   kReturn,
   kRequest,     // Its last argument.
   kPersistent,  // Likewise, each time that it is started.
@@ -31,7 +31,7 @@ enum class Ending {
 struct Recipe {
   Call call;
   Shape* shape;
-  Ending ending;
+  Completion ending;
   Performer* performer;
 };
 
@@ -77,7 +77,7 @@ class Invocation {
   void buffer(Flow flow, size_t at, const Blocks& blocks);
 
   void divide(int partitions) {
-    if (shadows_) shadows_->divide(partitions);
+    if (bounce_buffers_) bounce_buffers_->divide(partitions);
   }
 
   // Whose handler gets an error, and whose epoch it is.
@@ -93,7 +93,7 @@ class Invocation {
   bool describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) const;
   void stage(Flow flow, size_t at, Buffer buffer, const cache::MemoryType& type);
   int perform(Performer* performer);
-  int end(Ending ending);
+  int end(Completion ending);
   int raise(int error) const;
 
   Words words_{};
@@ -105,13 +105,13 @@ class Invocation {
   const Call given_call_;
   const Call target_call_;
   int error_ = kSuccess;
-  std::shared_ptr<Shadows> shadows_;
+  std::shared_ptr<BounceBuffers> bounce_buffers_;
 
   std::list<std::vector<int>> narrowed_;
   long long* wide_position_ = nullptr;
   int position_ = 0;
 
-  Comm comm_ = host.world;
+  Comm comm_ = native.world;
   std::optional<Win> window_;
   int target_ = 0;
   File file_ = nullptr;
@@ -124,8 +124,8 @@ inline bool has_freed_receives() { return runtime && runtime->requests.has_freed
   return runtime != nullptr && !runtime->driver.absent() && runtime->driver.gpu() != nullptr;
 }
 
-// Runs a call of the host's that completes the operations of a window or a file, on `target` or on
-// all targets.
+// Runs a call of the native MPI's that completes the operations of a window or a file, on `target`
+// or on all targets.
 template <class Object, class Synchronize>
 int end_epoch(Call call, Object object, std::optional<int> target, Synchronize synchronize) {
   if (runtime == nullptr || runtime->epochs.empty()) return synchronize();
@@ -135,26 +135,27 @@ int end_epoch(Call call, Object object, std::optional<int> target, Synchronize s
   return failure ? raise_error(call, object, error_for(*failure)) : error;
 }
 
-template <Call call, Shape* shape, Ending ending, Performer* performer,
+template <Call call, Shape* shape, Completion ending, Performer* performer,
           class = std::make_index_sequence<kCalls[index_of(call)].arguments>>
 struct Entry;
 
-template <Call call, Shape* shape, Ending ending, Performer* performer, size_t... each>
+template <Call call, Shape* shape, Completion ending, Performer* performer, size_t... each>
 struct Entry<call, shape, ending, performer, std::index_sequence<each...>> {
   static int run(WordAt<each>... words) {
-    if (!host.has(call) || may_need_staging() || has_freed_receives()) {
+    if (!native.has(call) || may_need_staging() || has_freed_receives()) {
       return Invocation::run({call, shape, ending, performer}, std::array{words...});
     }
-    if constexpr (performer != kByHost) {
+    if constexpr (performer != kByNative) {
       constexpr bool kLarge = is_large_form(call);
       if (const auto error = performer(call, kLarge, {words...})) return *error;
     }
-    return host.run<call>(words...);
+    return native.run<call>(words...);
   }
 };
 
 // Enters a call into the table, with its large-count form if it has one.
-template <Call call, Shape* shape, Ending ending = Ending::kReturn, Performer* performer = kByHost>
+template <Call call, Shape* shape, Completion ending = Completion::kReturn,
+          Performer* performer = kByNative>
 void set_shape(CallTable& table) {
   set<call>(table, Entry<call, shape, ending, performer>::run);
   recipes[index_of(call)] = {call, shape, ending, performer};

@@ -1,5 +1,5 @@
-// Calls that are the host's alone, and in which it may advance or wait for another rank. They pass
-// through Pinion only for the sake of progress: see host_call.h.
+// Calls that are the native MPI's alone, and in which it may advance or wait for another rank. They
+// pass through Pinion only for the sake of progress: see native_call.h.
 
 #include "interpose/mpi/setup/implement.h"
 #include "interpose/mpi/staging/staged_call.h"

@@ -73,7 +73,7 @@ Answer copy_across(Rank& rank) {
     return lane.expose(Range::of(bytes.data(), kSize), cache::kLocalWrite);
   };
   const auto theirs =
-      rank.exchange.gather(std::array{expose(own).memory, expose(written).memory})[rank.other()];
+      rank.bootstrap.gather(std::array{expose(own).memory, expose(written).memory})[rank.other()];
   std::string refusal;
   if (lane.read(rank.other(), theirs[0], expose(read), 0, kSize, 0) !=
       transport::Lane::Read::kDone) {
@@ -81,7 +81,7 @@ Answer copy_across(Rank& rank) {
   } else if (!lane.write(rank.other(), Range::of(own.data(), kSize), theirs[1])) {
     refusal = Failure::from_errno("process_vm_writev").reason;
   }
-  if (rank.exchange.first_rank_with(!refusal.empty())) return refusal;
+  if (rank.bootstrap.first_rank_with(!refusal.empty())) return refusal;
   if (read != pattern(kSize, rank.other()) || written != read) return Failure{"wrong bytes came"};
   return refusal;
 }

@@ -8,9 +8,10 @@
 namespace pinion::doctor {
 namespace {
 
-class SocketExchange final : public transport::Exchange {
+class SocketBootstrap final : public transport::Bootstrap {
  public:
-  SocketExchange(int own_rank, const Descriptor& socket) : Exchange(own_rank, 2), socket_(socket) {}
+  SocketBootstrap(int own_rank, const Descriptor& socket)
+      : Bootstrap(own_rank, 2), socket_(socket) {}
 
  private:
   // If the other rank has ended, the parent ends this one.
@@ -33,12 +34,12 @@ Answer be_rank(Rank& rank, LaneName lane, const std::function<Answer(Rank&)>& bo
   if (note.starts_with(kOff)) {
     return Failure{note.substr(kOff.size(), note.size() - kOff.size() - 1)};
   }
-  rank.exchange.first_rank_with(false);  // The other rank's own cause comes first.
+  rank.bootstrap.first_rank_with(false);  // The other rank's own cause comes first.
   if (!rank.fabric.connects(std::array{0, 1})) return Failure{"the lane does not join two ranks"};
   Answer answer = body(rank);
   if (!answer) return answer;
   rank.barrier();
-  rank.engine.stand_down();
+  rank.engine.quiesce();
   rank.barrier();
   return answer;
 }
@@ -52,10 +53,10 @@ std::vector<std::byte> pattern(size_t size, int seed) {
   return bytes;
 }
 
-Rank::Rank(transport::Exchange& between, const Options& options)
-    : exchange(between),
+Rank::Rank(transport::Bootstrap& between, const Options& options)
+    : bootstrap(between),
       watcher(pool, options.dereg, options.userfaultfd),
-      fabric(exchange, options, &watcher),
+      fabric(bootstrap, options, &watcher),
       devices(driver, pool),
       engine(fabric.routes(), devices, fabric.presence()) {}
 
@@ -86,7 +87,7 @@ std::optional<Failure> Rank::swap(const Buffer& out, const Buffer& in,
 }
 
 void Rank::barrier() {
-  exchange.first_rank_with(false, [&] { engine.progress(); });
+  bootstrap.first_rank_with(false, [&] { engine.progress(); });
 }
 
 Answer on_pair(LaneName lane, const Settings& settings, const std::function<Answer(Rank&)>& body) {
@@ -98,8 +99,8 @@ Answer on_pair(LaneName lane, const Settings& settings, const std::function<Answ
   }
   const std::array sockets = {Descriptor(ends[0]), Descriptor(ends[1])};
   const auto start = [&](int index) {
-    SocketExchange exchange(index, sockets[index]);
-    Rank rank(exchange, options);
+    SocketBootstrap bootstrap(index, sockets[index]);
+    Rank rank(bootstrap, options);
     return be_rank(rank, lane, body);
   };
   const Result<Words> answers = in_children(2, start, settings.seconds);

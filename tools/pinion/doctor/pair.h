@@ -21,10 +21,10 @@ std::vector<std::byte> pattern(size_t size, int seed);
 
 // Both ranks make the same calls in the same order.
 struct Rank {
-  Rank(transport::Exchange& between, const Options& options);
+  Rank(transport::Bootstrap& between, const Options& options);
 
-  int self() const { return exchange.rank; }
-  int other() const { return 1 - exchange.rank; }
+  int self() const { return bootstrap.rank; }
+  int other() const { return 1 - bootstrap.rank; }
 
   // What the statistics would say of the lane.
   std::string note_on(LaneName lane) const;
@@ -34,7 +34,7 @@ struct Rank {
                               const cache::MemoryType& type = {});
   void barrier();
 
-  transport::Exchange& exchange;
+  transport::Bootstrap& bootstrap;
   cache::Pool pool;
   cuda::Driver driver;
   cache::HostWatcher watcher;

@@ -166,7 +166,7 @@ std::string as_json(const Findings& findings) {
   document.add("setup", setup_json(job.statistics));
   document.add("counters", object_of(job.statistics.counters));
   document.add("totals", json_pack("{so so}", "pinion", total(trace::Owner::kPinion), "host",
-                                   total(trace::Owner::kHostMpi)));
+                                   total(trace::Owner::kNativeMpi)));
   document.add_list("advice", findings.advice, advice_json);
   document.add_list("sites", findings.sites, site_json);
   document.add_list("never_freed", findings.leaks, leak_json);

@@ -194,7 +194,7 @@ std::vector<std::string> describe_cost(const Findings& findings) {
     lines.push_back(describe_total("Pinion", own));
     if (!counts.ranks.empty()) lines.push_back("Its cache had " + cache);
   }
-  if (const Cost host = total_of(findings.sites, trace::Owner::kHostMpi); !host.ranks.empty()) {
+  if (const Cost host = total_of(findings.sites, trace::Owner::kNativeMpi); !host.ranks.empty()) {
     lines.push_back(describe_total("The host MPI", host));
   }
   uint64_t unavoidable = 0;

@@ -149,7 +149,7 @@ class RankReader {
                         stacks_[event.allocation_stack],
                         names_[event.call],
                         names_[event.allocator],
-                        own ? trace::Owner::kPinion : trace::Owner::kHostMpi,
+                        own ? trace::Owner::kPinion : trace::Owner::kNativeMpi,
                         event.memory};
     Account& account = accounts_[origin];
     if (account.cost == nullptr) {
