@@ -2,7 +2,7 @@
 // starts transfers and a peer sends any packet at all. The engine may refuse one, which ends the
 // input; it must never touch memory beyond a transfer's buffer.
 //
-// The engine's sources are included, so that one command builds it; tests/test_fuzz.py has that.
+// The engine's sources are included, so that one command builds it; tests/project/test_fuzz.py has that.
 
 #include <fuzzer/FuzzedDataProvider.h>
 

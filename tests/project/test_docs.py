@@ -33,15 +33,15 @@ class Skip:
 RULES = {
     r"tools/test\b": Skip("it is what runs these tests"),
     r"tools/(demo|bench)\b": Skip("it takes times, for a minute or more"),
-    r"tools/rdma-guest .*NPmpich2": RunBy("test_verbs.py::test_netpipe"),
+    r"tools/rdma-guest .*NPmpich2": RunBy("verbs/test_verbs.py::test_netpipe"),
     r"tools/rdma-guest .*panels": RunBy(
-        "test_diagnosis_in_guest.py::"
+        "tools/test_diagnosis_in_guest.py::"
         "test_the_top_entry_is_the_line_above_alloc_mem_and_the_advice_removes_it"),
-    r"bazel build //:libpinion.so //tools/pinion$": RunBy("test_packages.py::test_a_clone"),
-    r"module (use|load) ": RunBy("test_packages.py::test_the_tarball"),
-    r"pinion run .*-- srun ": RunBy("test_run.py::test_a_job_under_srun_is_carried"),
+    r"bazel build //:libpinion.so //tools/pinion$": RunBy("tools/test_packages.py::test_a_clone"),
+    r"module (use|load) ": RunBy("tools/test_packages.py::test_the_tarball"),
+    r"pinion run .*-- srun ": RunBy("tools/test_run.py::test_a_job_under_srun_is_carried"),
     r"srun .*pinion doctor": Skip("it needs Slurm; test_doctor.py runs the command without srun"),
-    r"nvcc .*jacobi": RunBy("test_gpu_check.py::test_nvcc_compiles_the_example"),
+    r"nvcc .*jacobi": RunBy("cuda/test_gpu_check.py::test_nvcc_compiles_the_example"),
     r"mpirun .*jacobi": Skip("it needs a GPU; tools/gpu-check runs it"),
     r"(\S*pinion run .*-- )?(mpirun|mpiexec) ": Run(is_job=True),
     r"(tools/install|mpicc\S*|\S*pinion (doctor|report|options))( |$)": Run(),
