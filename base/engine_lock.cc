@@ -25,7 +25,7 @@ void EngineLock::add_bias() { biased_ = !thread_sanitizer::is_present() && have_
 
 void EngineLock::lock_contended() {
   ++waiters_;
-  spin_until([this] { return !spin_.held() && try_lock(); });
+  spin_until([this] { return !spin_.held() && try_enter(); });
   --waiters_;
 }
 
@@ -43,7 +43,10 @@ bool EngineLock::try_visit() {
   if (owner_inside_.load(std::memory_order_relaxed) || is_wanted() || !spin_.try_lock()) {
     return false;
   }
-  if (order_with_owner() && !owner_inside_.load(std::memory_order_acquire)) return true;
+  if (order_with_owner() && !owner_inside_.load(std::memory_order_acquire)) {
+    note_holding(true);
+    return true;
+  }
   spin_.unlock();
   return false;
 }

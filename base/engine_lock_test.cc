@@ -64,5 +64,17 @@ TEST(EngineLock, ASecondCallerMayRemoveTheBiasWhileTheOwnerWorks) {
   }
 }
 
+#ifdef PINION_CHECK_LOCKS
+void take_twice() PINION_ANALYSIS(no_thread_safety_analysis) {
+  const EngineGuard outer;
+  const EngineGuard inner;
+}
+
+TEST(EngineLockDeathTest, MisuseEndsTheProcess) {
+  EXPECT_DEATH(take_twice(), "held already");
+  EXPECT_DEATH(engine_lock.assert_held(), "not held");
+}
+#endif
+
 }  // namespace
 }  // namespace pinion

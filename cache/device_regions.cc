@@ -12,10 +12,29 @@ constexpr size_t kMostHeldUnseen = 256 * kMiB;
 // Below this, staging is quicker than a registration for one transfer.
 constexpr size_t kWorthRegisteringOnce = 8 * kMiB;
 
+// All that exist, for the hooks. Never destroyed: programs free memory in their own destructors.
+struct Instances {
+  std::mutex mutex;
+  std::vector<DeviceRegions*> all;
+};
+
+Instances& instances() {
+  static auto& only = *new Instances;
+  return only;
+}
+
 }  // namespace
 
 DeviceRegions::DeviceRegions(DeviceMemory& memory, DeviceRegistrar& registrar)
-    : memory_(memory), registrar_(registrar), cache_(*this, *this, kLimits) {}
+    : memory_(memory), registrar_(registrar), cache_(*this, *this, kLimits) {
+  const std::lock_guard guard(instances().mutex);
+  instances().all.push_back(this);
+}
+
+DeviceRegions::~DeviceRegions() {
+  const std::lock_guard guard(instances().mutex);
+  std::erase(instances().all, this);
+}
 
 Result<Region*> DeviceRegions::acquire(const MemoryType& type, Range buffer, Access access) {
   if (type.managed) return Failure{"managed memory migrates"};
@@ -57,8 +76,11 @@ DeviceRegions::Known* DeviceRegions::learn(const DeviceMemory::Allocation& alloc
 }
 
 void DeviceRegions::forget(Range range) {
-  const std::lock_guard guard(mutex_);
-  drop_overlapping(range);
+  const std::lock_guard instances_guard(instances().mutex);
+  for (DeviceRegions* regions : instances().all) {
+    const std::lock_guard guard(regions->mutex_);
+    regions->drop_overlapping(range);
+  }
 }
 
 void DeviceRegions::sweep() {

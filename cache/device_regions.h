@@ -43,13 +43,14 @@ inline constinit std::atomic<bool> device_frees_are_seen{false};
 class DeviceRegions final : private Registrar, private Watcher {
  public:
   DeviceRegions(DeviceMemory& memory, DeviceRegistrar& registrar);
+  ~DeviceRegions() override;
 
   // A region that covers `buffer` until `release`, or why the buffer has to be staged.
   Result<Region*> acquire(const MemoryType& type, Range buffer, Access access);
   void release(Region& region);
 
-  // Before the allocations that overlap `range` are freed.
-  void forget(Range range);
+  // Before the allocations that overlap `range` are freed. It acts on every adapter's regions.
+  static void forget(Range range);
   // Lets go of allocations that were freed unseen.
   void sweep();
 
@@ -68,7 +69,7 @@ class DeviceRegions final : private Registrar, private Watcher {
   void deregister(const Registration& registration) override;
   bool watch(Range) override { return caching_; }
   bool settle() override { return caching_; }
-  void report_to(RegistrationCache&) override {}
+  void collect() override {}
   trace::Memory memory_of(Range) override { return trace::Memory::kDevice; }
 
   DeviceMemory& memory_;

@@ -107,30 +107,8 @@ bool HostWatcher::settle() {
   return scope_ != Scope::kPrivateAnonymous || witnesses_.kernel()->settle(kPatience);
 }
 
-// Every poll of the lane comes here, so it asks the loader only after an mmap, as a driver makes
-// when it starts.
-void HostWatcher::report_to(RegistrationCache& cache) {
-  if (looks_for_driver_ && mappings_seen_ != hooks::mappings_made.load()) [[unlikely]]
-    look_for_driver();
-  if (hooks::releases.pending()) [[unlikely]]
-    drain_into(cache);
-}
-
-trace::Memory HostWatcher::memory_of(Range pages) {
-  return pool_.contains(pages) ? trace::Memory::kPool : trace::Memory::kHost;
-}
-
 trace::Reason HostWatcher::end_of_uncached() const {
   return scope_ == Scope::kNothing ? trace::Reason::kEager : trace::Reason::kOneTransfer;
-}
-
-[[gnu::noinline]] void HostWatcher::drain_into(RegistrationCache& cache) {
-  hooks::releases.drain([&](const hooks::Release& release) {
-    const bool unmaps = release.kind == hooks::Release::Kind::kUnmap;
-    if (unmaps) watched_.remove(release.range);
-    const auto reason = unmaps ? trace::Reason::kUnmap : trace::Reason::kDiscard;
-    cache.invalidate(release.range, reason);
-  });
 }
 
 std::string HostWatcher::describe() const {

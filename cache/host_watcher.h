@@ -15,28 +15,37 @@
 #include "base/options.h"
 #include "base/range_set.h"
 #include "cache/pool.h"
-#include "cache/registration_cache.h"
 #include "hooks/hmm.h"
+#include "hooks/releases.h"
 #include "hooks/witnesses.h"
+#include "trace/format.h"
 
 namespace pinion::cache {
 
-class HostWatcher final : public Watcher {
+class HostWatcher {
  public:
   HostWatcher(Pool& pool, Dereg dereg, Userfaultfd userfaultfd = Userfaultfd::kAuto);
 
-  bool watch(Range buffer) override;
-  bool settle() override;
-  void report_to(RegistrationCache& cache) override;
-  trace::Memory memory_of(Range pages) override;
-  trace::Reason end_of_uncached() const override;
+  // As in Watcher.
+  bool watch(Range buffer);
+  bool settle();
+  trace::Reason end_of_uncached() const;
+
+  // The kernel ends a watch with its mapping.
+  void note_unmapped(Range range) { watched_.remove(range); }
+
+  // Every poll of a lane comes here, so it asks the loader for a CUDA driver only after an mmap. A
+  // driver makes one when it starts.
+  void look_for_new_driver() {
+    if (looks_for_driver_ && mappings_seen_ != hooks::mappings_made.load()) [[unlikely]]
+      look_for_driver();
+  }
 
   // A CUDA driver is loaded. Ends all watches if the machine did not show its GPU at the start.
   void notice_driver() {
     if (looks_for_driver_) give_up_userfaultfd();
   }
 
-  bool is_in_pool(uintptr_t address) const { return pool_.contains({address, address + 1}); }
   // Whether the hooks see malloc and free, so that hooks::large_blocks can be trusted.
   bool knows_blocks() const { return !witnesses_.symbols_failure(); }
 
@@ -51,7 +60,6 @@ class HostWatcher final : public Watcher {
   Scope proven_scope() const;
   void look_for_driver();
   void give_up_userfaultfd();
-  void drain_into(RegistrationCache& cache);
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 

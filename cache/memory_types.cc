@@ -62,16 +62,14 @@ MemoryTypes::MemoryTypes() : image_(find_image()) {
   heap_start_ = heap.empty() ? end : heap.front().range.begin;
 }
 
-bool MemoryTypes::surely_host(uintptr_t address) const {
+bool MemoryTypes::is_surely_host(uintptr_t address) const {
   return Range{heap_start_, program_break()}.contains(address) || image_.contains(address) ||
          own_stack().contains(address);
 }
 
-MemoryType MemoryTypes::classify(uintptr_t address, PointerQuery& driver, HostWatcher& watcher,
-                                 RegistrationCache* cache) {
-  watcher.notice_driver();
-  if (cache) cache->collect();
-  if (host_pages_.contains(address) || watcher.is_in_pool(address)) {
+MemoryType MemoryTypes::classify(uintptr_t address, PointerQuery& driver, Pool& pool,
+                                 bool knows_blocks) {
+  if (host_pages_.contains(address) || pool.contains({address, address + 1})) {
     counters.memtype_hits.add_shared();
     return {};
   }
@@ -79,7 +77,7 @@ MemoryType MemoryTypes::classify(uintptr_t address, PointerQuery& driver, HostWa
   const uint64_t mappings = hooks::mappings_made.load();
   const MemoryType type = driver.query(address);
   credit_ = std::min(credit_ + 1, kMostCredit);
-  if (type.device || !watcher.knows_blocks()) return type;
+  if (type.device || !knows_blocks) return type;
   const Range block = block_around(address);
   if (!block.empty()) host_pages_.add(address, block, mappings);
   return type;

@@ -10,7 +10,7 @@
 
 #include "base/range.h"
 #include "cache/host_pages.h"
-#include "cache/host_watcher.h"
+#include "cache/pool.h"
 
 namespace pinion::cache {
 
@@ -33,12 +33,11 @@ class MemoryTypes {
   MemoryTypes();
 
   // Thread-safe.
-  bool surely_host(uintptr_t address) const;
+  bool is_surely_host(uintptr_t address) const;
 
-  // For any other address. `cache`, if there is one, gets the reports that `watcher` has collected.
-  // Needs the engine's lock.
-  MemoryType classify(uintptr_t address, PointerQuery& driver, HostWatcher& watcher,
-                      RegistrationCache* cache);
+  // For any other address. `knows_blocks` says that hooks::large_blocks can be trusted. Needs the
+  // engine's lock.
+  MemoryType classify(uintptr_t address, PointerQuery& driver, Pool& pool, bool knows_blocks);
 
  private:
   // The search for an address's block reads the whole table of blocks. A program whose buffers are

@@ -44,8 +44,6 @@ class Registrar {
   virtual void deregister(const Registration& registration) = 0;
 };
 
-class RegistrationCache;
-
 // Knows when pages go away.
 class Watcher {
  public:
@@ -54,8 +52,8 @@ class Watcher {
   virtual bool watch(Range buffer) = 0;
   // Waits for the reports that are on their way. False if some may still be.
   virtual bool settle() = 0;
-  // Invalidates in `cache` what has been reported. Cheap when that is nothing.
-  virtual void report_to(RegistrationCache& cache) = 0;
+  // Invalidates what has been reported, in every cache that it serves. Cheap when that is nothing.
+  virtual void collect() = 0;
 
   // For the trace: what `pages` are, and why a region that was never cached ends.
   virtual trace::Memory memory_of(Range) { return trace::Memory::kHost; }
@@ -105,7 +103,7 @@ class RegistrationCache {
   void release(Region& region);
 
   // Gives back the pages that the program has released.
-  void collect() { watcher_.report_to(*this); }
+  void collect() { watcher_.collect(); }
 
   void invalidate(Range range, trace::Reason reason = trace::Reason::kUnmap);
 

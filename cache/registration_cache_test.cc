@@ -32,8 +32,8 @@ class Machine final : public Registrar, public Watcher {
   }
   bool watch(Range) override { return watchable; }
   bool settle() override { return settles; }
-  void report_to(RegistrationCache& cache) override {
-    for (const Range range : std::exchange(released_, {})) cache.invalidate(range);
+  void collect() override {
+    for (const Range range : std::exchange(released_, {})) served->invalidate(range);
   }
 
   void release(size_t first, size_t count) {
@@ -52,6 +52,7 @@ class Machine final : public Registrar, public Watcher {
     std::array<int, kPages> generations;
   };
   std::map<uint32_t, Pin> pins;
+  RegistrationCache* served = nullptr;
   uint32_t registrations = 0;
   size_t most_pins = SIZE_MAX;
   bool watchable = true;
@@ -64,6 +65,8 @@ class Machine final : public Registrar, public Watcher {
 };
 
 struct Cache : testing::Test {
+  Cache() { machine.served = &cache; }
+
   // Whether the memory could be pinned.
   bool use(Range buffer, Access access = kRemoteRead) {
     Region* region = cache.acquire(buffer, access);

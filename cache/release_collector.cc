@@ -4,8 +4,8 @@
 
 namespace pinion::cache {
 
-ReleaseCollector::ReleaseCollector(RegistrationCache& cache, EngineLock& lock)
-    : cache_(cache), lock_(lock), thread_("pinion-releases", [this] { run(); }) {}
+ReleaseCollector::ReleaseCollector(MemoryDomain& memory)
+    : memory_(&memory), thread_("pinion-releases", [this] { run(); }) {}
 
 ReleaseCollector::~ReleaseCollector() {
   stop_.raise();
@@ -17,9 +17,9 @@ void ReleaseCollector::run() {
   constexpr auto kPause = std::chrono::milliseconds(10);
   constexpr auto kLongestSleep = std::chrono::hours(1);
   while (!stop_.wait_for(kPause)) {
-    if (hooks::releases.pending() && lock_.try_visit()) {
-      cache_.collect();
-      lock_.end_visit();
+    if (hooks::releases.pending() && engine_lock.try_visit()) {
+      memory_->collect();
+      engine_lock.end_visit();
     }
     const uint32_t rings = hooks::releases.bell().rings();
     hooks::releases.ring_at_next_push();

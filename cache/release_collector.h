@@ -5,20 +5,19 @@
 #include "base/engine_lock.h"
 #include "base/stop_signal.h"
 #include "base/system.h"
-#include "cache/registration_cache.h"
+#include "cache/memory_domain.h"
 
 namespace pinion::cache {
 
 class ReleaseCollector {
  public:
-  ReleaseCollector(RegistrationCache& cache, EngineLock& lock);
+  explicit ReleaseCollector(MemoryDomain& memory);
   ~ReleaseCollector();
 
  private:
   void run();
 
-  RegistrationCache& cache_;
-  EngineLock& lock_;
+  MemoryDomain* const memory_ PINION_POINTS_TO_GUARDED;
   StopSignal stop_;
   Thread thread_;
 };

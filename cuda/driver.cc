@@ -5,24 +5,12 @@
 
 #include <string_view>
 
+#include "base/loader/loaded_objects.h"
 #include "base/log.h"
 #include "cuda/driver_gpu.h"
 
 namespace pinion::cuda {
 namespace {
-
-// How many objects the loader has ever added. Hooking dlopen instead would change whose run path
-// it searches.
-uint64_t objects_loaded() {
-  uint64_t count = 0;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void* result) {
-        *static_cast<uint64_t*>(result) = object->dlpi_adds;
-        return 1;
-      },
-      &count);
-  return count;
-}
 
 // A reference to the loaded driver, which then stays loaded. Null if there is none.
 void* open_loaded_driver() {
@@ -54,9 +42,20 @@ bool may_use_hmm(const Api& api, int ordinal) {
 
 }  // namespace
 
+// A hook on dlopen would be simpler, but would change whose run path it searches.
 Gpu* Driver::search() {
-  const uint64_t objects = objects_loaded();
-  if (objects == objects_seen_.load(std::memory_order_acquire)) return known();
+  const LoaderMark::Moment before = LoaderMark::now();
+  const uint64_t objects = objects_added();
+  if (objects != objects_seen_.load(std::memory_order_acquire)) {
+    adopt_loaded_driver();
+    objects_seen_.store(objects, std::memory_order_release);
+  }
+  Gpu* found = known();
+  if (found == nullptr) searched_.renew(before);
+  return found;
+}
+
+void Driver::adopt_loaded_driver() {
   if (void* library = open_loaded_driver()) {
     static auto* const gpu = new DriverGpu(library);  // Programs call MPI from their destructors.
     if (gpu->api().missing == nullptr) {
@@ -66,8 +65,6 @@ Gpu* Driver::search() {
     }
     dlerror();  // Failed look-ups are not the program's to hear of.
   }
-  objects_seen_.store(objects, std::memory_order_release);
-  return known();
 }
 
 // The toolkit's stub of the driver fails even this call, which needs no cuInit.

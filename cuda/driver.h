@@ -20,7 +20,7 @@ class Driver {
     return gpu || absent() ? gpu : search();
   }
 
-  // True only if there is no driver, and most of the time that there is none. Two loads.
+  // True only if there is no driver, and most of the time that there is none. It takes no lock.
   bool absent() const { return searched_.holds(); }
 
   // Makes `absent` work, between the MPI's start and its end. See LoaderMark::set.
@@ -30,7 +30,7 @@ class Driver {
   }
   void clear_mark() { searched_.clear(); }
 
-  // The same, as of the last search.
+  // What `gpu` last returned. It does not search.
   Gpu* known() const { return gpu_.load(std::memory_order_acquire); }
 
   // Whether device pointers will work. It loads the driver if the program has not done so yet.
@@ -44,6 +44,7 @@ class Driver {
 
  private:
   Gpu* search();
+  void adopt_loaded_driver();
 
   std::atomic<Gpu*> gpu_{nullptr};
   std::atomic<uint64_t> objects_seen_{0};

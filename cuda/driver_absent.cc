@@ -4,7 +4,10 @@
 
 namespace pinion::cuda {
 
-Gpu* Driver::search() { return nullptr; }
+Gpu* Driver::search() {
+  searched_.renew(LoaderMark::now());
+  return nullptr;
+}
 
 bool Driver::usable() { return false; }
 

@@ -74,13 +74,16 @@ class AdapterEvents {
  public:
   virtual ~AdapterEvents() = default;
 
-  // Sleeps until the event that Lane::listen asked for. False if the time ran out first.
+  // Sleeps until the event that NetworkLane::listen asked for. False if the time ran out first.
   virtual bool wait(Clock::duration longest) = 0;
   // Ends that sleep, and all later ones.
   virtual void interrupt() = 0;
   // Whether packets have had to wait since the last call.
   virtual bool take_backlog_mark() = 0;
 };
+
+class NodeLane;
+class NetworkLane;
 
 class Lane {
  public:
@@ -108,7 +111,7 @@ class Lane {
 
   enum class Read { kDone, kStarted, kRefused };
 
-  explicit Lane(Traits lane_traits) : traits(lane_traits) {}
+  explicit Lane(Traits lane_traits) : Lane(lane_traits, nullptr, nullptr) {}
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
   virtual ~Lane() = default;
@@ -118,55 +121,74 @@ class Lane {
   virtual bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
                     size_t size) = 0;
 
-  // The packets between the two may go together.
-  virtual void begin_batch() {}
-  virtual void end_batch() {}
-
   // True if anything happened.
   virtual bool poll(Sink& sink) = 0;
-
-  // In place of `poll`, while no packet is wanted.
-  virtual void poll_control() {}
 
   // Starts to find out whether a peer, or with kAnyPeer each one in use, is still there.
   virtual void check(Peer) {}
 
   // Whether packets for a peer are waiting because `send` has refused them.
   virtual void note_backlog(Peer, bool /*waiting*/) {}
-  // Now and then while this rank waits: wakes the peers that hold it up.
-  virtual void wake_peers(Clock::time_point /*now*/) {}
-  // The caller will poll once more and then stop: asks the adapter for an event when there is work
-  // again. True if the lane has timeouts running, and so needs a poll soon in any case.
-  virtual bool listen() { return false; }
 
   // Makes memory usable for direct transfers until `unexpose`. Empty if it has to be copied.
   virtual Exposure expose(Range memory, cache::Access access) = 0;
   virtual void unexpose(const Exposure&) {}
 
-  // Of a lane whose `read` is an adapter's and is never refused, so that it can reach a device.
-  virtual cache::DeviceRegistrar* device_registrar() { return nullptr; }
-
   // Reads `size` bytes at `offset` of `source` to the same offset of `target`.
   virtual Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
                     size_t size, uint64_t token) = 0;
 
-  // Packets may beat a direct transfer, but need the sender's help. It promises that with `attend`,
-  // and the receiver asks before it reads.
-  virtual void attend(Peer /*to*/, uint64_t /*send_id*/) {}
-  virtual bool prefers_packets(Peer /*from*/, uint64_t /*send_id*/, size_t /*size*/) {
-    return false;
-  }
-
-  // Where cores do the copying, the receiver may offer a share of it to the sender. It gets a
-  // ticket, 0 on other lanes, and must call `retract` before its next offer. Of `claim`, on the
-  // sender, and `retract`, exactly one succeeds; whoever wins copies the share.
-  virtual uint64_t offer(Peer) { return 0; }
-  virtual bool retract(Peer, uint64_t /*ticket*/) { return false; }
-  virtual bool claim(Peer, uint64_t /*ticket*/) { return false; }
-  // Copies a claimed share. False if that is refused.
-  virtual bool write(Peer, Range /*source*/, RemoteMemory /*target*/) { return false; }
-
   const Traits traits;
+  // This lane, if it is of that kind. Otherwise null.
+  NodeLane* const node;
+  NetworkLane* const network;
+
+ protected:
+  Lane(Traits lane_traits, NodeLane* as_node, NetworkLane* as_network)
+      : traits(lane_traits), node(as_node), network(as_network) {}
+};
+
+// A lane between ranks that share memory. Their cores do the copying.
+class NodeLane : public Lane {
+ public:
+  explicit NodeLane(Traits lane_traits) : Lane(lane_traits, this, nullptr) {}
+
+  // Now and then while this rank waits: wakes the peers that hold it up.
+  virtual void wake_peers(Clock::time_point now) = 0;
+
+  // Packets may beat a direct transfer, but need the sender's help. The sender promises that with
+  // `attend`, and the receiver asks `prefers_packets` before it reads.
+  virtual void attend(Peer to, uint64_t send_id) = 0;
+  virtual bool prefers_packets(Peer from, uint64_t send_id, size_t size) = 0;
+
+  // The receiver may offer a share of the copying to the sender. It gets a ticket, or 0 if the lane
+  // declines, and must call `retract` before its next offer. Of `claim`, on the sender, and
+  // `retract`, exactly one succeeds; whoever wins copies the share.
+  virtual uint64_t offer(Peer to) = 0;
+  virtual bool retract(Peer to, uint64_t ticket) = 0;
+  virtual bool claim(Peer from, uint64_t ticket) = 0;
+  // Copies a claimed share. False if the kernel refuses that.
+  virtual bool write(Peer to, Range source, RemoteMemory target) = 0;
+};
+
+// A lane over an adapter. Its `read` is never refused, and can reach the memory of a GPU.
+class NetworkLane : public Lane {
+ public:
+  explicit NetworkLane(Traits lane_traits) : Lane(lane_traits, nullptr, this) {}
+
+  // The packets between these two calls may be posted together.
+  virtual void begin_batch() = 0;
+  virtual void end_batch() = 0;
+
+  // In place of `poll` while no packet is wanted: keeps connections and registrations in order.
+  virtual void poll_control() = 0;
+
+  // The caller will poll once more and then stop: asks the adapter for an event when there is work
+  // again. True if the lane has timeouts running, and so needs a poll soon in any case.
+  virtual bool listen() = 0;
+
+  // The adapter's registrations of that GPU's memory.
+  virtual cache::DeviceRegions& device_regions(cache::DeviceMemory& gpu) = 0;
 };
 
 // By peer; null where no lane reaches.

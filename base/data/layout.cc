@@ -46,6 +46,15 @@ void Layout::append(ptrdiff_t offset, const Ref& element, size_t count, ptrdiff_
       return append(inner);
     }
   }
+  // A type that grows by one field at a time would make a chain as long as its fields are many.
+  // Copying a short element's pieces keeps the depth near the square root of that.
+  if (count == 1 && element->pieces_.size() <= element->depth_) {
+    for (Piece piece : element->pieces_) {
+      piece.offset += offset;
+      append(std::move(piece));
+    }
+    return;
+  }
   append(Piece{offset, count, stride, element->size_, element, 0});
 }
 
@@ -56,6 +65,7 @@ void Layout::append(Piece piece) {
     piece.size = total;
     piece.count = 1;
   }
+  if (piece.element) depth_ = std::max(depth_, piece.element->depth_ + 1);
   piece.position = size_;
   size_ += total;
   if (!pieces_.empty() && pieces_.back().is_block() && piece.is_block() &&

@@ -72,6 +72,7 @@ class Layout {
 
   std::vector<Piece> pieces_;
   size_t size_ = 0;
+  size_t depth_ = 0;  // Of the tree below. Walking it and freeing it recurse so deep.
 };
 
 template <class Visit>

@@ -11,7 +11,26 @@ namespace {
 
 const link_map* const last_at_start = LoaderMark::last_object();
 
+Range find_loader_code() {
+  Range code;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* result) {
+        for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+          const auto range =
+              Range::of(pointer_to(object->dlpi_addr + segment.p_vaddr), segment.p_memsz);
+          if (segment.p_type != PT_LOAD || !range.contains(_r_debug.r_brk)) continue;
+          *static_cast<Range*>(result) = range;
+          return 1;
+        }
+        return 0;
+      },
+      &code);
+  return code;
+}
+
 }  // namespace
+
+const Range LoaderMark::loader_code_ = find_loader_code();
 
 // The callback runs under the lock of the list.
 const link_map* LoaderMark::last_object() {

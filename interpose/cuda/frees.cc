@@ -5,10 +5,8 @@
 // compared anyway. Their arguments are all machine words, so they need no CUDA header.
 
 #include "base/loader/next_definition.h"
-#include "check/checking.h"
-#include "hooks/releases.h"
 #include "interpose/export.h"
-#include "transport/engine/device_access.h"
+#include "interpose/release.h"
 
 namespace pinion::interpose {
 namespace {
@@ -22,23 +20,16 @@ int pass_on(NextDefinition& definition, const void* caller, Words... words) {
   return function ? function(words...) : kNotSupported;
 }
 
-void tell_checks(uintptr_t address, const char* function) {
-  if (check::is_running() && address != 0)
-    check::before_block_goes({address, address + 1}, function);
-}
-
+// The hooks do not know a block's size, and its first byte is enough to find it.
 void before_free(uintptr_t address, const char* function) {
-  tell_checks(address, function);
-  cache::device_frees_are_seen.store(true, std::memory_order_relaxed);
-  transport::DeviceAccess::forget({address, address + 1});
+  before_release<Released::kDeviceBlock>({address, address + 1}, function);
 }
 
 void before_free_host(uintptr_t address, const char* function) {
-  tell_checks(address, function);
-  hooks::announce({address, address + 1}, hooks::Release::Kind::kDiscard);
+  before_release<Released::kPinnedBlock>({address, address + 1}, function);
 }
 
-void before_reset() { transport::DeviceAccess::forget(Range::everything()); }
+void before_reset() { before_release<Released::kDevice>(Range::everything(), "a reset"); }
 
 }  // namespace
 

@@ -7,12 +7,11 @@
 
 #include "base/folder_variable.h"
 #include "base/loader/loaded_objects.h"
+#include "base/loader/loader_mark.h"
 #include "base/loader/next.h"
-#include "check/checking.h"
 #include "hooks/large_blocks.h"
-#include "hooks/releases.h"
 #include "interpose/export.h"
-#include "trace/journal.h"
+#include "interpose/release.h"
 
 namespace pinion::interpose {
 namespace {
@@ -54,20 +53,14 @@ constinit std::atomic<size_t (*)(void*)> usable_size{nullptr};
   }
 }
 
-void tell_checks(void* block, size_t known_size, const char* function) {
-  auto* measure = usable_size.load();
-  const size_t size = known_size > 0 ? known_size : measure ? measure(block) : 1;
-  check::before_block_goes(Range::of(block, size), function);
-}
-
 // Returns the size under which the block was known, or 0.
 size_t forget(void* block, const char* function) {
   const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
-  if (check::is_running() && block != nullptr) tell_checks(block, size, function);
-  trace::note_release(Range::of(block, size), trace::Reason::kFree);
-  if (size > 0 && hooks::announce_frees.load(std::memory_order_relaxed)) {
-    hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
-  }
+  auto* measure =
+      size == 0 && block != nullptr && check::is_running() ? usable_size.load() : nullptr;
+  const size_t for_checks = measure ? measure(block) : std::max<size_t>(size, 1);
+  before_release<Released::kHeapBlock>(Range::of(block, size), function,
+                                       Range::of(block, for_checks));
   return size;
 }
 
@@ -100,6 +93,7 @@ PINION_EXPORT [[gnu::aligned(64)]] void free(void* block) noexcept {
 
 // A product that overflows gives no block, so nothing is noted.
 PINION_EXPORT void* calloc(size_t count, size_t size) noexcept {
+  LoaderMark::note_calloc_by(__builtin_return_address(0));
   return noted(next_calloc.get()(count, size), count * size, __func__);
 }
 

@@ -10,12 +10,11 @@
 #include <cstdarg>
 
 #include "base/loader/next.h"
-#include "check/checking.h"
 #include "hooks/fork_advice.h"
 #include "hooks/kernel_witness.h"
 #include "hooks/releases.h"
 #include "interpose/export.h"
-#include "trace/journal.h"
+#include "interpose/release.h"
 
 // Open MPI, UCX and libfabric find these functions with dlsym and patch their entry points. Were
 // they to find Pinion's, they would leave glibc's alone, miss every release inside glibc, and send
@@ -36,7 +35,7 @@
 namespace pinion::interpose {
 namespace {
 
-using Kind = hooks::Release::Kind;
+using enum Released;
 
 constinit Next<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap");
 constinit Next<int(void*, size_t)> next_munmap("munmap");
@@ -45,13 +44,6 @@ constinit Next<int(void*, size_t, int)> next_madvise("madvise");
 constinit Next<int(void*)> next_brk("brk");
 constinit Next<void*(intptr_t)> next_sbrk("sbrk");
 constinit Next<void*(int, const void*, int)> next_shmat("shmat");
-
-void give_notice(Range range, Kind kind, const char* function) {
-  if (check::is_running()) check::before_pages_go(range, function);
-  trace::note_release(range,
-                      kind == Kind::kUnmap ? trace::Reason::kUnmap : trace::Reason::kDiscard);
-  hooks::announce(range, kind);
-}
 
 void* noted_mapping(void* mapping, size_t size, const char* function) {
   if (mapping != MAP_FAILED) trace::note_allocation(Range::of(mapping, size), function);
@@ -68,7 +60,7 @@ bool keeps_pinned_pages(int advice) {
 }
 
 void* map(void* start, size_t size, int protection, int flags, int fd, off_t offset) {
-  if ((flags & MAP_FIXED) != 0) give_notice(Range::of(start, size), Kind::kUnmap, "mmap");
+  if ((flags & MAP_FIXED) != 0) before_release<kUnmapped>(Range::of(start, size), "mmap");
   void* mapping = next_mmap.get()(start, size, protection, flags, fd, offset);
   if (hooks::listening.load(std::memory_order_relaxed)) ++hooks::mappings_made;
   return noted_mapping(mapping, size, "mmap");
@@ -91,7 +83,7 @@ void* pinion_hook_mmap64(void* start, size_t size, int protection, int flags, in
 }
 
 PINION_HOOK(munmap) int pinion_hook_munmap(void* start, size_t size) {
-  give_notice(Range::of(start, size), Kind::kUnmap, "munmap");
+  before_release<kUnmapped>(Range::of(start, size), "munmap");
   return next_munmap.get()(start, size);
 }
 
@@ -105,8 +97,8 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
     target = va_arg(rest, void*);
     va_end(rest);
   }
-  give_notice(Range::of(start, old_size), Kind::kUnmap, "mremap");
-  if ((flags & MREMAP_FIXED) != 0) give_notice(Range::of(target, new_size), Kind::kUnmap, "mremap");
+  before_release<kUnmapped>(Range::of(start, old_size), "mremap");
+  if ((flags & MREMAP_FIXED) != 0) before_release<kUnmapped>(Range::of(target, new_size), "mremap");
   const auto remap = [&] { return next_mremap.get()(start, old_size, new_size, flags, target); };
   const auto unwatch = [&] {
     return hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
@@ -121,18 +113,18 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
 
 PINION_HOOK(madvise) int pinion_hook_madvise(void* start, size_t size, int advice) {
   if (advice == MADV_DONTFORK && hooks::dropping_fork_advice) return 0;
-  if (!keeps_pinned_pages(advice)) give_notice(Range::of(start, size), Kind::kDiscard, "madvise");
+  if (!keeps_pinned_pages(advice)) before_release<kDiscarded>(Range::of(start, size), "madvise");
   return next_madvise.get()(start, size, advice);
 }
 
 PINION_HOOK(brk) int pinion_hook_brk(void* end) {
-  if (end != nullptr) give_notice({address_of(end), current_break()}, Kind::kUnmap, "brk");
+  if (end != nullptr) before_release<kUnmapped>({address_of(end), current_break()}, "brk");
   return next_brk.get()(end);
 }
 
 PINION_HOOK(sbrk) void* pinion_hook_sbrk(intptr_t increment) {
   if (increment < 0)
-    give_notice({current_break() + increment, current_break()}, Kind::kUnmap, "sbrk");
+    before_release<kUnmapped>({current_break() + increment, current_break()}, "sbrk");
   return next_sbrk.get()(increment);
 }
 
@@ -143,9 +135,9 @@ PINION_HOOK(shmat) void* pinion_hook_shmat(int id, const void* start, int flags)
     shmid_ds segment{};
     const bool sized = shmctl(id, IPC_STAT, &segment) == 0;
     errno = saved_errno;
-    give_notice(
+    before_release<kUnmapped>(
         sized ? Range::of(start, segment.shm_segsz).rounded_out(SHMLBA) : Range::everything(),
-        Kind::kUnmap, "shmat");
+        "shmat");
   }
   return next_shmat.get()(id, start, flags);
 }

@@ -2,7 +2,8 @@
 // starts transfers and a peer sends any packet at all. The engine may refuse one, which ends the
 // input; it must never touch memory beyond a transfer's buffer.
 //
-// The engine's sources are included, so that one command builds it; tests/project/test_fuzz.py has that.
+// The engine's sources are included, so that one command builds it; tests/project/test_fuzz.py has
+// that.
 
 #include <fuzzer/FuzzedDataProvider.h>
 
@@ -67,10 +68,10 @@ class HostGpu final : public cuda::Gpu {
       std::vector<std::byte>(cuda::IpcBuffer::kSlots * cuda::IpcBuffer::kSlotSize);
 };
 
-class FuzzedLane final : public Lane {
+class FuzzedLane final : public NodeLane {
  public:
   explicit FuzzedLane(FuzzedDataProvider& input)
-      : Lane({Reach::kNode, 16, 24, counters.bytes_sent_shm, 4, 32}), input_(input) {}
+      : NodeLane({Reach::kNode, 16, 24, counters.bytes_sent_shm, 4, 32}), input_(input) {}
 
   bool send(Peer, const Header&, const Buffer& payload, size_t position, size_t size) override {
     payload.pack(position, size, std::vector<std::byte>(size).data());
@@ -98,6 +99,11 @@ class FuzzedLane final : public Lane {
     std::memset(pointer_to(target.memory.address + offset), 0, size);
     return input_.ConsumeBool() ? Read::kDone : Read::kRefused;
   }
+  void wake_peers(Clock::time_point) override {}
+  void attend(Peer, uint64_t) override {}
+  bool prefers_packets(Peer, uint64_t, size_t) override { return false; }
+  uint64_t offer(Peer) override { return 0; }
+  bool retract(Peer, uint64_t) override { return false; }
   bool claim(Peer, uint64_t) override { return true; }
   bool write(Peer, Range source, RemoteMemory) override {
     std::memcpy(std::vector<std::byte>(source.size() + 1).data(), pointer_to(source.begin),

@@ -10,7 +10,7 @@
 
 #include "base/counters.h"
 #include "base/log.h"
-#include "cache/host_watcher.h"
+#include "cache/memory_domain.h"
 
 namespace pinion {
 namespace {
@@ -82,9 +82,10 @@ struct State {
   std::mutex mutex;
   FixedBuffers buffers;
   cache::Pool pool;
-  cache::HostWatcher watcher{pool, Dereg::kLazy};
-  cache::RegistrationCache cache{buffers, watcher, {kGiB, FixedBuffers::kSlots}};
-  std::string description = watcher.describe();
+  cache::MemoryDomain memory{pool, Dereg::kLazy};
+  cache::MemoryDomain::Loan caches = memory.lend(buffers, {kGiB, FixedBuffers::kSlots});
+  cache::RegistrationCache& cache = caches->host;
+  std::string description = memory.describe();
 };
 
 State* state = nullptr;

@@ -18,7 +18,7 @@ extern "C" {
 #include "base/counters.h"
 #include "base/engine_lock.h"
 #include "base/log.h"
-#include "cache/host_watcher.h"
+#include "cache/memory_domain.h"
 #include "hooks/kernel_witness.h"
 #include "interpose/mpi/abi/mpich.h"
 #include "trace/current_call.h"
@@ -64,10 +64,10 @@ struct NoPins final : cache::Registrar {
 struct Unguarded final : cache::Watcher {
   bool watch(Range buffer) override { return real.watch(buffer); }
   bool settle() override { return true; }
-  void report_to(cache::RegistrationCache& cache) override { real.report_to(cache); }
+  void collect() override { real.collect(); }
 
   cache::Pool pool;
-  cache::HostWatcher real{pool, Dereg::kLazy};
+  cache::MemoryDomain real{pool, Dereg::kLazy};
 };
 
 void pinion_cache(benchmark::State& state) {
@@ -129,7 +129,7 @@ void traced_posting(benchmark::State& state) {
 struct Trusting final : cache::Watcher {
   bool watch(Range) override { return true; }
   bool settle() override { return true; }
-  void report_to(cache::RegistrationCache&) override {}
+  void collect() override {}
 };
 
 // Below `depth` more frames, which with the harness's make a stack of about 20.

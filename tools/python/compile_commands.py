@@ -36,7 +36,8 @@ def _system_folders() -> list[str]:
 def flags(source: Path) -> list[str]:
     """For a compiler that runs in the root. What is built for each ABI is read as MPICH's."""
     return ["-std=gnu11" if source.suffix == ".c" else "-std=c++20", "-I.", "-Ibazel-bin",
-            "-DPINION_ABI=mpich", *(f"-isystem{folder}" for folder in _system_folders())]
+            "-DPINION_ABI=mpich", "-Wthread-safety",
+            *(f"-isystem{folder}" for folder in _system_folders())]
 
 
 def main() -> None:

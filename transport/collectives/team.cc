@@ -1,7 +1,5 @@
 #include "transport/collectives/team.h"
 
-#include <mutex>
-
 namespace pinion::transport::collectives {
 
 Scratch::Scratch(Team& team, size_t size) : pool_(team.pool()) {
@@ -26,8 +24,8 @@ size_t Team::finish_passed_on(Transfer& receive) {
 }
 
 bool Team::try_send(int to, const Buffer& out) {
-  const std::lock_guard guard(means_.lock);
-  return !failed() && means_.engine.try_send(members_[to], {context_, rank, tag_}, out);
+  const EngineGuard guard;
+  return !failed() && means_.engine->try_send(members_[to], {context_, rank, tag_}, out);
 }
 
 void Team::send(int to, const Buffer& out) {
@@ -69,8 +67,8 @@ void Team::start_send(Transfer& send, int to, const Buffer& out) {
   send.peer = members_[to];
   send.attended = true;
   send.message_size = 0;
-  const std::lock_guard guard(means_.lock);
-  means_.engine.send(send, false);
+  const EngineGuard guard;
+  means_.engine->send(send, false);
 }
 
 void Team::start_receive(Transfer& receive, int from, const Buffer& in,
@@ -80,8 +78,8 @@ void Team::start_receive(Transfer& receive, int from, const Buffer& in,
   receive.peer = members_[from];
   receive.reduction = reduction;
   receive.message_size = 0;
-  const std::lock_guard guard(means_.lock);
-  means_.engine.receive(receive);
+  const EngineGuard guard;
+  means_.engine->receive(receive);
 }
 
 void Team::finish(Transfer& transfer) {

@@ -23,8 +23,7 @@ class Team {
   using Wait = void(const Transfer&);
 
   struct Means {
-    Engine& engine;
-    EngineLock& lock;
+    Engine* engine PINION_POINTS_TO_GUARDED;
     cache::Pool& pool;
     Wait* wait;
   };

@@ -3,11 +3,6 @@
 namespace pinion::transport {
 
 DeviceAccess::~DeviceAccess() {
-  if (regions_) {
-    const std::lock_guard guard(hooks_mutex_);
-    regions_for_hooks_ = nullptr;
-    regions_.reset();
-  }
   if (--instances_ > 0) return;  // The chunks may be pinned.
   if (driver_.known()) gpu().release();
   for (const Chunks& chunks : chunks_) {
@@ -52,13 +47,9 @@ std::byte* DeviceAccess::take_chunk(bool sending, const cache::MemoryType& type)
   return chunk;
 }
 
-Exposure DeviceAccess::expose(Lane& lane, const cache::MemoryType& type, Range memory,
+Exposure DeviceAccess::expose(NetworkLane& lane, const cache::MemoryType& type, Range memory,
                               cache::Access access) {
-  if (!regions_) {
-    regions_ = std::make_unique<cache::DeviceRegions>(gpu(), *lane.device_registrar());
-    const std::lock_guard guard(hooks_mutex_);
-    regions_for_hooks_ = regions_.get();
-  }
+  regions_ = &lane.device_regions(gpu());
   if (gpu().wait_for_program(type)) return {};  // The copy that follows reports the failure.
   auto region = regions_->acquire(type, memory, access);
   if (region) return {{memory.begin, (*region)->registration.remote_key}, *region};
@@ -72,11 +63,6 @@ void DeviceAccess::sweep_if_due() {
   if (now < next_sweep_) return;
   next_sweep_ = now + kPeriod;
   regions_->sweep();
-}
-
-void DeviceAccess::forget(Range range) {
-  const std::lock_guard guard(hooks_mutex_);
-  if (regions_for_hooks_) regions_for_hooks_->forget(range);
 }
 
 }  // namespace pinion::transport

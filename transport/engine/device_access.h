@@ -1,6 +1,6 @@
 // How the engine reaches device memory: by copies, chunks of pinned host memory, and registrations.
 //
-// Every call but `forget` needs the engine's lock. Those that take device memory assume a driver.
+// Every call but `gpu` needs the engine's lock. Those that take device memory assume a driver.
 #pragma once
 
 #include <atomic>
@@ -36,7 +36,8 @@ class DeviceAccess {
   void give_chunk(bool sending, std::byte* chunk) { chunks_[sending].spare.push_back(chunk); }
 
   // Like Lane::expose, and once the program's work on the memory is done.
-  Exposure expose(Lane& lane, const cache::MemoryType& type, Range memory, cache::Access access);
+  Exposure expose(NetworkLane& lane, const cache::MemoryType& type, Range memory,
+                  cache::Access access);
   void unexpose(const Exposure& exposure) { regions_->release(*exposure.region); }
 
   void close_imports() {
@@ -49,9 +50,6 @@ class DeviceAccess {
       sweep_if_due();
   }
 
-  // Before the program frees device memory in `range`. Any thread may call it.
-  static void forget(Range range);
-
  private:
   struct Chunks {
     std::vector<std::byte*> all;
@@ -61,13 +59,11 @@ class DeviceAccess {
   void sweep_if_due();
 
   static inline constinit std::atomic<int> instances_{0};
-  static inline constinit std::mutex hooks_mutex_;
-  static inline constinit cache::DeviceRegions* regions_for_hooks_ = nullptr;
 
   cuda::Driver& driver_;
   cache::Pool& pool_;
   std::array<Chunks, 2> chunks_;
-  std::unique_ptr<cache::DeviceRegions> regions_;
+  cache::DeviceRegions* regions_ = nullptr;  // The network lane's, once they are in use.
   Clock::time_point next_sweep_;
 };
 

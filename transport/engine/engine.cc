@@ -124,6 +124,7 @@ void Engine::cancel(Transfer& receive) {
 }
 
 inline void Engine::show_work() {
+  changes_.store(changes_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   show((matcher_.has_receives() ? Presence::kReceives : 0) |
        (has_transfers() ? Presence::kTransfers : 0) |
        (spooler_.has_promised() ? Presence::kUnmatchedRts : 0) |
@@ -145,8 +146,8 @@ inline bool Engine::poll_lanes(Waiting waiting) {
   for (Lane* lane : lanes_) {
     if (wanted || lane->traits.reach == Lane::Reach::kSelf) [[likely]] {
       happened |= lane->poll(*this);
-    } else {
-      lane->poll_control();
+    } else if (lane->network) {
+      lane->network->poll_control();
     }
   }
   return happened;
@@ -168,7 +169,9 @@ bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
   // A peer is checked once something has waited for it through one whole period. The period is a
   // little below the progress thread's longest sleep, so that each of its visits counts.
   constexpr auto kCheckPeriod = std::chrono::milliseconds(990);
-  for (Lane* lane : lanes_) lane->wake_peers(now);
+  for (Lane* lane : lanes_) {
+    if (lane->node) lane->node->wake_peers(now);
+  }
   const bool checks = now - last_check_ >= kCheckPeriod;
   if (checks) {
     last_check_ = now;
@@ -185,7 +188,7 @@ bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
 
 bool Engine::listen() {
   bool needs_timer = false;
-  for (Lane* lane : lanes_) needs_timer |= lane->listen();
+  for (Lane* lane : lanes_) needs_timer |= lane->network && lane->network->listen();
   return needs_timer;
 }
 

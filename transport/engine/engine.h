@@ -53,6 +53,7 @@ class Engine final : private Sink {
     return true;
   }
 
+  // Needs no lock.
   size_t eager_limit(Peer to) const { return routes_[to]->traits.eager_limit; }
 
   // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
@@ -68,7 +69,7 @@ class Engine final : private Sink {
   void cancel(Transfer& receive);
 
   // The message that a receive for `wanted` would get now.
-  UnexpectedMessage* probe(const Envelope& wanted) const { return matcher_.find_message(wanted); }
+  UnexpectedMessage* probe(const Envelope& wanted) { return matcher_.find_message(wanted); }
   // Withholds a probed message from other receives, for the second form of `receive`.
   UnexpectedMessage::Owner take(UnexpectedMessage& message);
   void receive(Transfer& receive, UnexpectedMessage::Owner message);
@@ -91,7 +92,7 @@ class Engine final : private Sink {
   // How much longer the rank must wait until `on_idle` spools a message.
   std::optional<Clock::duration> time_until_spooling() const { return spooler_.time_until_due(); }
 
-  // As Lane::listen, for all lanes.
+  // As NetworkLane::listen, for all lanes.
   bool listen();
 
   // Whether a transfer is under way, or a packet is waiting for its lane.
@@ -120,6 +121,9 @@ class Engine final : private Sink {
   void raise_flood_bound() { flood_bound_ = 2 * held_bytes(); }
   // How many messages have found their receive after they came.
   uint64_t messages_taken() const { return messages_taken_; }
+
+  // Grows whenever a transfer that was pending may have finished. Needs no lock.
+  uint64_t changes() const { return changes_.load(std::memory_order_acquire); }
 
   // These count the calls of `progress`, and the packets that had an Urgency. They need no lock.
   uint64_t urgent_packets() const { return urgent_packets_.value(); }
@@ -162,6 +166,7 @@ class Engine final : private Sink {
   Presence& presence_;
   const NativeBuffering buffering_;
   std::vector<Lane*> lanes_;
+  std::atomic<uint64_t> changes_{0};
   Counter polls_;
   Counter urgent_packets_;
   uint64_t messages_taken_ = 0;

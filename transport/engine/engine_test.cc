@@ -9,10 +9,10 @@ namespace pinion::transport {
 namespace {
 
 // One end of a lane that has little room, and refuses or delays at random whatever a lane may.
-class FickleLane final : public Lane {
+class FickleLane final : public NodeLane {
  public:
   FickleLane(Peer self, std::mt19937& random)
-      : Lane({Reach::kNode, 64, 200, counters.bytes_sent_self}), self_(self), random_(random) {}
+      : NodeLane({Reach::kNode, 64, 200, counters.bytes_sent_self}), self_(self), random_(random) {}
 
   bool send(Peer, const Header& header, const Buffer& payload, size_t position,
             size_t size) override {
@@ -50,6 +50,9 @@ class FickleLane final : public Lane {
     return Read::kStarted;
   }
 
+  void wake_peers(Clock::time_point) override {}
+  void attend(Peer, uint64_t) override {}
+  bool prefers_packets(Peer, uint64_t, size_t) override { return sometimes(); }
   uint64_t offer(Peer) override { return sometimes() ? 0 : ++last_ticket_; }
   bool retract(Peer, uint64_t ticket) override { return !sender_wins(ticket); }
   bool claim(Peer, uint64_t ticket) override { return sender_wins(ticket); }

@@ -3,17 +3,27 @@
 namespace pinion::transport {
 
 Matcher::~Matcher() {
-  while (!arrivals_.empty()) UnexpectedMessage::Free()(arrivals_.pop_front());
+  std::vector<Message::Owner> left;
+  for_each_message([&](Message& message) { left.emplace_back(&message); });
 }
 
-Transfer* Matcher::take_wildcard(const Envelope& message, const Transfer* exact) {
-  const uint64_t limit = exact ? exact->post_order : next_order_;
-  Transfer* wild = wildcards_.find([&](const Transfer& receive) {
-    return receive.post_order > limit || receive.envelope.accepts(message);
-  });
-  if (wild == nullptr || wild->post_order > limit) return nullptr;
-  withdraw(*wild, wildcards_);
-  return wild;
+void Matcher::withdraw(Transfer& receive) {
+  receive.posted = false;
+  --posted_;
+  if (receive.envelope.has_wildcard()) --wildcards_;
+  receives_.remove(receive);
+}
+
+Transfer* Matcher::take_among_wildcards(const Envelope& message) {
+  Transfer* earliest = nullptr;
+  for (const int source : {message.source, Envelope::kAny}) {
+    for (const int tag : {message.tag, Envelope::kAny}) {
+      Transfer* first = receives_.front({message.context, source, tag});
+      if (first && (!earliest || first->post_order < earliest->post_order)) earliest = first;
+    }
+  }
+  if (earliest) withdraw(*earliest);
+  return earliest;
 }
 
 // malloc is the faster for a few messages. It gives the pages of a pile back to the kernel, though,
@@ -34,25 +44,21 @@ UnexpectedMessage::Owner Matcher::make(const Envelope& envelope, Peer peer, size
                                       UnexpectedMessage{envelope, peer, size, footprint, pool});
 }
 
-void Matcher::hold(UnexpectedMessage::Owner message) {
-  messages_[bucket_of(message->envelope)].push_back(*message);
+void Matcher::hold(Message::Owner message) {
   held_bytes_ += message->footprint;
-  arrivals_.push_back(*message.release());
+  by_source_.arrivals.push_back(*message);
+  by_context_.arrivals.push_back(*message.release());
 }
 
-UnexpectedMessage* Matcher::search_messages(const Envelope& wanted) const {
-  const auto accepted = [&](const UnexpectedMessage& message) {
-    return wanted.accepts(message.envelope);
-  };
-  return wanted.has_wildcard() ? arrivals_.find(accepted)
-                               : messages_[bucket_of(wanted)].find(accepted);
+UnexpectedMessage* Matcher::search_messages(const Envelope& wanted) {
+  return wanted.source == Envelope::kAny ? by_context_.find(wanted) : by_source_.find(wanted);
 }
 
-UnexpectedMessage::Owner Matcher::take(UnexpectedMessage& message) {
-  messages_[bucket_of(message.envelope)].remove(message);
-  arrivals_.remove(message);
+UnexpectedMessage::Owner Matcher::take(Message& message) {
+  by_source_.remove(message);
+  by_context_.remove(message);
   held_bytes_ -= message.footprint;
-  return UnexpectedMessage::Owner(&message);
+  return Message::Owner(&message);
 }
 
 }  // namespace pinion::transport

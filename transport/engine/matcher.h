@@ -1,12 +1,15 @@
 // Pairs receives with messages in MPI's order: of several candidates, the earliest wins.
 //
-// Both sides are hashed by the whole envelope, so only wildcards cost a search. The context is
-// just part of the key: a message for a communicator that this rank does not know yet waits like
-// any other. Needs the engine's lock.
+// No match costs more because other receives or messages exist. Receives are queued by what they
+// accept, wildcards included, so a message looks at the front of at most four queues. Messages are
+// queued by communicator, and by communicator and source. They are sorted by tag as well only when
+// a receive passes over them.
+//
+// A message for a communicator that this rank does not know yet waits like any other. Needs the
+// engine's lock.
 #pragma once
 
-#include <array>
-
+#include "transport/engine/envelope_queues.h"
 #include "transport/engine/transfer.h"
 
 namespace pinion::transport {
@@ -22,80 +25,90 @@ class Matcher {
     receive.post_order = next_order_++;
     receive.posted = true;
     ++posted_;
-    list_for(receive.envelope).push_back(receive);
+    if (receive.envelope.has_wildcard()) ++wildcards_;
+    receives_.push_back(receive);
   }
 
-  void withdraw(Transfer& receive) { withdraw(receive, list_for(receive.envelope)); }
+  void withdraw(Transfer& receive);
 
   // Removes and returns the receive for a message that is arriving, if there is one.
   Transfer* take_receive(const Envelope& message) {
-    Receives& bucket = exact_[bucket_of(message)];
-    Transfer* exact =
-        bucket.find([&](const Transfer& receive) { return receive.envelope == message; });
-    if (!wildcards_.empty()) {
-      if (Transfer* wild = take_wildcard(message, exact)) return wild;
-    }
-    if (exact) withdraw(*exact, bucket);
-    return exact;
+    if (wildcards_ > 0) return take_among_wildcards(message);
+    Transfer* receive = receives_.pop_front(message);
+    if (receive == nullptr) return nullptr;
+    receive->posted = false;
+    --posted_;
+    return receive;
   }
 
   bool has_receives() const { return posted_ > 0; }
 
   template <class Visit>
   void for_each_receive(Visit visit) const {
-    if (posted_ == 0) return;
-    wildcards_.for_each(visit);
-    for (const Receives& receives : exact_) receives.for_each(visit);
+    if (posted_ > 0) receives_.for_each(visit);
   }
 
   // With room for `capacity` bytes of payload. It must not outlive the matcher.
   UnexpectedMessage::Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity);
   void hold(UnexpectedMessage::Owner message);
-  bool has_messages() const { return !arrivals_.empty(); }
-  UnexpectedMessage* find_message(const Envelope& wanted) const {
+  bool has_messages() const { return held_bytes_ > 0; }
+  UnexpectedMessage* find_message(const Envelope& wanted) {
     return has_messages() ? search_messages(wanted) : nullptr;
   }
   template <class Visit>
   void for_each_message(Visit visit) const {
-    arrivals_.for_each(visit);
+    by_context_.arrivals.for_each(visit);
   }
   UnexpectedMessage::Owner take(UnexpectedMessage& message);
   size_t held_bytes() const { return held_bytes_; }
 
  private:
-  using Receives = List<Transfer, &Transfer::link>;
-  static constexpr int kBucketBits = 11;
+  using Message = UnexpectedMessage;
 
-  // Consecutive tags fall into consecutive buckets, and so never collide.
-  static size_t bucket_of(const Envelope& envelope) {
-    const uint64_t tag = static_cast<uint32_t>(envelope.tag);
-    const uint64_t source = static_cast<uint32_t>(envelope.source);
-    const uint64_t rest = envelope.context + (source << 12) + (tag >> kBucketBits << 40);
-    return (hash_bits(rest, kBucketBits) + tag) % (1 << kBucketBits);
-  }
+  // The messages, for receives of one kind: from a given source, or from any. Of each queue of
+  // `arrivals`, an initial part is in `by_tag` too.
+  template <Link<Message> Message::*in_arrivals, Keyed keyed, Link<Message> Message::*in_tag,
+            Keyed keyed_with_tag>
+  struct Index {
+    Message* find(const Envelope& wanted) {
+      Message* first = arrivals.front(wanted);
+      if (first == nullptr || wanted.accepts(first->envelope)) return first;
+      sort_by_tag(*first);
+      return by_tag.front(wanted);
+    }
 
-  Receives& list_for(const Envelope& wanted) {
-    return wanted.has_wildcard() ? wildcards_ : exact_[bucket_of(wanted)];
-  }
+    // Each message is sorted once, so the walk back over the new ones costs nothing in all.
+    void sort_by_tag(Message& first) {
+      Message* const last = arrivals.before(first);
+      if (is_sorted(*last)) return;
+      Message* next = last;
+      while (next != &first && !is_sorted(*arrivals.before(*next))) next = arrivals.before(*next);
+      for (; !is_sorted(*last); next = arrivals.after(*next)) by_tag.push_back(*next);
+    }
 
-  void withdraw(Transfer& receive, Receives& list) {
-    receive.posted = false;
-    --posted_;
-    list.remove(receive);
-  }
+    void remove(Message& message) {
+      arrivals.remove(message);
+      if (is_sorted(message)) by_tag.remove(message);
+    }
 
-  // Only one that was posted before `exact`, if there is that.
-  Transfer* take_wildcard(const Envelope& message, const Transfer* exact);
-  UnexpectedMessage* search_messages(const Envelope& wanted) const;
+    static bool is_sorted(const Message& message) { return (message.*in_tag).next != nullptr; }
+
+    EnvelopeQueues<Message, in_arrivals, keyed> arrivals;
+    EnvelopeQueues<Message, in_tag, keyed_with_tag> by_tag;
+  };
+
+  Transfer* take_among_wildcards(const Envelope& message);
+  Message* search_messages(const Envelope& wanted);
 
   cache::Pool pool_;
   uint64_t next_order_ = 0;
   size_t posted_ = 0;
+  size_t wildcards_ = 0;  // Of those posted.
   size_t held_bytes_ = 0;
-  Receives wildcards_;
-  List<UnexpectedMessage, &UnexpectedMessage::in_arrivals> arrivals_;
-  std::array<Receives, 1 << kBucketBits> exact_;
-  std::array<List<UnexpectedMessage, &UnexpectedMessage::in_bucket>, 1 << kBucketBits> messages_;
+  EnvelopeQueues<Transfer, &Transfer::link, Keyed::kBySourceAndTag> receives_;
+  Index<&Message::in_source, Keyed::kBySource, &Message::in_source_and_tag, Keyed::kBySourceAndTag>
+      by_source_;
+  Index<&Message::in_context, Keyed::kByContext, &Message::in_tag, Keyed::kByTag> by_context_;
 };
 
 }  // namespace pinion::transport

@@ -9,9 +9,9 @@ namespace pinion::transport {
 namespace {
 
 // The model is MPI's rule as written: two lists, each searched from its front.
-TEST(Matcher, AgreesWithTwoPlainLists) {
+void compare_with_two_plain_lists(unsigned values) {
   std::mt19937 random(1);
-  const auto field = [&](bool wild) { return wild ? Envelope::kAny : int(random() % 3); };
+  const auto field = [&](bool wild) { return wild ? Envelope::kAny : int(random() % values); };
   Matcher matcher;
   std::list<Transfer> receives;
   std::list<UnexpectedMessage*> messages;
@@ -46,6 +46,11 @@ TEST(Matcher, AgreesWithTwoPlainLists) {
     }
   }
 }
+
+TEST(Matcher, AgreesWithTwoPlainLists) { compare_with_two_plain_lists(3); }
+
+// The tables then grow, and their queues collide.
+TEST(Matcher, AgreesWithThemOnManyEnvelopes) { compare_with_two_plain_lists(60); }
 
 }  // namespace
 }  // namespace pinion::transport

@@ -14,13 +14,17 @@ constexpr int kFragmentsAtOnce = 32;
 
 class Batch {
  public:
-  explicit Batch(Lane& lane) : lane_(lane) { lane.begin_batch(); }
+  explicit Batch(Lane& lane) : lane_(lane.network) {
+    if (lane_) lane_->begin_batch();
+  }
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
-  ~Batch() { lane_.end_batch(); }
+  ~Batch() {
+    if (lane_) lane_->end_batch();
+  }
 
  private:
-  Lane& lane_;
+  NetworkLane* const lane_;
 };
 
 }  // namespace

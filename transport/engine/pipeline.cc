@@ -80,14 +80,13 @@ void Pipeline::admit(Job& job, Part part, size_t most) {
 bool Pipeline::expose_whole(Job& job, size_t size) {
   Transfer& transfer = *job.transfer;
   Lane& lane = *routes_[transfer.peer];
-  if (!lane.device_registrar() || !transfer.buffer.contiguous() ||
-      size <= lane.traits.eager_limit) {
+  if (!lane.network || !transfer.buffer.contiguous() || size <= lane.traits.eager_limit) {
     return false;
   }
   const Range memory{transfer.buffer.base, transfer.buffer.base + size};
   const cache::Access access = job.sends ? cache::kRemoteRead : cache::kLocalWrite;
   if (transfer.memory.device) {
-    transfer.exposure = devices_.expose(lane, transfer.memory, memory, access);
+    transfer.exposure = devices_.expose(*lane.network, transfer.memory, memory, access);
   } else if (!transfer.exposure.memory) {
     transfer.exposure = lane.expose(memory, access);
   }

@@ -23,10 +23,9 @@ constexpr Clock::duration kLookOtherwise = 10ms;
 
 }  // namespace
 
-ProgressThreads::ProgressThreads(Engine& engine, EngineLock& lock, AdapterEvents* events,
-                                 bool while_computing)
-    : engine_(engine),
-      lock_(lock),
+ProgressThreads::ProgressThreads(Engine& engine, AdapterEvents* events, bool while_computing)
+    : engine_(&engine),
+      counts_(engine),
       presence_(engine.presence()),
       events_(events),
       while_computing_(while_computing) {
@@ -42,7 +41,7 @@ ProgressThreads::~ProgressThreads() {
 
 void ProgressThreads::prepare_thread() {
   run_promptly_when_woken();
-  if (lock_.is_biased()) lock_.prepare_visits();
+  if (engine_lock.is_biased()) engine_lock.prepare_visits();
 }
 
 // A visit that fails is not repeated: the peer rings again.
@@ -59,9 +58,9 @@ void ProgressThreads::follow_doorbell() {
 void ProgressThreads::follow_adapter() {
   prepare_thread();
   for (Clock::duration sleep = kLookOtherwise; !stopping_;) {
-    const uint64_t polls = engine_.polls();
+    const uint64_t polls = counts_.polls();
     const bool had_event = events_->wait(sleep);
-    const bool is_away = presence_.is_in_native() || engine_.polls() == polls;
+    const bool is_away = presence_.is_in_native() || counts_.polls() == polls;
     if (const auto next = is_away ? serve() : std::nullopt) {
       sleep = *next;
     } else if (had_event || sleep > kLookOtherwise) {
@@ -77,24 +76,24 @@ std::optional<Clock::duration> ProgressThreads::serve() {
   const bool in_native = presence_.is_in_native();
   if (!in_native && !while_computing_) return kLongestSleep;
   if (!in_native && presence_.waiting.load(std::memory_order_relaxed)) return std::nullopt;
-  if (!lock_.try_visit()) return std::nullopt;
+  if (!engine_lock.try_visit()) return std::nullopt;
   const Waiting waiting = in_native ? Waiting::kYes : Waiting::kNo;
   const Clock::time_point start = Clock::now();
   watch_flood(start);
   bool moved = false;
   bool needs_timer = false;
-  for (bool more = true; more && !lock_.is_wanted();) {
+  for (bool more = true; more && !engine_lock.is_wanted();) {
     moved |= drive(waiting);
     // A peer that saw this thread awake has not rung, and the adapter reports only what comes after
     // `listen`. So the engine gets one more look.
-    needs_timer = engine_.listen();
+    needs_timer = engine_->listen();
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    more = engine_.progress(waiting);
+    more = engine_->progress(waiting);
   }
-  const bool finished = !lock_.is_wanted();
-  const auto due = in_native ? engine_.time_until_spooling() : std::nullopt;
+  const bool finished = !engine_lock.is_wanted();
+  const auto due = in_native ? engine_->time_until_spooling() : std::nullopt;
   if (moved && in_native) work_in_native_.add((Clock::now() - start).count());
-  lock_.end_visit();
+  engine_lock.end_visit();
   if (!finished) return std::nullopt;
   return due.value_or(needs_timer ? kLookOtherwise : kLongestSleep);
 }
@@ -102,16 +101,16 @@ std::optional<Clock::duration> ProgressThreads::serve() {
 bool ProgressThreads::drive(Waiting waiting) {
   const Showing awake(presence_.serving);
   bool moved = false;
-  for (std::optional<Clock::time_point> idle_since; !lock_.is_wanted();) {
-    if (engine_.progress(waiting)) {
+  for (std::optional<Clock::time_point> idle_since; !engine_lock.is_wanted();) {
+    if (engine_->progress(waiting)) {
       moved = true;
       idle_since.reset();
       continue;
     }
     const Clock::time_point now = Clock::now();
-    if (engine_.on_idle(now, waiting)) continue;
+    if (engine_->on_idle(now, waiting)) continue;
     if (!idle_since) idle_since = now;
-    if (!moved || !engine_.has_transfers() || now - *idle_since > kLinger) break;
+    if (!moved || !engine_->has_transfers() || now - *idle_since > kLinger) break;
   }
   return moved;
 }
@@ -121,11 +120,11 @@ bool ProgressThreads::drive(Waiting waiting) {
 // sender.
 void ProgressThreads::watch_flood(Clock::time_point now) {
   constexpr Clock::duration kLongAbsence = 30s;
-  if (!engine_.is_over_flood_bound() || engine_.messages_taken() != messages_taken_) {
+  if (!engine_->is_over_flood_bound() || engine_->messages_taken() != messages_taken_) {
     last_take_ = now;
   }
-  messages_taken_ = engine_.messages_taken();
-  if (now - last_take_ > kLongAbsence) engine_.raise_flood_bound();
+  messages_taken_ = engine_->messages_taken();
+  if (now - last_take_ > kLongAbsence) engine_->raise_flood_bound();
 }
 
 }  // namespace pinion::transport

@@ -18,7 +18,7 @@ class ProgressThreads {
  public:
   // Without `while_computing`, they drive the engine only during calls of the native MPI's.
   // `events` may be null.
-  ProgressThreads(Engine& engine, EngineLock& lock, AdapterEvents* events, bool while_computing);
+  ProgressThreads(Engine& engine, AdapterEvents* events, bool while_computing);
   ~ProgressThreads();
 
   bool started() const {
@@ -33,11 +33,11 @@ class ProgressThreads {
   void follow_adapter();
   void prepare_thread();
   std::optional<Clock::duration> serve();
-  bool drive(Waiting waiting);
-  void watch_flood(Clock::time_point now);
+  bool drive(Waiting waiting) PINION_NEEDS_LOCK;
+  void watch_flood(Clock::time_point now) PINION_NEEDS_LOCK;
 
-  Engine& engine_;
-  EngineLock& lock_;
+  Engine* const engine_ PINION_POINTS_TO_GUARDED;
+  const Engine& counts_;  // The same, for what it tells without the lock.
   Presence& presence_;
   AdapterEvents* const events_;
   const bool while_computing_;

@@ -11,8 +11,8 @@ void Rendezvous::announce(Transfer& send, const Header& header) {
 }
 
 void Rendezvous::attend(Transfer& send) {
-  if (send.done() || !send.exposure.memory) return;
-  routes_[send.peer]->attend(send.peer, send.id);
+  NodeLane* node = routes_[send.peer]->node;
+  if (node && !send.done() && send.exposure.memory) node->attend(send.peer, send.id);
 }
 
 bool Rendezvous::open_receive(Transfer& receive, const Rts& rts) {
@@ -29,10 +29,11 @@ void Rendezvous::accept(Transfer& receive, const Rts& rts) {
   if (!open_receive(receive, rts)) return;
   const size_t size = receive.accepted_size();
   if (rts.source) expose(receive, size, cache::kLocalWrite);
-  Lane& lane = *routes_[receive.peer];
-  if (!receive.exposure.memory || lane.prefers_packets(receive.peer, rts.send_id, size)) {
+  NodeLane* node = routes_[receive.peer]->node;
+  if (!receive.exposure.memory ||
+      (node && node->prefers_packets(receive.peer, rts.send_id, size))) {
     send_cts(receive, {0, size});
-  } else if (const uint64_t ticket = lane.offer(receive.peer)) {
+  } else if (const uint64_t ticket = node ? node->offer(receive.peer) : 0) {
     share_copy(receive, rts.source, ticket);
   } else {
     read(receive, rts.source, {0, size});
@@ -57,7 +58,7 @@ void Rendezvous::share_copy(Transfer& receive, RemoteMemory source, uint64_t tic
   const Part offered{middle, size - middle};
   send_cts(receive, offered, ticket);
   read(receive, source, own);
-  if (routes_[receive.peer]->retract(receive.peer, ticket)) read(receive, source, offered);
+  if (routes_[receive.peer]->node->retract(receive.peer, ticket)) read(receive, source, offered);
 }
 
 void Rendezvous::read(Transfer& receive, RemoteMemory source, Part part) {
@@ -81,13 +82,14 @@ void Rendezvous::send_cts(Transfer& receive, Part part, uint64_t ticket) {
 }
 
 bool Rendezvous::on_cts(Peer from, const Header& header, const Cts& cts) {
-  Lane& lane = *routes_[from];
-  if (cts.ticket != 0 && !lane.claim(from, cts.ticket)) return false;
+  NodeLane* node = routes_[from]->node;
+  require_well_formed(cts.ticket == 0 || node != nullptr, from);
+  if (cts.ticket != 0 && !node->claim(from, cts.ticket)) return false;
   Transfer& send = named(from, header.subject, {cts.position, cts.size});
   require_well_formed(!send.memory.device, from);
   send.peer_id = cts.receive_id;
   const uintptr_t start = send.buffer.base + cts.position;
-  if (cts.ticket != 0 && lane.write(from, {start, start + cts.size}, cts.target + cts.position)) {
+  if (cts.ticket != 0 && node->write(from, {start, start + cts.size}, cts.target + cts.position)) {
     return settle_both(send, cts.size);
   }
   outbox_.stream(send, cts.position, cts.size);

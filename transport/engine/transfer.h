@@ -102,8 +102,11 @@ struct UnexpectedMessage {
   bool pipelined = false;           // The payload is then an SenderMemory.
   Waitlist waitlist = Waitlist::kNone;
   Spool* spool = nullptr;
-  Link<UnexpectedMessage> in_bucket{};
-  Link<UnexpectedMessage> in_arrivals{};
+  // In the Matcher's queues.
+  Link<UnexpectedMessage> in_source{};
+  Link<UnexpectedMessage> in_source_and_tag{};
+  Link<UnexpectedMessage> in_context{};
+  Link<UnexpectedMessage> in_tag{};
   Link<UnexpectedMessage> in_waitlist{};
 };
 

@@ -33,7 +33,7 @@ struct Fabric::RankInfo {
   uint64_t insists_on_verbs;  // A whole word, so that no undefined padding is sent.
 };
 
-Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::Watcher* watcher)
+Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory)
     : self_(bootstrap.rank),
       choice_(options.lanes),
       segment_owner_(bootstrap.ranks, kNoSegment),
@@ -57,7 +57,7 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::Watcher* wat
     wanted |= infos[peer].insists_on_verbs != 0 || (peer > 0 && !share_segment(0, peer));
   }
   if (wanted) {
-    start_verbs(bootstrap, options, infos[0].secret, *watcher);
+    start_verbs(bootstrap, options, infos[0].secret, memory);
   } else {
     notes_.emplace_back("verbs", "off (no rank is beyond shared memory)");
   }
@@ -86,14 +86,14 @@ void Fabric::start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
 
 // Each rank probes the next. If all are answered, the ring of them spans one fabric.
 void Fabric::start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
-                         cache::Watcher& watcher) {
+                         cache::MemoryDomain& memory) {
   cache::Limits limits =
       cache::Limits::for_this_node(local_ranks_, verbs::VerbsLane::pinned_bytes());
   limits.bytes = options.cache_max_bytes.value_or(limits.bytes);
   limits.regions = options.cache_max_regions.value_or(limits.regions);
   const size_t peers = choice_.automatic ? bootstrap.ranks - local_ranks_ : 0;
   auto opened = choice_.verbs
-                    ? verbs::VerbsLane::open({self_, peers, secret, options.verbs, watcher, limits})
+                    ? verbs::VerbsLane::open({self_, peers, secret, options.verbs, memory, limits})
                     : Failure{"not in PINION_LANES"};
   verbs::VerbsLane* lane = opened ? opened->get() : nullptr;
   const auto addresses =
@@ -117,11 +117,10 @@ void Fabric::start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t 
                         {"rank " + std::to_string(next_on_verbs(addresses, *cut_off)) +
                          " does not answer rank " + std::to_string(*cut_off)});
   }
-  limits = lane->cache().limits();
+  limits = lane->limits();
   notes_.emplace_back("verbs", "on, by " + lane->adapter().port().describe() +
                                    "; the cache pins at most " + std::to_string(limits.bytes) +
                                    " bytes in " + std::to_string(limits.regions) + " regions");
-  cache_ = &lane->cache();
   adapter_events_ = &lane->events();
   verbs_lane_ = std::move(*opened);
 }

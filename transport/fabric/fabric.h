@@ -12,6 +12,7 @@
 #include "base/options.h"
 #include "base/processors.h"
 #include "base/statistics.h"
+#include "cache/memory_domain.h"
 #include "transport/fabric/bootstrap.h"
 #include "transport/presence.h"
 
@@ -23,8 +24,8 @@ class ShmLane;
 
 class Fabric {
  public:
-  // `watcher` may be null if the options allow no lane that registers.
-  Fabric(Bootstrap& bootstrap, const Options& options, cache::Watcher* watcher);
+  // A lane that registers memory borrows its caches from `memory`.
+  Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory);
   ~Fabric();
 
   // Whether every pair of `members` has a lane.
@@ -34,9 +35,6 @@ class Fabric {
   bool share_memory(std::span<const Peer> members) const;
 
   Routes routes() const;
-
-  // Null if no lane registers memory. The engine's lock covers it.
-  cache::RegistrationCache* registration_cache() const { return cache_; }
 
   // Null if no lane has an adapter.
   AdapterEvents* adapter_events() const { return adapter_events_; }
@@ -63,7 +61,7 @@ class Fabric {
   void start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
                  const std::optional<Failure>& own_failure);
   void start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
-                   cache::Watcher& watcher);
+                   cache::MemoryDomain& memory);
   void note_failure(const std::string& lane, bool chosen, const Failure& failure);
   bool share_segment(Peer a, Peer b) const;
 
@@ -76,7 +74,6 @@ class Fabric {
   std::unique_ptr<Lane> self_lane_;
   std::unique_ptr<shm::ShmLane> shm_lane_;
   std::unique_ptr<Lane> verbs_lane_;
-  cache::RegistrationCache* cache_ = nullptr;
   AdapterEvents* adapter_events_ = nullptr;
   const std::unique_ptr<Presence> unshared_presence_ = std::make_unique<Presence>();
   Notes notes_;

@@ -29,9 +29,9 @@ constexpr std::chrono::nanoseconds kPatience{1000};
 // So that one busy ring does not starve the others.
 constexpr int kPacketsAtOnce = 64;
 
-int index_of(const std::vector<Neighbour>& node, Peer peer) {
+int index_of(const std::vector<Neighbour>& ranks, Peer peer) {
   const auto is_peer = [&](const Neighbour& neighbour) { return neighbour.peer == peer; };
-  return std::find_if(node.begin(), node.end(), is_peer) - node.begin();
+  return std::find_if(ranks.begin(), ranks.end(), is_peer) - ranks.begin();
 }
 
 bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
@@ -48,16 +48,16 @@ bool has_ended(pid_t pid) {
 
 }  // namespace
 
-ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded)
-    : Lane({Reach::kNode, kFragmentSize, eager_limit(segment, crowded), counters.bytes_sent_shm,
-            kOverlapSize}),
+ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self, bool crowded)
+    : NodeLane({Reach::kNode, kFragmentSize, eager_limit(segment, crowded), counters.bytes_sent_shm,
+                kOverlapSize}),
       segment_(std::move(segment)),
-      own_index_(index_of(node, self)),
+      own_index_(index_of(ranks, self)),
       senders_(segment_.sender_list(own_index_)),
       crowded_(crowded),
-      by_peer_(node.back().peer + 1) {
-  pairs_.reserve(node.size());
-  for (const Neighbour& neighbour : node) {
+      by_peer_(ranks.back().peer + 1) {
+  pairs_.reserve(ranks.size());
+  for (const Neighbour& neighbour : ranks) {
     const int index = pairs_.size();
     pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
                       RingReader(segment_.ring(index, own_index_), segment_.shape()),

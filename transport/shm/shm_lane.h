@@ -19,11 +19,11 @@ struct Neighbour {
   pid_t pid;
 };
 
-class ShmLane final : public Lane {
+class ShmLane final : public NodeLane {
  public:
-  // `node` lists the ranks that share `segment`, `self` among them, in rank order. On a
+  // `ranks` lists those that share `segment`, `self` among them, in rank order. On a
   // `crowded` node the two ends of a pipeline would seldom run at the same time.
-  ShmLane(Segment segment, const std::vector<Neighbour>& node, Peer self, bool crowded);
+  ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self, bool crowded);
 
   // Of any rank of the node. These two need no lock.
   Presence& presence(Peer peer) const { return by_peer_[peer]->waker.peer(); }

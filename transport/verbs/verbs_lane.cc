@@ -57,10 +57,10 @@ cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
 size_t VerbsLane::pinned_bytes() { return (kReceiveSlots + kSendSlots) * kSlotSize; }
 
 VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Adapter> device)
-    : Lane(traits_for(*device, settings.limits)),
+    : NetworkLane(traits_for(*device, settings.limits)),
       self_(settings.self),
       adapter_(std::move(device)),
-      cache_(*adapter_, settings.watcher, within(adapter_->port().limits, settings.limits)) {}
+      caches_(settings.memory.lend(*adapter_, within(adapter_->port().limits, settings.limits))) {}
 
 Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
   auto device = Adapter::open(settings.options);

@@ -7,20 +7,21 @@
 #include <optional>
 #include <vector>
 
+#include "cache/memory_domain.h"
 #include "transport/lane.h"
 #include "transport/verbs/completion_channel.h"
 #include "transport/verbs/send_queues.h"
 
 namespace pinion::transport::verbs {
 
-class VerbsLane final : public Lane {
+class VerbsLane final : public NetworkLane {
  public:
   struct Settings {
     Peer self;
     size_t peers;  // The lane does not start unless it could connect to so many.
     uint64_t secret;
     const VerbsOptions& options;
-    cache::Watcher& watcher;
+    cache::MemoryDomain& memory;
     cache::Limits limits;
   };
 
@@ -32,7 +33,7 @@ class VerbsLane final : public Lane {
   // For the start of a job.
   Datagrams& datagrams() { return *datagrams_; }
   Connections& connections() { return *connections_; }
-  cache::RegistrationCache& cache() { return cache_; }
+  const cache::Limits& limits() const { return cache_.limits(); }
   AdapterEvents& events() { return *channel_; }
   const Adapter& adapter() const { return *adapter_; }
 
@@ -48,7 +49,9 @@ class VerbsLane final : public Lane {
 
   Exposure expose(Range memory, cache::Access access) override;
   void unexpose(const Exposure& exposure) override;
-  cache::DeviceRegistrar* device_registrar() override { return adapter_.get(); }
+  cache::DeviceRegions& device_regions(cache::DeviceMemory& gpu) override {
+    return caches_->device(gpu, *adapter_);
+  }
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override;
 
@@ -79,7 +82,8 @@ class VerbsLane final : public Lane {
   // In the order of construction: queue pairs go before the memory that they use.
   const Peer self_;
   std::unique_ptr<Adapter> adapter_;
-  cache::RegistrationCache cache_;
+  const cache::MemoryDomain::Loan caches_;
+  cache::RegistrationCache& cache_ = caches_->host;
   size_t receive_slots_ = 0;
   Slots slots_;
   std::unique_ptr<CompletionChannel> channel_;

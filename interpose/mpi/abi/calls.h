@@ -14,8 +14,8 @@
 // call, and the forms of a collective are in the order of `Form`.
 // clang-format off
 #define PINION_WITH_LARGE_FORM(X, name, arguments) X(name, arguments) X(name##_c, arguments)
-#define PINION_COLLECTIVE(X, MPIX, name, nonblocking, plain, with_request, with_hints)    \
-  PINION_WITH_LARGE_FORM(X, name, plain)                                                  \
+#define PINION_COLLECTIVE(X, MPIX, name, nonblocking, blocking, with_request, with_hints) \
+  PINION_WITH_LARGE_FORM(X, name, blocking)                                               \
   PINION_WITH_LARGE_FORM(X, nonblocking, with_request)                                    \
   PINION_WITH_LARGE_FORM(X, name##_init, with_hints)                                      \
   MPIX(name##_init, with_hints)
@@ -114,6 +114,21 @@
   X(Comm_flush_buffer, 1)                           \
   X(Comm_iflush_buffer, 2)
 
+// The constructors of datatypes that Pinion watches under Open MPI: see setup/type_constructors.cc.
+#define PINION_TYPE_CALLS(X)        \
+  X(Type_create_struct, 5)          \
+  X(Type_create_resized, 4)         \
+  X(Type_dup, 2)                    \
+  X(Type_contiguous, 3)             \
+  X(Type_vector, 5)                 \
+  X(Type_create_hvector, 5)         \
+  X(Type_indexed, 5)                \
+  X(Type_create_hindexed, 5)        \
+  X(Type_create_indexed_block, 5)   \
+  X(Type_create_hindexed_block, 5)  \
+  X(Type_create_subarray, 7)        \
+  X(Type_create_darray, 10)
+
 // The calls that the native MPI performs, once Pinion has staged any device buffers.
 #define PINION_STAGED_CALLS(X, MPIX)                                                \
   X(Psend_init, 9)                                                                  \
@@ -204,7 +219,8 @@
   PINION_FILE_ACCESSES(X, read)                                                     \
   PINION_FILE_ACCESSES(X, write)
 
-#define PINION_MPI_CALLS(X, MPIX) PINION_OWN_CALLS(X, MPIX) PINION_STAGED_CALLS(X, MPIX)
+#define PINION_MPI_CALLS(X, MPIX) \
+  PINION_OWN_CALLS(X, MPIX) PINION_TYPE_CALLS(X) PINION_STAGED_CALLS(X, MPIX)
 // clang-format on
 
 namespace pinion::mpi {
@@ -232,7 +248,7 @@ enum class Call { PINION_MPI_CALLS(PINION_ENUMERATOR, PINION_EXTENSION_ENUMERATO
 #undef PINION_EXTENSION_ENUMERATOR
 
 struct CallInfo {
-  const char* name;  // "PMPI_X"; without its first note, "MPI_X".
+  const char* name;  // "PMPI_X"; without its first letter, "MPI_X".
   size_t arguments;
 };
 

@@ -50,6 +50,8 @@ constexpr int kTagUpperBoundKey = 0x64400001;
 constexpr bool kHandlersFallBack = true;
 // MPI_Alltoallv sends no message for an empty block.
 constexpr bool kSkipsEmptyBlocks = true;
+// Whether MPI_Type_get_contents returns a new copy of each derived member, and not its handle.
+constexpr bool kCopiesMemberTypes = false;
 
 constexpr int kErrArg = 12;
 constexpr int kErrTruncate = 14;
@@ -68,12 +70,13 @@ constexpr int kDistributeBlock = 121;
 constexpr int kDistributeNone = 123;
 constexpr int kDefaultDistribution = -49767;
 
-// Its traffic is apart from the program's messages and collectives. The tag is one that every MPI
-// accepts and that a program is unlikely to give the same call.
+// It makes Pinion's private communicator, by traffic apart from the program's messages and
+// collectives. The tag is one that every MPI accepts and that a program is unlikely to give the
+// same call.
 constexpr const char* kPrivateCommFunction = "PMPI_Comm_create_group";
 constexpr int kPrivateCommTag = 28777;
 
-// For the entries of numbers.h.
+// For the entries of predefined.h.
 template <class Handle>
 Handle predefined(const NativeLibrary&, const char* /*symbol*/, int value) {
   return Handle{value};

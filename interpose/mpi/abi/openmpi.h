@@ -47,6 +47,7 @@ constexpr int kTagUpperBoundKey = 0;
 
 constexpr bool kHandlersFallBack = false;
 constexpr bool kSkipsEmptyBlocks = false;
+constexpr bool kCopiesMemberTypes = true;
 
 constexpr int kErrArg = 13;
 constexpr int kErrTruncate = 15;
@@ -65,13 +66,13 @@ constexpr int kDistributeBlock = 0;
 constexpr int kDistributeNone = 2;
 constexpr int kDefaultDistribution = -1;
 
-// The roll call's MPI_Comm_create_group sends on the parent with the caller's tag, where a
-// wildcard receive of the program would take it. No receive can match a negative tag, which only
-// the internal function accepts.
+// MPI_Comm_create_group, which would make Pinion's private communicator, sends on the parent with
+// the caller's tag, where a wildcard receive of the program would take it. No receive can match a
+// negative tag, which only the internal function accepts.
 constexpr const char* kPrivateCommFunction = "ompi_comm_create_group";
 constexpr int kPrivateCommTag = -3;
 
-// For the entries of numbers.h. Null if this build of the library lacks it.
+// For the entries of predefined.h. Null if this build of the library lacks it.
 template <class Handle>
 Handle predefined(const NativeLibrary& library, const char* symbol, int /*value*/) {
   return static_cast<Handle>(library.variable(symbol));

@@ -1,29 +1,27 @@
-// The numbers are the places of arguments.
-
 #include "interpose/mpi/collectives/carried.h"
 
-#include "interpose/mpi/runtime/waiting.h"
+#include "interpose/mpi/collectives/reductions.h"
+#include "interpose/mpi/native/quirks.h"
+#include "interpose/mpi/requests/wait.h"
 #include "transport/collectives/collectives.h"
 
-namespace pinion::mpi::PINION_ABI::own {
+namespace pinion::mpi::PINION_ABI {
 namespace {
 
 namespace algorithms = transport::collectives;
-using algorithms::Kind;
 using algorithms::Team;
 
 void wait_for(const transport::Transfer& transfer) {
   wait_until([&] { return transfer.done(); });
 }
 
-// One call, on a communicator that may be Pinion's to serve.
+// One call, on a communicator whose collectives may be Pinion's.
 class Collective {
  public:
-  Collective(Call call, bool large, const Words& words, size_t comm_at)
-      : call_(call), large_(large), words_(words), comm_at_(comm_at) {
+  Collective(Call call, Comm comm) : call_(call), comm_(comm) {
     if (runtime == nullptr) return;
-    const std::lock_guard guard(runtime->lock);
-    communicator_ = runtime->communicators.find_carried(comm());
+    const EngineGuard guard;
+    communicator_ = runtime->communicators->find_carried(comm);
   }
 
   bool is_ours() const { return communicator_ != nullptr && communicator_->runs_collectives; }
@@ -31,52 +29,35 @@ class Collective {
   int size() const { return communicator_->members.size(); }
   bool has_rank(int other) const { return communicator_->has_rank(other); }
 
-  template <class T>
-  T get(size_t at) const {
-    return word_as<T>(words_[at]);
-  }
-  long long count(size_t at) const { return large_ ? get<long long>(at) : get<int>(at); }
-  Numbers numbers(size_t at) const { return {get<const void*>(at), large_}; }
-  bool is_in_place(size_t at) const { return words_[at] == kInPlace; }
-
-  // Some native MPIs refuse a call whose two buffers are one, and others let it pass. This tries it
-  // on the native MPI with only this rank, where it could at most copy the buffer onto itself.
-  bool native_refuses_alias(size_t output_at, std::optional<size_t> root_at = std::nullopt) const {
-    Words alone = words_;
-    alone[output_at] = alone[0];
-    alone[comm_at_] = key_of(runtime->private_self());
-    if (root_at) alone[*root_at] = 0;
-    return call_native(call_, alone) != kSuccess;
+  // For a call whose two buffers are the same: whether that is an error to the native MPI.
+  bool native_refuses_alias(auto... all_but_the_communicator) const {
+    return native_refuses(call_, runtime->private_self(), all_but_the_communicator...);
   }
 
   template <class Algorithm>
-  int run(Kind kind, Algorithm algorithm) const {
-    Team team({runtime->engine, runtime->lock, process().pool, wait_for}, communicator_->context,
+  int run(algorithms::Kind kind, Algorithm algorithm) const {
+    Team team({&runtime->engine.unguarded(), process().pool, wait_for}, communicator_->context,
               communicator_->members, rank(), kind);
-    runtime->lock.is_biased() ? counters.collectives.add() : counters.collectives.add_shared();
+    engine_lock.is_biased() ? counters.collectives.add() : counters.collectives.add_shared();
     algorithm(team);
     return team.failed() ? raise(team) : kSuccess;
   }
 
  private:
   int raise(const Team& team) const {
-    if (team.failure) return raise_error(call_, comm(), error_for(*team.failure));
+    if (team.failure) return raise_error(call_, comm_, error_for(*team.failure));
     const auto [from, size, room] = *team.truncated;
     const MessageFacts facts{MessageFacts::Role::kReceive, from, MessageFacts::kNoTag, size, room};
-    return raise_error(call_, comm(), kErrTruncate, facts.describe());
+    return raise_error(call_, comm_, kErrTruncate, facts.describe());
   }
 
-  Comm comm() const { return get<Comm>(comm_at_); }
-
   const Call call_;
-  const bool large_;
-  const Words& words_;
-  const size_t comm_at_;
+  const Comm comm_;
   const Communicator* communicator_ = nullptr;
 };
 
 // False for a bad argument.
-bool describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) {
+bool lay_out(Buffer& buffer, uintptr_t data, long long count, Datatype type) {
   using Verdict = Datatypes::Verdict;
   const Verdict verdict = count < 0 || data == kInPlace
                               ? Verdict::kInvalid
@@ -87,40 +68,28 @@ bool describe(Buffer& buffer, uintptr_t data, long long count, Datatype type) {
   return verdict == Verdict::kGood && (buffer.size == 0 || buffer.first_address() != 0);
 }
 
-// For a buffer that is followed by its count and its type.
-bool describe(Buffer& buffer, const Collective& call, size_t at) {
-  return describe(buffer, call.get<Word>(at), call.count(at + 1), call.get<Datatype>(at + 2));
+bool lay_out(Buffer& buffer, const Elements& elements) {
+  return lay_out(buffer, elements.data.address, elements.count.value, elements.type);
 }
 
-long long extent_of(Datatype type) {
-  {
-    const std::lock_guard guard(runtime->lock);
-    if (const KnownType* known = runtime->datatypes.find(type)) return known->extent();
-  }
-  long long lower_bound = 0;
-  long long extent = 0;
-  native.Type_get_extent_x(type, &lower_bound, &extent);
-  return extent;
-}
-
-// One side of an all-to-all or an allgather. With displacements, the counts are an array too.
-class Side {
+// One side of an all-to-all or an allgather, as the block of each rank.
+class BlocksByRank {
  public:
-  Side(const Collective& call, size_t at, bool displaced)
-      : data_(call.get<Word>(at)),
-        type_(call.get<Datatype>(at + (displaced ? 3 : 2))),
-        each_(displaced ? 0 : call.count(at + 1)),
-        counts_(displaced ? call.numbers(at + 1) : Numbers{}),
-        offsets_(displaced ? call.numbers(at + 2) : Numbers{}) {
-    if (displaced && (counts_.start == nullptr || offsets_.start == nullptr)) return;
-    long long most = each_;
-    for (int i = 0; displaced && i < call.size() && most >= 0; ++i) {
-      most = counts_[i] < 0 ? -1 : std::max(most, counts_[i]);
+  BlocksByRank(const Elements& each, int /*ranks*/) : each_(each.count.value) {
+    valid_ = lay_out(largest_, each);
+    if (valid_ && each_ > 0) extent_ = runtime->datatypes.extent_of(each.type);
+  }
+
+  BlocksByRank(const Blocks& blocks, int ranks) : blocks_(&blocks) {
+    if (blocks.counts.start == nullptr || blocks.displacements.start == nullptr) return;
+    long long most = 0;
+    for (int i = 0; i < ranks && most >= 0; ++i) {
+      most = blocks.counts[i] < 0 ? -1 : std::max(most, blocks.counts[i]);
     }
-    // Under MPI_BOTTOM the displacements may be the addresses.
-    if (!describe(largest_, displaced && data_ == 0 ? kCacheLine : data_, most, type_)) return;
-    if (most > 0) extent_ = extent_of(type_);
-    valid_ = true;
+    // MPI_BOTTOM is no null buffer here: the displacements may be the addresses.
+    const uintptr_t data = blocks.data.address == 0 ? kCacheLine : blocks.data.address;
+    valid_ = lay_out(largest_, data, most, blocks.type);
+    if (valid_ && most > 0) extent_ = runtime->datatypes.extent_of(blocks.type);
   }
 
   bool valid() const { return valid_; }
@@ -128,123 +97,146 @@ class Side {
 
   Buffer operator()(int rank) const {
     Buffer block;
-    if (counts_.start == nullptr) {
+    if (blocks_ == nullptr) {
       block = largest_;
       block.base += rank * each_ * extent_;
-    } else if (counts_[rank] > 0) {
-      // The displacement comes last: under MPI_BOTTOM the sum could be MPI_IN_PLACE's value.
-      runtime->datatypes.describe(pointer_to(data_), counts_[rank], type_, block);
-      block.base += offsets_[rank] * extent_;
+    } else if (const long long count = blocks_->counts[rank]; count > 0) {
+      runtime->datatypes.describe(pointer_to(blocks_->data.address), count, blocks_->type, block);
+      block.base += blocks_->displacements[rank] * extent_;
     }
     return block;
   }
 
  private:
-  const uintptr_t data_;
-  const Datatype type_;
-  const long long each_;
-  const Numbers counts_;
-  const Numbers offsets_;
+  const long long each_ = 0;
+  const Blocks* const blocks_ = nullptr;
   Buffer largest_;
   long long extent_ = 0;
   bool valid_ = false;
 };
 
-std::optional<int> exchange_blocks(const Collective& call, size_t output_at, bool displaced) {
+// Both give the native MPI `out` for both buffers.
+bool native_refuses_alias(const Collective& call, const Elements& out, const Elements& in) {
+  return call.native_refuses_alias(out.data.address, out.count.value, out.type, out.data.address,
+                                   in.count.value, in.type);
+}
+
+// With two arrays of counts the blocks may well lie apart, and no native MPI looks further.
+bool native_refuses_alias(const Collective& call, const Blocks& out, const Blocks& in) {
+  return out.counts.start == in.counts.start &&
+         call.native_refuses_alias(out.data.address, out.counts.start, out.displacements.start,
+                                   out.type, out.data.address, in.counts.start,
+                                   in.displacements.start, in.type);
+}
+
+template <class Side>
+std::optional<int> carry_alltoall(Call which, const Alltoall<Side>& given) {
+  constexpr bool kVaries = std::is_same_v<Side, Blocks>;
+  const Collective call(which, given.comm);
   if (!call.is_ours()) return std::nullopt;
-  const bool in_place = call.is_in_place(0);
-  const Side out(call, in_place ? output_at : 0, displaced);
-  const Side in(call, output_at, displaced);
+  const bool in_place = is_in_place(given.out.data);
+  const BlocksByRank out(in_place ? given.in : given.out, call.size());
+  const BlocksByRank in(given.in, call.size());
   if (!out.valid() || !in.valid()) return std::nullopt;
-  if (!displaced && out.empty() && in.empty()) return kSuccess;
-  const bool aliased = call.get<Word>(0) == call.get<Word>(output_at) && call.get<Word>(0) != 0 &&
-                       !out.empty() && !in.empty();
-  // Native MPIs look no further where the blocks differ, and may well lie apart.
-  const bool alike = call.get<Word>(1) == call.get<Word>(output_at + 1) || !displaced;
-  if (aliased && alike && call.native_refuses_alias(output_at)) return std::nullopt;
-  return call.run(Kind::kAlltoall, [&](Team& team) {
+  if (!kVaries && out.empty() && in.empty()) return kSuccess;
+  const bool aliased = given.out.data.address == given.in.data.address &&
+                       given.out.data.address != 0 && !out.empty() && !in.empty();
+  if (aliased && native_refuses_alias(call, given.out, given.in)) return std::nullopt;
+  return call.run(algorithms::Kind::kAlltoall, [&](Team& team) {
     // Where the native MPI sends empty blocks, a program may give a receive count that is only a
     // bound.
-    team.skips_empty_blocks = displaced && kSkipsEmptyBlocks;
+    team.skips_empty_blocks = kVaries && kSkipsEmptyBlocks;
     algorithms::alltoall(team, std::cref(out), std::cref(in), in_place || aliased);
   });
 }
 
-// Needs no lock, so the native MPI's reductions reach it sooner.
-bool is_known_reduction(const Words& words) {
-  return runtime && runtime->reductions &&
-         runtime->reductions->find(word_as<Datatype>(words[3]), word_as<Op>(words[4])).combine;
+// Needs no lock, so the reductions that are the native MPI's reach it sooner.
+Reductions::Found known_reduction(const Operands<Count>& operands) {
+  return reductions ? reductions->find(operands.type, operands.operation) : Reductions::Found{};
 }
 
-// Nothing if the native MPI must have the call.
-std::optional<algorithms::Reduction> reduction_of(const Collective& call, bool has_output,
-                                                  std::optional<size_t> root_at) {
-  const auto [combine, width] = runtime->reductions->find(call.get<Datatype>(3), call.get<Op>(4));
-  const long long count = call.count(2);
-  if (combine == nullptr || count < 0 || call.is_in_place(has_output ? 1 : 0)) return std::nullopt;
-  auto* output = call.get<std::byte*>(1);
-  const auto* input = call.get<const std::byte*>(call.is_in_place(0) ? 1 : 0);
-  if (count > 0 && (input == nullptr || (has_output && output == nullptr))) return std::nullopt;
-  const bool aliased = has_output && count > 0 && call.get<std::byte*>(0) == output;
-  if (aliased && call.native_refuses_alias(1, root_at)) return std::nullopt;
-  return algorithms::Reduction{combine, input, output, count * width};
+// Nothing for a bad argument. `root` is there for MPI_Reduce.
+std::optional<algorithms::Reduction> reduction_of(const Collective& call,
+                                                  const Operands<Count>& operands,
+                                                  Reductions::Found found, bool gets_result,
+                                                  auto... root) {
+  const auto& [out, in, count, type, operation] = operands;
+  if (count.value < 0 || is_in_place(gets_result ? in : out)) return std::nullopt;
+  const uintptr_t input = is_in_place(out) ? in.address : out.address;
+  if (count.value > 0) {
+    if (input == 0 || (gets_result && in.address == 0)) return std::nullopt;
+    if (gets_result && out.address == in.address &&
+        call.native_refuses_alias(out.address, in.address, count.value, type, operation, root...)) {
+      return std::nullopt;
+    }
+  }
+  return algorithms::Reduction{found.combine, pointer_to(input), pointer_to(in.address),
+                               count.value * found.width};
 }
 
 }  // namespace
 
-std::optional<int> barrier(Call which, bool large, const Words& words) {
-  const Collective call(which, large, words, 0);
+// None of these is inlined into its entries, whose way to the native MPI stays short.
+
+[[gnu::noinline]] std::optional<int> carry(Call which, const Barrier& given) {
+  const Collective call(which, given.comm);
   if (!call.is_ours()) return std::nullopt;
-  return call.run(Kind::kBarrier, algorithms::barrier);
+  return call.run(algorithms::Kind::kBarrier, algorithms::barrier);
 }
 
-std::optional<int> broadcast(Call which, bool large, const Words& words) {
-  const Collective call(which, large, words, 4);
-  const int root = call.get<int>(3);
+[[gnu::noinline]] std::optional<int> carry(Call which, const Bcast& given) {
+  const Collective call(which, given.comm);
   Buffer buffer;
-  if (!call.is_ours() || !call.has_rank(root) || !describe(buffer, call, 0)) return std::nullopt;
-  return call.run(Kind::kBroadcast, [&](Team& team) { algorithms::broadcast(team, buffer, root); });
+  if (!call.is_ours() || !call.has_rank(given.root) || !lay_out(buffer, given.elements)) {
+    return std::nullopt;
+  }
+  return call.run(algorithms::Kind::kBroadcast,
+                  [&](Team& team) { algorithms::broadcast(team, buffer, given.root); });
 }
 
-std::optional<int> reduce(Call which, bool large, const Words& words) {
-  if (!is_known_reduction(words)) return std::nullopt;
-  const Collective call(which, large, words, 6);
-  const int root = call.get<int>(5);
-  if (!call.is_ours() || !call.has_rank(root)) return std::nullopt;
-  const auto reduction = reduction_of(call, root == call.rank(), 5);
+[[gnu::noinline]] std::optional<int> carry(Call which, const Reduce& given) {
+  const Reductions::Found found = known_reduction(given.operands);
+  if (found.combine == nullptr) return std::nullopt;
+  const Collective call(which, given.comm);
+  if (!call.is_ours() || !call.has_rank(given.root)) return std::nullopt;
+  const auto reduction = reduction_of(call, given.operands, found, given.root == call.rank(), 0);
   if (!reduction) return std::nullopt;
-  return call.run(Kind::kReduce, [&](Team& team) { algorithms::reduce(team, *reduction, root); });
+  return call.run(algorithms::Kind::kReduce,
+                  [&](Team& team) { algorithms::reduce(team, *reduction, given.root); });
 }
 
-std::optional<int> allreduce(Call which, bool large, const Words& words) {
-  if (!is_known_reduction(words)) return std::nullopt;
-  const Collective call(which, large, words, 5);
-  const auto reduction = call.is_ours() ? reduction_of(call, true, std::nullopt) : std::nullopt;
-  if (!reduction) return std::nullopt;
-  return call.run(Kind::kAllreduce, [&](Team& team) { algorithms::allreduce(team, *reduction); });
-}
-
-std::optional<int> allgather(Call which, bool large, const Words& words) {
-  const Collective call(which, large, words, 6);
-  const bool in_place = call.is_in_place(0);
-  Buffer own;
+[[gnu::noinline]] std::optional<int> carry(Call which, const Allreduce& given) {
+  const Reductions::Found found = known_reduction(given.operands);
+  if (found.combine == nullptr) return std::nullopt;
+  const Collective call(which, given.comm);
   if (!call.is_ours()) return std::nullopt;
-  const Side in(call, 3, false);
-  if (!in.valid() || (!in_place && !describe(own, call, 0))) return std::nullopt;
+  const auto reduction = reduction_of(call, given.operands, found, true);
+  if (!reduction) return std::nullopt;
+  return call.run(algorithms::Kind::kAllreduce,
+                  [&](Team& team) { algorithms::allreduce(team, *reduction); });
+}
+
+[[gnu::noinline]] std::optional<int> carry(Call which, const Allgather<Elements>& given) {
+  const Collective call(which, given.comm);
+  if (!call.is_ours()) return std::nullopt;
+  const bool in_place = is_in_place(given.out.data);
+  const BlocksByRank in(given.in, call.size());
+  Buffer own;
+  if (!in.valid() || (!in_place && !lay_out(own, given.out))) return std::nullopt;
   const Buffer own_place = in(call.rank());
   const bool aliased = own.size > 0 && own_place.contiguous() && own.base == own_place.base;
-  if (aliased && call.native_refuses_alias(3)) return std::nullopt;
-  return call.run(Kind::kAllgather, [&](Team& team) {
+  if (aliased && native_refuses_alias(call, given.out, given.in)) return std::nullopt;
+  return call.run(algorithms::Kind::kAllgather, [&](Team& team) {
     algorithms::allgather(team, in_place ? nullptr : &own, std::cref(in));
   });
 }
 
-std::optional<int> alltoall(Call which, bool large, const Words& words) {
-  return exchange_blocks({which, large, words, 6}, 3, false);
+[[gnu::noinline]] std::optional<int> carry(Call which, const Alltoall<Elements>& given) {
+  return carry_alltoall(which, given);
 }
 
-std::optional<int> alltoall_v(Call which, bool large, const Words& words) {
-  return exchange_blocks({which, large, words, 8}, 4, true);
+[[gnu::noinline]] std::optional<int> carry(Call which, const Alltoall<Blocks>& given) {
+  return carry_alltoall(which, given);
 }
 
-}  // namespace pinion::mpi::PINION_ABI::own
+}  // namespace pinion::mpi::PINION_ABI

@@ -4,16 +4,18 @@
 // them share, or for an argument that the native MPI will refuse before it communicates.
 #pragma once
 
-#include "interpose/mpi/native/arguments.h"
+#include "interpose/mpi/collectives/signatures.h"
 
-namespace pinion::mpi::PINION_ABI::own {
+namespace pinion::mpi::PINION_ABI {
 
-Performer barrier;
-Performer broadcast;
-Performer reduce;
-Performer allreduce;
-Performer allgather;
-Performer alltoall;
-Performer alltoall_v;
+// Each returns the call's result, or nothing if it leaves the call to the native MPI. The buffers
+// are in host memory.
+std::optional<int> carry(Call call, const Barrier& given);
+std::optional<int> carry(Call call, const Bcast& given);
+std::optional<int> carry(Call call, const Reduce& given);
+std::optional<int> carry(Call call, const Allreduce& given);
+std::optional<int> carry(Call call, const Allgather<Elements>& given);
+std::optional<int> carry(Call call, const Alltoall<Elements>& given);
+std::optional<int> carry(Call call, const Alltoall<Blocks>& given);
 
-}  // namespace pinion::mpi::PINION_ABI::own
+}  // namespace pinion::mpi::PINION_ABI

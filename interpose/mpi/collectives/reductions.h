@@ -46,4 +46,7 @@ class Reductions {
   PointerMap<const Row> rows_by_type_;
 };
 
+// Null until MPI_Init has started the lanes. Never destroyed.
+inline constinit const Reductions* reductions = nullptr;
+
 }  // namespace pinion::mpi::PINION_ABI

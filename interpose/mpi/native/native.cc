@@ -21,7 +21,7 @@ Native::Native(const NativeLibrary& loaded)
   }
 #define PINION_FIND_MEMBER(name, parameters) \
   name = reinterpret_cast<decltype(name)>(loaded.function("PMPI_" #name));
-  PINION_HOST_FUNCTIONS(PINION_FIND_MEMBER)
+  PINION_NATIVE_FUNCTIONS(PINION_FIND_MEMBER)
 #undef PINION_FIND_MEMBER
 }
 

@@ -3,9 +3,11 @@
 #pragma once
 
 #include <climits>
+#include <tuple>
 
+#include "base/engine_lock.h"
 #include "interpose/mpi/abi/abi.h"
-#include "interpose/mpi/abi/calls.h"
+#include "interpose/mpi/abi/arguments.h"
 #include "interpose/mpi/native/native_call.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -17,7 +19,7 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
 
 // The functions that Pinion uses and does not export: X(name, parameters).
 // clang-format off
-#define PINION_HOST_FUNCTIONS(X)                                                                  \
+#define PINION_NATIVE_FUNCTIONS(X)                                                                  \
   X(Query_thread, (int*))                                                                         \
   X(Comm_get_parent, (Comm*))                                                                     \
   X(Comm_rank, (Comm, int*))                                                                      \
@@ -72,7 +74,7 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
 // No message has this tag on the private communicator.
 constexpr int kUnusedTag = 2;
 
-// A function that the native MPI's version of MPI lacks is null.
+// A function that the native MPI lacks is null.
 struct Native : Handles {
   Native() = default;
   explicit Native(const NativeLibrary& loaded);
@@ -82,13 +84,14 @@ struct Native : Handles {
   // One of the calls that Pinion exports, on the program's behalf. The arguments' types must be the
   // parameters'.
   template <Call call, class... Arguments>
-  int run(Arguments... arguments) const {
+  int run(Arguments... arguments) const PINION_WITHOUT_LOCK {
     static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
     return enter(call, arguments...);
   }
 
   template <class... Arguments>
-  [[gnu::always_inline]] int enter(Call call, Arguments... arguments) const {
+  [[gnu::always_inline]] int enter(Call call, Arguments... arguments) const PINION_WITHOUT_LOCK {
+    engine_lock.assert_not_held();
     auto* function = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)]);
     before_native_call(call);
     if (!showing_native_calls.load(std::memory_order_relaxed)) return function(arguments...);
@@ -99,14 +102,16 @@ struct Native : Handles {
   // As `run`, for a call that waits for no other rank, and that Pinion makes for its own purposes
   // or while it drives the engine.
   template <Call call, class... Arguments>
-  int ask(Arguments... arguments) const {
+  int ask(Arguments... arguments) const PINION_WITHOUT_LOCK {
     static_assert(sizeof...(Arguments) == kCalls[index_of(call)].arguments);
+    engine_lock.assert_not_held();
     return reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)])(arguments...);
   }
 
-  // Runs the native MPI's progress engine once. A native MPI with no call for that runs it before
-  // it says that there is no such message.
-  void advance(Comm private_comm) const {
+  // Runs the native MPI's progress engine once. Where there is no call for that, MPI_Iprobe does it
+  // before it says that there is no such message.
+  void advance(Comm private_comm) const PINION_WITHOUT_LOCK {
+    engine_lock.assert_not_held();
     if (opal_progress) return opal_progress();
     int found = 0;
     if (stream_progress) {
@@ -132,7 +137,7 @@ struct Native : Handles {
 
   unsigned largest_tag = 0;  // Known from MPI_Init on.
   bool finalized = false;
-  bool frees_requests = true;  // Not those that MPI_Finalize has taken with it.
+  bool frees_requests = true;  // False while Pinion drops requests that MPI_Finalize has freed.
   const NativeLibrary* library = nullptr;
   CallTable calls{};
   int (*create_group_privately)(Comm, Group, int tag, Comm*) = nullptr;
@@ -141,9 +146,9 @@ struct Native : Handles {
   void (*opal_progress)() = nullptr;
   int (*is_revoked)(Comm, int* flag) = nullptr;
   // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define PINION_HOST_MEMBER(name, parameters) int(*name) parameters = nullptr;
-  PINION_HOST_FUNCTIONS(PINION_HOST_MEMBER)
-#undef PINION_HOST_MEMBER
+#define PINION_NATIVE_MEMBER(name, parameters) int(*name) parameters = nullptr;
+  PINION_NATIVE_FUNCTIONS(PINION_NATIVE_MEMBER)
+#undef PINION_NATIVE_MEMBER
 };
 
 inline constinit Native native;
@@ -158,10 +163,10 @@ int never_copy(Object, int, void*, void*, void*, int* flag) {
   return kSuccess;
 }
 
-// The form of `call` that takes such counts.
-template <class Count>
+// The form of `call` that takes counts of that type.
+template <class Integer>
 constexpr Call form_for(Call call) {
-  return std::is_same_v<Count, LargeCount> ? large_form(call) : call;
+  return std::is_same_v<Integer, LargeCount> ? large_form(call) : call;
 }
 
 namespace detail {
@@ -178,13 +183,27 @@ auto narrowed(Argument argument) {
 }  // namespace detail
 
 // Passes a call on, in its large-count form if it has such arguments. A native MPI without that
-// form gets the plain one, with -1 for a count that does not fit, and so raises MPI_ERR_COUNT.
+// form gets the usual one, with -1 for a count that does not fit, and so raises MPI_ERR_COUNT.
 template <Call call, class... Arguments>
 int forward(Arguments... arguments) {
   if constexpr ((std::is_same_v<Arguments, LargeCount> || ...)) {
     if (native.has(large_form(call))) return native.run<large_form(call)>(arguments...);
   }
   return native.run<call>(detail::narrowed(arguments)...);
+}
+
+// Passes a call on just as it came.
+template <Call call>
+[[gnu::always_inline]] inline int forward_words(const Words& words) {
+  return [&]<size_t... each>(std::index_sequence<each...>) {
+    return native.run<call>(words[each]...);
+  }
+  (std::make_index_sequence<kCalls[index_of(call)].arguments>());
+}
+
+// A function ignores the words beyond its parameters.
+inline int forward_words(Call call, const Words& words) {
+  return std::apply([call](auto... each) { return native.enter(call, each...); }, words);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

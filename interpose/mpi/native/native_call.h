@@ -17,8 +17,8 @@ inline void note_native_in_use() {
   if (!native_in_use.load(std::memory_order_relaxed)) native_in_use = true;
 }
 
-// Since the native MPI last caught up, a wait has ended that would have taken the native MPI's
-// earlier messages too.
+// A wait has ended in Pinion. Without Pinion, that wait would also have taken the messages that had
+// reached the native MPI by then, so the next test of the native MPI's must find them.
 inline constinit std::atomic<bool> native_is_behind{false};
 
 // Set while the native MPI has no progress hook, so that the progress thread must know of its
@@ -45,7 +45,7 @@ constexpr CallTraits traits_of(Call call) {
       (starts("I") && !starts("Init", "Intercomm") && !tests) || name.ends_with("_init") ||
       starts("File_i", "Comm_idup", "Start", "Put", "Get", "Accumulate", "Rput", "Rget", "Racc");
   const bool is_local = starts("Pack", "Unpack", "Reduce_local", "Request_free", "Cancel");
-  // A send or a receive is forwarded for MPI_PROC_NULL too, so its Plan decides.
+  // A send or a receive is forwarded for MPI_PROC_NULL too, so p2p/decode.cc decides.
   const bool is_message = call < Call::Comm_dup;
   return {!is_message && (starts_something || starts("Win_", "Intercomm")), tests,
           !tests && !starts_something && !is_local};
@@ -60,6 +60,7 @@ inline constexpr auto kCallTraits = [] {
 // How many more times the native MPI's progress hook returns at once on this thread.
 inline constinit thread_local unsigned hook_calls_to_skip = 0;
 
+// This and ShownNativeCall are defined in runtime/native_progress.cc.
 void let_native_catch_up();
 
 [[gnu::always_inline]] inline void before_native_call(Call call) {

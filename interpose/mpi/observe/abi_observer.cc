@@ -1,31 +1,25 @@
 // The part of tracing and checking a call that takes the ABI.
 
 #include "check/checking.h"
-#include "interpose/mpi/observe/buffer_uses.h"
+#include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/observe/checked_calls.h"
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/observe/checksum_channel.h"
 #include "trace/recorder.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// The native MPIs copy what is smaller.
+// The native MPIs copy a smaller buffer, and do not register it.
 constexpr size_t kSmallestRegistered = 4 * kKiB;
 
-void note_posting(trace::Recorder& recorder, const Buffer& buffer) {
-  if (buffer.size >= kSmallestRegistered) recorder.note_posting(buffer.span());
-}
-
-// The native MPI registers for its blocking calls within them, where the stack is at hand.
+// Lets the trace name the call that posted a buffer, if the native MPI registers that later. A
+// blocking collective needs no such note: the native MPI registers within it, on the same stack.
 void note_postings(trace::Recorder& recorder, const ObservedCall& call) {
-  const Recipe& recipe = recipes[index_of(call.call)];
-  if (recipe.shape == nullptr) {
-    for (const auto& use : messages_of(call)) {
-      if (use) note_posting(recorder, use->buffer);
-    }
-  } else if (recipe.ending != Completion::kReturn) {
-    for (const BufferUse& use : buffers_of(call)) note_posting(recorder, use.buffer);
-  }
+  const CallSpec& spec = call_specs[index_of(call.call)];
+  if (spec.completion == Completion::kReturn && !spec.is_point_to_point) return;
+  for_each_buffer(call, [&](const BufferUse& use) {
+    if (use.buffer.size >= kSmallestRegistered) recorder.note_posting(use.buffer.span());
+  });
 }
 
 int observe_call(ObservedCall& call) {
@@ -38,6 +32,11 @@ int observe_call(ObservedCall& call) {
 
 }  // namespace
 
-void implement_observer() { abi_observer = observe_call; }
+void implement_observer() {
+  abi_observer = observe_call;
+  start_job_checker = [](std::vector<bool> checking) -> JobChecker* {
+    return checksum_channel = new ChecksumChannel(std::move(checking));
+  };
+}
 
 }  // namespace pinion::mpi::PINION_ABI

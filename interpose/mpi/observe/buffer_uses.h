@@ -2,16 +2,10 @@
 #pragma once
 
 #include "interpose/mpi/observe/observer.h"
-#include "interpose/mpi/staging/staged_call.h"
+#include "interpose/mpi/runtime/runtime.h"
+#include "interpose/mpi/staging/call_buffers.h"
 
 namespace pinion::mpi::PINION_ABI {
-
-// Of a send or a receive.
-struct MessageArguments {
-  int rank;
-  int tag;
-  Comm comm;
-};
 
 struct BufferUse {
   Flow flow;
@@ -24,9 +18,19 @@ struct BufferUse {
 // Nothing for a call that neither takes a buffer nor makes a request.
 std::optional<Completion> completion_of_buffers(Call call);
 
-// Both need a runtime, and leave out what the call does not touch on this rank or has bad arguments
-// for. The first has only its send and its receive, even of no bytes, and allocates nothing.
-std::array<std::optional<BufferUse>, 2> messages_of(const ObservedCall& call);
-std::vector<BufferUse> buffers_of(const ObservedCall& call);
+// Nothing for bad arguments, nor for a buffer of no bytes unless it is a message's.
+std::optional<BufferUse> use_of(const BufferArgument& argument, bool point_to_point);
+
+// Calls `visit(BufferUse)` for those that the call touches on this rank. Needs a runtime.
+template <class Visit>
+void for_each_buffer(const ObservedCall& call, Visit visit) {
+  const CallSpec& spec = call_specs[index_of(call.call)];
+  if (spec.describe == nullptr) return;
+  CallBuffers buffers;
+  spec.describe(call.call, call.words, buffers);
+  for (const BufferArgument& argument : buffers.all()) {
+    if (auto use = use_of(argument, spec.is_point_to_point)) visit(std::move(*use));
+  }
+}
 
 }  // namespace pinion::mpi::PINION_ABI

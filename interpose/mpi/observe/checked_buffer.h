@@ -1,5 +1,5 @@
-// Under PINION_CHECK: one buffer of one operation, from before its start until it lands. A flight
-// that is destroyed without landing is one whose end cannot be known, and is not judged.
+// Under PINION_CHECK: one buffer of one operation, from before its start until its end. If the end
+// cannot be known, it is destroyed without `conclude` and is not judged.
 //
 // Device memory is read only by the driver's copies.
 #pragma once
@@ -15,7 +15,7 @@ struct BufferCheck {
   std::optional<ChecksumChannel::Link> link;
   bool steady = true;      // If MPI reads it, it must stay as it is until the end.
   bool lent = true;        // It is known to be MPI's until the end.
-  bool matched = false;    // By a probe, which has opened its way.
+  bool matched = false;    // By a probe, which has opened its link.
   bool has_status = true;  // It will be known which message came, and how long that is.
 };
 

@@ -2,37 +2,32 @@
 
 #include "check/checking.h"
 #include "interpose/mpi/observe/watched_requests.h"
+#include "interpose/mpi/p2p/signatures.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// What one call leaves for a later one on any thread.
-template <class Value>
-class Handover {
+// The links that matched probes have opened, until the receives of their messages on any thread.
+class ProbedLinks {
  public:
-  void put(uint64_t key, const Value& value) {
+  void put(MessageHandle message, const ChecksumChannel::Link& link) {
     const std::lock_guard guard(mutex_);
-    values_.insert_or_assign(key, value);
+    links_.insert_or_assign(key_of(message), link);
   }
 
-  std::optional<Value> take(uint64_t key) {
+  std::optional<ChecksumChannel::Link> take(MessageHandle message) {
     const std::lock_guard guard(mutex_);
-    const auto node = values_.extract(key);
+    const auto node = links_.extract(key_of(message));
     return node ? std::optional(node.mapped()) : std::nullopt;
   }
 
  private:
   std::mutex mutex_;
-  std::map<uint64_t, Value> values_;
+  std::map<uint64_t, ChecksumChannel::Link> links_;
 };
 
-struct Handovers {
-  Handover<size_t> block_sizes;                  // Of MPI_Alloc_mem, by address.
-  Handover<ChecksumChannel::Link> probed_links;  // By message handle.
-};
-
-Handovers& handovers() {
-  static auto& instance = *new Handovers;
+ProbedLinks& probed_links() {
+  static auto& instance = *new ProbedLinks;
   return instance;
 }
 
@@ -65,39 +60,40 @@ void retract(const Links& links) {
     checksum_channel->send_checksum(link, std::nullopt);
 }
 
-bool is_either_form(Call call, Call plain) { return call == plain || call == large_form(plain); }
+bool is_either_form(Call call, Call usual) { return call == usual || call == large_form(usual); }
 
-std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion ending) {
+std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion completion) {
   using enum Call;
   const bool replaces =
       is_either_form(call.call, Sendrecv_replace) || is_either_form(call.call, Isendrecv_replace);
   const bool exchanges =
       is_either_form(call.call, Isendrecv) || is_either_form(call.call, Isendrecv_replace);
   std::vector<BufferCheck> plans;
-  for (BufferUse& use : buffers_of(call)) {
+  for_each_buffer(call, [&](BufferUse use) {
     BufferCheck plan{std::move(use), std::nullopt};
-    plan.lent = ending != Completion::kEpoch && ending != Completion::kRequestOrEpoch &&
+    plan.lent = completion != Completion::kEpoch && completion != Completion::kRequestOrEpoch &&
                 !(replaces && plan.use.flow == Flow::kIn);
     // Partitions are filled after the start, and a blocking collective is not worth the sums.
     plan.steady =
-        call.call != Psend_init && (plan.use.point_to_point || ending != Completion::kReturn);
+        call.call != Psend_init && (plan.use.point_to_point || completion != Completion::kReturn);
     if (plan.use.message) {
       const bool receives = plan.use.flow != Flow::kIn;
       if (checksum_channel) plan.link = checksum_channel->link_of(*plan.use.message, receives);
       // MPICH 4.0 gives such a request the status of an earlier one.
       if (exchanges && receives && plan.link) plan.has_status = plan.link->carried;
-    } else if (const auto* message = call.get<MessageHandle*>(3); plan.use.point_to_point) {
-      if (message) plan.link = handovers().probed_links.take(key_of(*message));
+    } else if (plan.use.point_to_point) {
+      const MessageHandle* message = call.as<PINION_ABI::Mrecv>().message;
+      if (message) plan.link = probed_links().take(*message);
       plan.matched = true;
     }
     plans.push_back(std::move(plan));
-  }
+  });
   return plans;
 }
 
-int check_operation(ObservedCall& call, Completion ending) {
-  std::vector<BufferCheck> plans = plan_checks(call, ending);
-  const bool blocking = ending == Completion::kReturn || ending == Completion::kEpoch;
+int check_operation(ObservedCall& call, Completion completion) {
+  std::vector<BufferCheck> plans = plan_checks(call, completion);
+  const bool blocking = completion == Completion::kReturn || completion == Completion::kEpoch;
   if (blocking && plans.empty()) return call.pass_on();
   std::optional<Comm> comm;
   if (!plans.empty() && plans[0].use.message) comm = plans[0].use.message->comm;
@@ -107,11 +103,12 @@ int check_operation(ObservedCall& call, Completion ending) {
   const check::Site site = check::Site::here(call.name());
   OpenCall* own = open_call = new OpenCall{comm, {}, std::unique_ptr<OpenCall>(open_call)};
   Status own_status{};
-  if (ending != Completion::kPersistent) {
+  if (completion != Completion::kPersistent) {
     for (const BufferCheck& plan : std::exchange(plans, {})) {
       const CheckedBuffer& checked = own->buffers.emplace_back(plan, site, blocking, call.nested);
-      if (blocking && checked.wants_status() && call.get<Status*>(call.last()) == status_ignore()) {
-        call.words[call.last()] = address_of(&own_status);
+      if (blocking && checked.wants_status() &&
+          word_as<Status*>(call.result()) == status_ignore()) {
+        call.result() = address_of(&own_status);
       }
     }
   }
@@ -126,10 +123,10 @@ int check_operation(ObservedCall& call, Completion ending) {
   } else if (blocking) {
     if (checksum_channel) checksum_channel->collect();
     for (CheckedBuffer& checked : buffers)
-      checked.conclude(site.function, call.get<Status*>(call.last()));
-  } else if (const auto handle = *call.get<RequestHandle*>(call.last());
+      checked.conclude(site.function, word_as<Status*>(call.result()));
+  } else if (const auto handle = *word_as<RequestHandle*>(call.result());
              handle != native.no_request) {
-    const bool persistent = ending == Completion::kPersistent;
+    const bool persistent = completion == Completion::kPersistent;
     watched_requests().add(handle, {site, persistent, !persistent, plans, std::move(buffers)});
   }
   return error;
@@ -142,8 +139,15 @@ void visit_request(const RequestHandle* handle, bool ending, Act act) {
                            [&](WatchedRequests::Watched& request, bool) { act(request); });
 }
 
-// A persistent request has a handle of its own, and so is this thread's without the lock.
-int check_start(ObservedCall& call, int count, const RequestHandle* handles) {
+struct RequestList {
+  int count;
+  const RequestHandle* handles;
+};
+
+// No other request has the handle of a persistent one, so no other thread touches those in
+// `started`.
+int check_start(ObservedCall& call, const RequestList& given) {
+  const auto [count, handles] = given;
   const check::Site site = check::Site::here(call.name());
   std::vector<WatchedRequests::Watched*> started;
   for (int i = 0; handles && i < count; ++i) {
@@ -171,7 +175,7 @@ int check_start(ObservedCall& call, int count, const RequestHandle* handles) {
 
 int check_cancel(ObservedCall& call) {
   Links links;
-  visit_request(call.get<RequestHandle*>(0), false,
+  visit_request(call.as<RequestHandle*>(), false,
                 [&](const auto& request) { list_sent_links(request.buffers, links); });
   retract(links);
   return call.pass_on();
@@ -179,35 +183,25 @@ int check_cancel(ObservedCall& call) {
 
 // The program may learn of its end by other messages, so its buffers are watched no longer.
 int check_request_free(ObservedCall& call) {
-  visit_request(call.get<RequestHandle*>(0), true, [](const auto&) {});
+  visit_request(call.as<RequestHandle*>(), true, [](const auto&) {});
   return call.pass_on();
 }
 
 int check_matched_probe(ObservedCall& call) {
-  const MessageArguments wanted{call.get<int>(0), call.get<int>(1), call.get<Comm>(2)};
+  ArgumentReader reader(call.words, false);
+  const auto wanted = reader.next<MessageArguments>();
+  const int* found = call.call == Call::Improbe ? reader.next<int*>() : nullptr;
+  const auto* message = reader.next<MessageHandle*>();
   const auto link = checksum_channel ? checksum_channel->link_of(wanted, true) : std::nullopt;
   if (!link) return call.pass_on();
   checksum_channel->open(*link);
   const int error = call.pass_on();
-  if (error == kSuccess && (call.call == Call::Mprobe || *call.get<int*>(3) != 0)) {
-    handovers().probed_links.put(key_of(*call.get<MessageHandle*>(call.last() - 1)), *link);
+  if (error == kSuccess && (found == nullptr || *found != 0)) {
+    probed_links().put(*message, *link);
   } else {
     checksum_channel->close(*link);
   }
   return error;
-}
-
-int check_alloc_mem(ObservedCall& call) {
-  const int error = call.pass_on();
-  if (error == kSuccess) handovers().block_sizes.put(*call.get<uintptr_t*>(2), call.words[0]);
-  return error;
-}
-
-int check_free_mem(ObservedCall& call) {
-  if (const auto size = handovers().block_sizes.take(call.words[0])) {
-    check::before_block_goes(Range::of(call.get<void*>(0), *size), call.name());
-  }
-  return call.pass_on();
 }
 
 // Callbacks may complete requests during the call, and a session may outlast it.
@@ -237,20 +231,18 @@ int check_call(ObservedCall& call) {
   while (open_call && !call.nested) close_call();
   if (const auto error = check_completion(call)) return *error;
   switch (call.call) {
-    case Call::Start: return check_start(call, 1, call.get<RequestHandle*>(0));
-    case Call::Startall: return check_start(call, call.get<int>(0), call.get<RequestHandle*>(1));
+    case Call::Start: return check_start(call, {1, call.as<RequestHandle*>()});
+    case Call::Startall: return check_start(call, call.as<RequestList>());
     case Call::Cancel: return check_cancel(call);
     case Call::Request_free: return check_request_free(call);
     case Call::Mprobe:
     case Call::Improbe: return check_matched_probe(call);
-    case Call::Alloc_mem: return check_alloc_mem(call);
-    case Call::Free_mem: return check_free_mem(call);
     case Call::Finalize:
     case Call::Session_finalize: return check_finalize(call);
     default: break;
   }
-  const auto ending = completion_of_buffers(call.call);
-  return ending ? check_operation(call, *ending) : call.pass_on();
+  const auto completion = completion_of_buffers(call.call);
+  return completion ? check_operation(call, *completion) : call.pass_on();
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,5 +1,7 @@
-// Under PINION_CHECK: lands the checked buffers of the requests that a wait or a test says are
+// Under PINION_CHECK: concludes the checked buffers of the requests that a wait or a test says are
 // complete.
+
+#include <numeric>
 
 #include "interpose/mpi/observe/checked_calls.h"
 #include "interpose/mpi/observe/watched_requests.h"
@@ -7,8 +9,6 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// The arguments are: a count unless kOne; the requests; an index (kAny), or a count and indices
-// (kSome); a flag, if it has one; and the status, or for kAll and kSome the statuses.
 struct WaitForm {
   enum Extent { kOne, kAny, kAll, kSome };
 
@@ -36,37 +36,56 @@ std::optional<WaitForm> wait_form_of(Call call) {
   }
 }
 
-// Those that a successful call reports as complete, in the order of its statuses.
-std::vector<int> completed_in(const ObservedCall& call, WaitForm::Extent extent, int count) {
-  std::vector<int> indices;
-  if (extent == WaitForm::kOne || extent == WaitForm::kAll) {
-    for (int i = 0; i < count; ++i) indices.push_back(i);
-  } else if (const int answer = *call.get<int*>(2); answer != kUndefined) {
-    if (extent == WaitForm::kAny) return {answer};
-    indices.assign(call.get<int*>(3), call.get<int*>(3) + answer);
+// The arguments of any wait or test, before the status. Those that it lacks are null.
+struct WaitArguments {
+  WaitArguments(const ObservedCall& call, WaitForm form) {
+    ArgumentReader reader(call.words, false);
+    if (form.extent != WaitForm::kOne) count = reader.next<int>();
+    if (call.call == Call::Request_get_status) {
+      by_value = reader.next<RequestHandle>();
+    } else {
+      handles = reader.next<RequestHandle*>();
+    }
+    if (form.extent == WaitForm::kAny) index = reader.next<int*>();
+    if (form.extent == WaitForm::kSome) completed = reader.next<int*>();
+    if (form.extent == WaitForm::kSome) indices = reader.next<int*>();
+    if (form.has_flag) flag = reader.next<int*>();
   }
-  return indices;
-}
+
+  // After a successful call: the places of those that are complete, in the order of the statuses.
+  std::vector<int> completed_places() const {
+    if (index) return *index == kUndefined ? std::vector<int>() : std::vector{*index};
+    if (completed) return {indices, indices + std::max(*completed, 0)};
+    std::vector<int> all(count);
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  int count = 1;
+  RequestHandle by_value{};
+  const RequestHandle* handles = &by_value;
+  const int* index = nullptr;
+  const int* completed = nullptr;
+  const int* indices = nullptr;
+  const int* flag = nullptr;
+};
 
 }  // namespace
 
 std::optional<int> check_completion(ObservedCall& call) {
   const auto form = wait_form_of(call.call);
   if (!form) return std::nullopt;
-  const bool single = form->extent == WaitForm::kOne;
-  const int count = single ? 1 : call.get<int>(0);
-  const auto by_value = call.get<RequestHandle>(0);
-  const RequestHandle* handles = call.call == Call::Request_get_status
-                                     ? &by_value
-                                     : call.get<const RequestHandle*>(single ? 0 : 1);
+  const WaitArguments arguments(call, *form);
+  const int count = arguments.count;
+  const RequestHandle* handles = arguments.handles;
   if (count <= 0 || handles == nullptr) return call.pass_on();
 
   const std::vector<RequestHandle> given(handles, handles + count);
   const auto before = watched_requests().now();
   std::vector<Status> own_statuses;
-  if (call.get<Status*>(call.last()) == status_ignore()) {
+  if (word_as<Status*>(call.result()) == status_ignore()) {
     own_statuses.resize(form->extent >= WaitForm::kAll ? count : 1);
-    call.words[call.last()] = address_of(own_statuses.data());
+    call.result() = address_of(own_statuses.data());
   }
   const int error = call.pass_on();
 
@@ -82,10 +101,10 @@ std::optional<int> check_completion(ObservedCall& call) {
   };
   if (error != kSuccess) {
     for (int i = 0; i < count; ++i) settle(i, nullptr);
-  } else if (!form->has_flag || *call.get<int*>(call.last() - 1) != 0) {
+  } else if (arguments.flag == nullptr || *arguments.flag != 0) {
     if (checksum_channel) checksum_channel->collect();
-    const Status* status = call.get<Status*>(call.last());
-    for (const int i : completed_in(call, form->extent, count)) settle(i, status++);
+    const Status* status = word_as<Status*>(call.result());
+    for (const int i : arguments.completed_places()) settle(i, status++);
   }
   return error;
 }

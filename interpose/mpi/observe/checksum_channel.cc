@@ -2,7 +2,7 @@
 
 #include <cinttypes>
 
-#include "interpose/mpi/runtime/waiting.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -32,8 +32,8 @@ std::optional<ChecksumChannel::Link> ChecksumChannel::link_of(const MessageArgum
                                                               bool receiving) const {
   static_assert(check::Channel::kAny == transport::Envelope::kAny);
   if (over_) return std::nullopt;
-  const std::lock_guard guard(runtime->lock);
-  const Communicator* communicator = runtime->communicators.find(message.comm);
+  const EngineGuard guard;
+  const Communicator* communicator = runtime->communicators->find(message.comm);
   if (communicator == nullptr) return std::nullopt;
   const auto address = receiving ? communicator->from(message.rank, message.tag)
                                  : communicator->to(message.rank, message.tag);
@@ -116,7 +116,7 @@ void ChecksumChannel::collect() {
   collecting_ = false;
 }
 
-// An empty note that is matched has all earlier ones before it.
+// Messages do not overtake, so once a peer has received an empty note it has all earlier ones.
 void ChecksumChannel::flush() {
   for (const transport::Peer peer : addressees_) {
     Note& last = outgoing_.emplace_back();

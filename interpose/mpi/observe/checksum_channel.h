@@ -10,10 +10,11 @@
 
 #include "check/checksum_matcher.h"
 #include "interpose/mpi/observe/buffer_uses.h"
+#include "interpose/mpi/setup/job_checker.h"
 
 namespace pinion::mpi::PINION_ABI {
 
-class ChecksumChannel {
+class ChecksumChannel final : public JobChecker {
  public:
   // What a send goes by, or what a receive accepts.
   struct Link {
@@ -37,11 +38,10 @@ class ChecksumChannel {
              const check::ChecksumMatcher::Arrival& arrival);
 
   // Takes the notices that have come.
-  void collect();
+  void collect() override;
 
-  // In MPI_Finalize. Every rank calls the first, then `collect` during a barrier, then the second.
-  void flush();
-  void conclude();
+  void flush() override;
+  void conclude() override;
 
  private:
   static constexpr int kTag = 3;

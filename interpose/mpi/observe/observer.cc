@@ -1,7 +1,10 @@
 #include "interpose/mpi/observe/observer.h"
 
+#include <map>
+#include <mutex>
 #include <tuple>
 
+#include "interpose/release.h"
 #include "trace/current_call.h"
 #include "trace/recorder.h"
 
@@ -22,13 +25,45 @@ Reason purpose_of(Call call) {
   }
 }
 
+struct AllocMemCall {
+  size_t size;
+  Word hints;
+  void** block;
+};
+
+// Under PINION_CHECK: the sizes of the blocks of MPI_Alloc_mem, by address.
+struct BlockSizes {
+  std::mutex mutex;
+  std::map<const void*, size_t> by_address;
+};
+
+BlockSizes& block_sizes() {
+  static auto& instance = *new BlockSizes;
+  return instance;
+}
+
+void after_alloc_mem(const AllocMemCall& given) {
+  if (trace::Recorder* recorder = trace::recorder()) {
+    recorder->add_block(Range::of(*given.block, given.size));
+  }
+  if (!check::is_running()) return;
+  const std::lock_guard guard(block_sizes().mutex);
+  block_sizes().by_address[*given.block] = given.size;
+}
+
+void before_free_mem(const void* block, const char* function) {
+  std::unique_lock guard(block_sizes().mutex);
+  const auto known = block_sizes().by_address.extract(block);
+  guard.unlock();
+  interpose::before_release<interpose::Released::kMpiBlock>(
+      Range::of(block, 0), function, known ? Range::of(block, known.mapped()) : Range{});
+}
+
 int perform(ObservedCall& call) {
   trace::Recorder* recorder = trace::recorder();
-  if (recorder && call.call == Call::Free_mem) recorder->remove_block(call.get<void*>(0));
+  if (call.call == Call::Free_mem) before_free_mem(call.as<void*>(), call.name());
   const int error = abi_observer ? abi_observer(call) : call.pass_on();
-  if (recorder && call.call == Call::Alloc_mem && error == 0) {
-    recorder->add_block(Range::of(*call.get<void**>(2), call.words[0]));
-  }
+  if (call.call == Call::Alloc_mem && error == 0) after_alloc_mem(call.as<AllocMemCall>());
   if (recorder && (call.call == Call::Finalize || call.call == Call::Session_finalize)) {
     recorder->note_end_of_mpi();
   }

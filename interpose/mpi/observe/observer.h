@@ -2,28 +2,30 @@
 // so neither costs anything while it is off.
 #pragma once
 
-#include "interpose/mpi/abi/calls.h"
+#include "interpose/mpi/abi/arguments.h"
 
 namespace pinion::mpi {
 
 struct ObservedCall {
-  template <class T>
-  T get(size_t at) const {
-    return word_as<T>(words[at]);
+  template <class Signature>
+  Signature as() const {
+    return read<Signature>(call, words);
   }
 
-  size_t last() const { return kCalls[index_of(call)].arguments - 1; }
+  // The status or the request, of a call that has one.
+  Word& result() { return words[kCalls[index_of(call)].arguments - 1]; }
+
   const char* name() const { return kCalls[index_of(call)].name + 1; }
 
   // Performs it, with the words as they are now.
   int pass_on() const;
 
   Call call;
-  std::array<Word, kMostArguments> words;
+  Words words;
   bool nested = false;  // Made from within another: by the native MPI, or by a callback.
 };
 
-// What the ABI's logic adds. It must pass the call on.
+// The part of observing that depends on the ABI. It must pass the call on.
 using Observer = int(ObservedCall& call);
 inline constinit Observer* abi_observer = nullptr;
 

@@ -20,8 +20,8 @@ class WatchedRequests {
     bool active = false;
     std::vector<BufferCheck> plans;  // Of a persistent one.
     CheckedBuffers buffers;
-    bool swept =
-        false;  // A wait for its handle has ended its checked buffers, and those of all before it.
+    // A wait for its handle has ended its checked buffers, and those of all before it.
+    bool swept = false;
   };
   using Moment = uint64_t;
 

@@ -3,8 +3,10 @@
 // Pinion's own sends leave those buffers untouched, so for them a flush has nothing to wait for. On
 // a native MPI older than MPI 4.1, a communicator's buffer exists only in Pinion's account.
 
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/p2p/attached_buffers.h"
+#include "interpose/mpi/runtime/errors.h"
 #include "interpose/mpi/runtime/runtime.h"
-#include "interpose/mpi/setup/implement.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -14,27 +16,26 @@ constexpr uint64_t kProcess = AttachedBuffers::kProcess;
 // Both pass `error` through, and act only on success.
 int note_attached(int error, uint64_t key, void* start, long long size) {
   if (error != kSuccess || runtime == nullptr) return error;
-  const std::lock_guard guard(runtime->lock);
-  runtime->attached_buffers.by_key[key] = {start, size};
+  const EngineGuard guard;
+  attached_buffers->attach(key, start, size);
   return kSuccess;
 }
 
 int note_flushed(int error, uint64_t key) {
   if (error != kSuccess || runtime == nullptr) return error;
-  const std::lock_guard guard(runtime->lock);
-  if (AttachedBuffer* buffer = runtime->attached_buffers.find(key)) buffer->claims.clear();
+  const EngineGuard guard;
+  if (AttachedBuffer* buffer = attached_buffers->find(key)) buffer->flush();
   return kSuccess;
 }
 
-AttachedBuffer take_attached(uint64_t key) {
+std::pair<void*, long long> take_attached(uint64_t key) {
   if (runtime == nullptr) return {};
-  const std::lock_guard guard(runtime->lock);
-  auto entry = runtime->attached_buffers.by_key.extract(key);
-  return entry ? std::move(entry.mapped()) : AttachedBuffer{};
+  const EngineGuard guard;
+  return attached_buffers->detach(key);
 }
 
-template <class Count>
-int attach(void* start, Count size) {
+template <class Integer>
+int attach(void* start, Integer size) {
   return note_attached(forward<Call::Buffer_attach>(start, size), kProcess, start, size);
 }
 
@@ -76,25 +77,26 @@ int start_flush(RequestHandle* request) {
   return note_flushed(native.run<Call::Buffer_iflush>(request), kProcess);
 }
 
+// For a call of MPI 4.1 that the native MPI lacks. Pinion's account is all that it takes.
 int stand_in(Call call, Comm comm) {
   return runtime ? kSuccess : raise_error(call, comm, kErrUnsupported);
 }
 
-template <class Count>
-int attach_to(Comm comm, void* start, Count size) {
+template <class Integer>
+int attach_to(Comm comm, void* start, Integer size) {
   const int error = native.has(Call::Comm_attach_buffer)
                         ? forward<Call::Comm_attach_buffer>(comm, start, size)
-                        : stand_in(form_for<Count>(Call::Comm_attach_buffer), comm);
+                        : stand_in(form_for<Integer>(Call::Comm_attach_buffer), comm);
   return note_attached(error, key_of(comm), start, size);
 }
 
-template <Call call, class Count>
-int detach_from(Comm comm, void** start, Count* size) {
-  const AttachedBuffer buffer = take_attached(key_of(comm));
+template <Call call, class Integer>
+int detach_from(Comm comm, void** start, Integer* size) {
+  const auto [attached, attached_size] = take_attached(key_of(comm));
   if (native.has(call)) return native.run<call>(comm, start, size);
   if (start == nullptr || size == nullptr) return raise_error(call, comm, kErrArg);
-  *start = buffer.start;
-  *size = static_cast<Count>(buffer.size);
+  *start = attached;
+  *size = static_cast<Integer>(attached_size);
   return stand_in(call, comm);
 }
 

@@ -1,78 +1,65 @@
 #include "interpose/mpi/p2p/decode.h"
 
-#include <mutex>
-
-#include "interpose/mpi/runtime/runtime.h"
+#include "interpose/mpi/p2p/attached_buffers.h"
 
 namespace pinion::mpi::PINION_ABI {
-namespace {
 
-Route address(Plan& plan, const Communicator& communicator) {
-  const Arguments& given = plan.arguments;
-  const bool nowhere = given.rank == kProcNull;
-  const int rank = nowhere ? communicator.rank : given.rank;  // The tag is checked all the same.
-  const auto found =
-      plan.receives() ? communicator.from(rank, given.tag) : communicator.to(rank, given.tag);
-  if (!found) return Route::kInvalid;
-  plan.envelope = found->envelope;
-  plan.peer = found->peer;
-  return nowhere ? Route::kNowhere : Route::kCarried;
+[[gnu::noinline]] Message::Message(Lookup found) : Message(found.given) {
+  const Arguments& given = arguments;
+  if (found.communicator) {
+    const bool nowhere = route == Route::kNowhere;  // Its tag is checked all the same.
+    const auto good = found.address_of(nowhere ? found.communicator->rank : given.rank);
+    if (good) address = *good;
+    route = !good ? Route::kInvalid : nowhere ? Route::kNowhere : Route::kCarried;
+  }
+  if (given.mode == Mode::kBuffered) {
+    // Before MPI 4.1 the native MPI knows nothing of a communicator's own buffer.
+    buffered_here = route == Route::kCarried ||
+                    (route == Route::kForwarded && !native.has(Call::Comm_attach_buffer) &&
+                     attached_buffers->find(key_of(given.comm)));
+  }
+  has_buffer_ = found.type != nullptr;
+  if (has_buffer_) found.type->describe(given.data, given.count, buffer);
 }
 
-}  // namespace
-
-Plan::Plan(const Arguments& given) : arguments(given) {
-  if (given.rank == kProcNull) route = Route::kNowhere;
-  if (runtime == nullptr) return;
-  const KnownType* type = nullptr;
-  {
-    const std::lock_guard guard(runtime->lock);
-    if (const Communicator* communicator = runtime->communicators.find_carried(given.comm)) {
-      route = address(*this, *communicator);
-    }
-    if (given.mode == Mode::kBuffered) [[unlikely]] {
-      buffered_here = route == Route::kCarried ||
-                      (route == Route::kForwarded && !native.has(Call::Comm_attach_buffer) &&
-                       runtime->attached_buffers.find(key_of(given.comm)));
-    }
-    if (given.count >= 0) type = runtime->datatypes.find(given.type);
-    if (type) type->describe(given.data, given.count, buffer);
+[[gnu::noinline]] void Message::resolve() {
+  using Verdict = Datatypes::Verdict;
+  if (!has_buffer_) {
+    const Verdict verdict =
+        arguments.count < 0
+            ? Verdict::kInvalid
+            : runtime->datatypes.describe(arguments.data, arguments.count, arguments.type, buffer);
+    if (verdict == Verdict::kInvalid) route = Route::kInvalid;
+    if (verdict == Verdict::kUnsupported && route == Route::kCarried) route = Route::kUnsupported;
   }
-  if (type == nullptr) [[unlikely]]
-    describe_buffer();
-  classify_buffer();
+  if (buffer.size > 0 && (route == Route::kCarried || route == Route::kForwarded)) {
+    const uintptr_t first = buffer.first_address();
+    if (first == 0) route = Route::kInvalid;
+    if (first != 0) memory = runtime->classify(first);
+  }
   if (route == Route::kForwarded) note_native_in_use();
 }
 
-Plan::Plan(const Arguments& given, Route known_route, uint64_t context)
-    : arguments(given), route(known_route), envelope{context} {
-  if (runtime == nullptr) return;
-  describe_buffer();
-  classify_buffer();
+[[gnu::noinline]] Message decode(Arguments given) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  return *decode(given, [](const Direct&) { return false; });
 }
 
-void Plan::describe_buffer() {
-  using Verdict = Datatypes::Verdict;
-  const Verdict verdict =
-      arguments.count < 0
-          ? Verdict::kInvalid
-          : runtime->datatypes.describe(arguments.data, arguments.count, arguments.type, buffer);
-  if (verdict == Verdict::kInvalid) route = Route::kInvalid;
-  if (verdict == Verdict::kUnsupported && route == Route::kCarried) route = Route::kUnsupported;
+Outcome Message::outcome() const {
+  using Role = MessageFacts::Role;
+  const Arguments& given = arguments;
+  return {.comm = given.comm,
+          .context = address.envelope.context,
+          .message = receives()
+                         ? MessageFacts{Role::kReceive, given.rank, given.tag, 0, buffer.size}
+                         : MessageFacts{Role::kSend, given.rank, given.tag, buffer.size}};
 }
 
-void Plan::classify_buffer() {
-  if (buffer.size == 0 || (route != Route::kCarried && route != Route::kForwarded)) return;
-  const uintptr_t first = buffer.first_address();
-  if (first == 0) {
-    route = Route::kInvalid;
-    return;
-  }
-  memory = runtime->classify(first);
-}
-
-void Plan::count_forwarded() const {
-  if (route == Route::kForwarded && !receives()) counters.bytes_forwarded.add_shared(buffer.size);
+int Message::raise_unsupported(Call call) const {
+  log(LogLevel::kError, "a datatype was made by a constructor that Pinion does not know");
+  Outcome failure = outcome();
+  failure.fail(kErrType);
+  return failure.raise(call);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

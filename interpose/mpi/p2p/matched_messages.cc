@@ -1,13 +1,13 @@
 #include "interpose/mpi/p2p/matched_messages.h"
 
-#include <mutex>
+#include "interpose/mpi/runtime/runtime.h"
 
 namespace pinion::mpi::PINION_ABI {
 
 void MatchedMessages::free_spare_handles() {
   std::vector<Entry*> spare;
   {
-    const std::lock_guard guard(lock_);
+    const EngineGuard guard;
     spare.swap(spare_);
     for (const Entry* entry : spare) by_handle_.erase(key_of(entry->handle));
   }
@@ -21,17 +21,17 @@ MatchedMessages::Entry MatchedMessages::new_entry() {
   constexpr int kTag = 1;
   RequestHandle send{};
   MessageHandle handle{};
-  if (native.ask<Call::Isend>(nullptr, 0, native.byte, own_rank_, kTag, private_comm_, &send) !=
-          kSuccess ||
-      native.ask<Call::Mprobe>(own_rank_, kTag, private_comm_, &handle, status_ignore()) !=
-          kSuccess) {
+  if (native.ask<Call::Isend>(nullptr, 0, native.byte, runtime->rank, kTag, runtime->private_comm,
+                              &send) != kSuccess ||
+      native.ask<Call::Mprobe>(runtime->rank, kTag, runtime->private_comm, &handle,
+                               status_ignore()) != kSuccess) {
     fatal("the host MPI has no more message handles");
   }
   return {handle, send, {}, nullptr};
 }
 
 MessageHandle MatchedMessages::add(Comm comm, transport::UnexpectedMessage::Owner message) {
-  std::unique_lock guard(lock_);
+  EngineGuard guard;
   if (spare_.empty()) {
     guard.unlock();
     Entry made = new_entry();
@@ -47,14 +47,14 @@ MessageHandle MatchedMessages::add(Comm comm, transport::UnexpectedMessage::Owne
 }
 
 std::optional<MatchedMessages::Origin> MatchedMessages::origin_of(MessageHandle handle) {
-  const std::lock_guard guard(lock_);
+  const EngineGuard guard;
   const Entry* entry = by_handle_.find(key_of(handle));
   if (entry == nullptr || !entry->message) return std::nullopt;
   return Origin{entry->comm, entry->message->envelope.context};
 }
 
 transport::UnexpectedMessage::Owner MatchedMessages::take(MessageHandle& handle) {
-  const std::lock_guard guard(lock_);
+  const EngineGuard guard;
   Entry* entry = by_handle_.find(key_of(std::exchange(handle, native.no_message)));
   spare_.push_back(entry);
   return std::move(entry->message);

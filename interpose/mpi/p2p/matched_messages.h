@@ -1,7 +1,7 @@
 // The messages that a matched probe has taken, by handle.
 //
 // As with requests, a handle is one of the native MPI's, so that Fortran can convert it: that of an
-// empty message which the rank sent to itself. Handles are pooled. Calls take the engine's lock.
+// empty message which the rank sent to itself. Handles are pooled.
 #pragma once
 
 #include <deque>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/engine_lock.h"
+#include "base/immortal.h"
 #include "base/pointer_map.h"
 #include "interpose/mpi/native/native.h"
 #include "transport/engine/transfer.h"
@@ -22,37 +23,35 @@ class MatchedMessages {
     uint64_t context;
   };
 
-  MatchedMessages(EngineLock& lock, const Comm& private_comm, int own_rank)
-      : lock_(lock), private_comm_(private_comm), own_rank_(own_rank) {}
+  MatchedMessages() = default;
   MatchedMessages(const MatchedMessages&) = delete;
   MatchedMessages& operator=(const MatchedMessages&) = delete;
 
-  void free_spare_handles();
+  void free_spare_handles() PINION_WITHOUT_LOCK;
 
-  MessageHandle add(Comm comm, transport::UnexpectedMessage::Owner message);
+  MessageHandle add(Comm comm, transport::UnexpectedMessage::Owner message) PINION_WITHOUT_LOCK;
 
   // Nothing for a message of the native MPI's.
-  std::optional<Origin> origin_of(MessageHandle handle);
+  std::optional<Origin> origin_of(MessageHandle handle) PINION_WITHOUT_LOCK;
 
   // For a handle that has an origin. It becomes null.
-  transport::UnexpectedMessage::Owner take(MessageHandle& handle);
+  transport::UnexpectedMessage::Owner take(MessageHandle& handle) PINION_WITHOUT_LOCK;
 
  private:
   struct Entry {
     MessageHandle handle;
-    RequestHandle send;  // MPICH 4.0 reuses one that is freed before its message is received.
+    RequestHandle send;  // Kept, or MPICH 4.0 would reuse it while the message is pending.
     Comm comm;
     transport::UnexpectedMessage::Owner message;
   };
 
-  Entry new_entry();
+  static Entry new_entry();
 
-  EngineLock& lock_;
-  const Comm& private_comm_;
-  const int own_rank_;
-  std::deque<Entry> all_;
-  PointerMap<Entry> by_handle_;
-  std::vector<Entry*> spare_;
+  std::deque<Entry> all_ PINION_GUARDED;
+  PointerMap<Entry> by_handle_ PINION_GUARDED;
+  std::vector<Entry*> spare_ PINION_GUARDED;
 };
+
+inline constinit Immortal<MatchedMessages> matched_messages;
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,92 +1,148 @@
 // The calls that send and receive at once.
 
-#include "interpose/mpi/runtime/waiting.h"
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/p2p/assign.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-struct Halves {
-  bool invalid() const { return send.route == Route::kInvalid || receive.route == Route::kInvalid; }
-  bool is_native() const { return invalid() || (send.is_native() && receive.is_native()); }
+class PairTask final : public Task {
+ public:
+  explicit PairTask(Halves& halves) : halves_(&halves) {}
 
-  Plan send;
-  Plan receive;
-  bool one_buffer;
+  // Only once, while the halves exist. The send comes first: it must take its copy before the
+  // receive can write to a buffer that they share.
+  void start() override {
+    start_half(send_, halves_->send);
+    start_half(receive_, std::exchange(halves_, nullptr)->receive);
+  }
+
+  bool failed() const override { return false; }  // One half may still be under way.
+  bool done() override { return receive_.done() && send_.done(); }
+
+  Outcome finish(Status* status) override {
+    const Outcome outcome = receive_.finish(status);
+    return outcome.failed() ? outcome : send_.finish(status_ignore());
+  }
+
+  void cancel() override { receive_.cancel(); }
+  void attend() override { send_.attend(); }
+  bool delivers_late() const override { return receive_.delivers_late(); }
+
+ private:
+  static void start_half(Request& request, Message& message) {
+    if (message.route == Route::kNowhere) {
+      request.direction = Direction::kReceive;
+      request.transfer.match({0, kProcNull, kAnyTag}, 0, 0);
+      return request.transfer.finish();
+    }
+    assign(request, std::move(message));
+    request.start();
+  }
+
+  Halves* halves_;
+  Request send_;
+  Request receive_;
 };
 
-// The send comes first: it must take its copy before the receive can write to a shared buffer.
-void start_halves(Operation& send, Operation& receive, bool one_buffer) {
-  if (one_buffer) send.send_from_copy();
-  send.start();
-  receive.start();
+template <Call call, class Signature, class Result>
+int forward_pair(const Halves& halves, Result* result) {
+  const Arguments& out = halves.send.arguments;
+  const Arguments& in = halves.receive.arguments;
+  const auto out_count = static_cast<CountIn<call>>(out.count);
+  if constexpr (std::is_same_v<Signature, SendrecvReplace>) {
+    return forward<kUsualForm<call>>(out.data, out_count, out.type, out.rank, out.tag, in.rank,
+                                     in.tag, in.comm, result);
+  } else {
+    return forward<kUsualForm<call>>(out.data, out_count, out.type, out.rank, out.tag, in.data,
+                                     static_cast<CountIn<call>>(in.count), in.type, in.rank, in.tag,
+                                     in.comm, result);
+  }
 }
 
 // `Result` is a Status for the blocking forms and a RequestHandle for the others.
-template <Call call, class Result, class... Given>
-int exchange(Halves&& halves, Result* result, Given... given) {
-  constexpr bool kBlocking = std::is_same_v<Result, Status>;
-  constexpr Call kGiven = (std::is_same_v<Given, LargeCount> || ...) ? large_form(call) : call;
-  if (halves.is_native() && native.has(call)) {
-    halves.send.count_forwarded();
-    return forward_receive<call>(given..., result);
+template <Call call, class Signature, class Result>
+[[gnu::noinline]] int exchange_by_long_way(Halves& halves, Result* result) {
+  constexpr bool kReplaces = std::is_same_v<Signature, SendrecvReplace>;
+  auto& [send, receive] = halves;
+  const bool invalid = send.route == Route::kInvalid || receive.route == Route::kInvalid;
+  if ((invalid || (send.is_native() && receive.is_native())) && native.has(kUsualForm<call>)) {
+    send.count_forwarded();
+    return after_native_receive(forward_pair<call, Signature>(halves, result));
   }
-  if constexpr (kBlocking) {
-    Operation send(std::move(halves.send));
-    Operation receive(std::move(halves.receive));
-    send.attend();
-    start_halves(send, receive, halves.one_buffer);
-    wait_until([&] { return receive.done() && send.done(); });
-    const int error = receive.finish(result).raise(kGiven);
-    return error != kSuccess ? error : send.finish(status_ignore()).raise(kGiven);
+  if (invalid) {  // The native MPI has only the blocking form, which raises the same error.
+    constexpr Call kBlocking = kReplaces ? Call::Sendrecv_replace : Call::Sendrecv;
+    constexpr Call kForm = is_large_form(call) ? large_form(kBlocking) : kBlocking;
+    return forward_pair<kForm, Signature>(halves, status_ignore());
+  }
+  if (send.route == Route::kUnsupported) return send.raise_unsupported(call);
+  if (receive.route == Route::kUnsupported) return receive.raise_unsupported(call);
+  send.from_copy = kReplaces;
+  if constexpr (std::is_same_v<Result, Status>) {
+    send.attended = true;
+    PairTask pair(halves);
+    pair.start();
+    wait_until([&] { return pair.done(); });
+    return pair.finish(result).raise(call);
   } else {
-    const Comm comm = halves.send.arguments.comm;
-    if (halves
-            .invalid()) {  // The native MPI has only the blocking form, which finds the fault too.
-      constexpr Call kTwin =
-          call == Call::Isendrecv_replace ? Call::Sendrecv_replace : Call::Sendrecv;
-      return forward<kTwin>(given..., status_ignore());
-    }
-    if (runtime == nullptr) return raise_error(kGiven, comm, kErrUnsupported);
-    if (result == nullptr) return raise_error(kGiven, comm, kErrArg);
-    Request& request = runtime->requests.create(std::move(halves.receive));
-    request.active = true;
-    start_halves(request.send_half.emplace(std::move(halves.send)), *request.main,
-                 halves.one_buffer);
+    if (runtime == nullptr) return raise_error(call, send.arguments.comm, kErrUnsupported);
+    if (result == nullptr) return raise_error(call, send.arguments.comm, kErrArg);
+    Request& request = requests->create();
+    request.direction = Direction::kReceive;
+    request.address = receive.address;
+    request.task = std::make_unique<PairTask>(halves);
+    request.start();
     *result = request.handle;
     return kSuccess;
   }
 }
 
-template <Call call, class Count, class Result>
-int sendrecv(const void* send_data, Count send_count, Datatype send_type, int to, int send_tag,
-             void* data, Count count, Datatype type, int from, int tag, Comm comm, Result* result) {
-  return exchange<call>(
-      {Plan({Mode::kStandard, send_data, send_count, send_type, to, send_tag, comm}),
-       Plan({Mode::kReceive, data, count, type, from, tag, comm}), false},
-      result, send_data, send_count, send_type, to, send_tag, data, count, type, from, tag, comm);
+// On the short way the send has gone at once, and what is left is a receive like any other.
+template <Call call, class Signature>
+int exchange(const Words& words) {
+  const auto given = read<Returning<Signature, Status>, call>(words);
+  Request request;
+  const auto short_way = [&](const Direct& out, const Direct& in) PINION_NEEDS_LOCK {
+    if (!out.send_at_once()) return false;
+    in.start_receive(request, given.from.comm);
+    return true;
+  };
+  auto halves = decode(given.send(), given.receive(), short_way);
+  if (halves) return exchange_by_long_way<call, Signature>(*halves, given.result);
+  return complete(call, request, given.result);
 }
 
-template <Call call, class Count, class Result>
-int replace(void* data, Count count, Datatype type, int to, int send_tag, int from, int tag,
-            Comm comm, Result* result) {
-  return exchange<call>({Plan({Mode::kStandard, data, count, type, to, send_tag, comm}),
-                         Plan({Mode::kReceive, data, count, type, from, tag, comm}), true},
-                        result, data, count, type, to, send_tag, from, tag, comm);
+template <Call call, class Signature>
+int start_exchange(const Words& words) {
+  const auto given = read<Returning<Signature, RequestHandle>, call>(words);
+  const auto short_way = [&](const Direct& out, const Direct& in) PINION_NEEDS_LOCK {
+    if (given.result == nullptr || !requests->has_spare() || !out.send_at_once()) return false;
+    Request& request = requests->take_spare();
+    in.start_receive(request, given.from.comm);
+    *given.result = request.handle;
+    return true;
+  };
+  auto halves = decode(given.send(), given.receive(), short_way);
+  return halves ? exchange_by_long_way<call, Signature>(*halves, given.result) : kSuccess;
 }
 
-template <Call two_buffers, Call one_buffer, class Result>
+template <Call blocking, Call nonblocking, class Signature>
 void set_exchanges(CallTable& table) {
-  set<two_buffers>(table, sendrecv<two_buffers, int, Result>,
-                   sendrecv<two_buffers, LargeCount, Result>);
-  set<one_buffer>(table, replace<one_buffer, int, Result>, replace<one_buffer, LargeCount, Result>);
+  set<blocking, exchange<blocking, Signature>>(table);
+  set<nonblocking, start_exchange<nonblocking, Signature>>(table);
+  if constexpr (!is_large_form(blocking)) {
+    set_message_spec<blocking, Signature>(Completion::kReturn);
+    set_message_spec<nonblocking, Signature>(Completion::kRequest);
+    set_exchanges<large_form(blocking), large_form(nonblocking), Signature>(table);
+  }
 }
 
 }  // namespace
 
 void implement_sendrecv(CallTable& table) {
-  set_exchanges<Call::Sendrecv, Call::Sendrecv_replace, Status>(table);
-  set_exchanges<Call::Isendrecv, Call::Isendrecv_replace, RequestHandle>(table);
+  set_exchanges<Call::Sendrecv, Call::Isendrecv, Sendrecv>(table);
+  set_exchanges<Call::Sendrecv_replace, Call::Isendrecv_replace, SendrecvReplace>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

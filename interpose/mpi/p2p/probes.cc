@@ -1,7 +1,9 @@
 // Probes, matched probes, and the receives of matched messages.
 
-#include "interpose/mpi/runtime/waiting.h"
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/p2p/assign.h"
+#include "interpose/mpi/p2p/matched_messages.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -14,8 +16,8 @@ class Probe {
         handle_(handle),
         status_(status) {
     if (runtime == nullptr) return;
-    const std::lock_guard guard(runtime->lock);
-    const Communicator* communicator = runtime->communicators.find_carried(comm);
+    const EngineGuard guard;
+    const Communicator* communicator = runtime->communicators->find_carried(comm);
     if (communicator == nullptr) {
       note_native_in_use();
       return;
@@ -39,20 +41,19 @@ class Probe {
  private:
   // True if there is a message, or an error.
   bool look() {
-    // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a carried probe has a runtime.
-    std::unique_lock guard(runtime->lock);
-    transport::UnexpectedMessage* message = runtime->engine.probe(wanted_->envelope);
+    EngineGuard guard;
+    transport::UnexpectedMessage* message = runtime->engine->probe(wanted_->envelope);
     if (message == nullptr) {
-      const Failure* loss = runtime->engine.await(wanted_->peer, wanted_->envelope.context);
+      const Failure* loss = runtime->engine->await(wanted_->peer, wanted_->envelope.context);
       guard.unlock();
       if (loss) outcome_.note(*loss);
       return loss != nullptr;
     }
     set_status(status_, message->envelope.source, message->envelope.tag, message->size);
     if (handle_ == nullptr) return true;
-    transport::UnexpectedMessage::Owner taken = runtime->engine.take(*message);
+    transport::UnexpectedMessage::Owner taken = runtime->engine->take(*message);
     guard.unlock();
-    *handle_ = runtime->matched_messages.add(outcome_.comm, std::move(taken));
+    *handle_ = matched_messages->add(outcome_.comm, std::move(taken));
     return true;
   }
 
@@ -88,42 +89,61 @@ int improbe(int source, int tag, Comm comm, int* flag, MessageHandle* handle, St
   return own.test(*flag);
 }
 
-void start_matched(Operation& operation, MessageHandle* handle, bool carried) {
-  if (carried) return operation.start_matched(runtime->matched_messages.take(*handle));
-  operation.start_matched(handle);
+void start_matched(Request& request, Message message, MessageHandle* handle) {
+  if (message.route != Route::kCarried) {
+    assign_matched(request, std::move(message), handle);
+    return request.start();
+  }
+  assign(request, std::move(message));
+  request.active = true;
+  transport::UnexpectedMessage::Owner matched = matched_messages->take(*handle);
+  const EngineGuard guard;
+  request.reset_transfer();
+  runtime->engine->receive(request.transfer, std::move(matched));
 }
 
 // `Result` is a Status for MPI_Mrecv and a RequestHandle for MPI_Imrecv.
-template <Call call, class Count, class Result>
-int receive_matched(void* data, Count count, Datatype type, MessageHandle* handle, Result* result) {
-  if (runtime == nullptr || handle == nullptr) {
-    return forward<call>(data, count, type, handle, result);
-  }
-  const auto origin = runtime->matched_messages.origin_of(*handle);
-  Plan plan({Mode::kReceive, data, count, type, kAnySource, kAnyTag,
-             origin ? origin->comm : native.world},
-            origin ? Route::kCarried : Route::kForwarded, origin ? origin->context : 0);
-  // The message keeps its handle, which the native MPI must not consume.
-  constexpr Call kGiven = form_for<Count>(call);
-  if (origin && plan.route != Route::kCarried) {
-    return Outcome{count < 0 ? kErrCount : kErrType, false, origin->comm, origin->context}.raise(
-        kGiven);
-  }
-  if (call == Call::Imrecv && result == nullptr && !plan.is_native()) {
-    return raise_error(kGiven, native.world, kErrArg);
-  }
-  if (plan.is_native()) return forward_receive<call>(data, count, type, handle, result);
+template <Call call, class Result>
+[[gnu::noinline]] int receive_matched(const Words& words) {
+  constexpr bool kBlocking = std::is_same_v<Result, Status>;
+  const auto given = read<Returning<Mrecv, Result>, call>(words);
+  const auto to_native = [&] {
+    const auto& [data, count, type] = given.elements;
+    return after_native_receive(forward<kUsualForm<call>>(
+        data.address, static_cast<CountIn<call>>(count.value), type, given.message, given.result));
+  };
+  if (runtime == nullptr || given.message == nullptr) return to_native();
 
-  if constexpr (call == Call::Mrecv) {
-    Operation operation(std::move(plan));
-    start_matched(operation, handle, origin.has_value());
-    return complete(kGiven, operation, result);
-  } else {
-    Request& request = runtime->requests.create(std::move(plan));
-    request.active = true;
-    start_matched(*request.main, handle, origin.has_value());
-    return runtime->requests.hand_over(kGiven, request, *result);
+  const auto origin = matched_messages->origin_of(*given.message);
+  const MessageArguments any{kAnySource, kAnyTag, origin ? origin->comm : native.world};
+  Message message(arguments_of(Mode::kReceive, given.elements, any),
+                  origin ? Route::kCarried : Route::kForwarded);
+  if (origin) message.address.envelope.context = origin->context;
+  message.resolve();
+  // With bad arguments too, the native MPI must not consume the handle of a carried message.
+  if (origin && message.route != Route::kCarried) {
+    const int error = message.arguments.count < 0 ? kErrCount : kErrType;
+    return Outcome{error, false, origin->comm, origin->context}.raise(call);
   }
+  if (message.is_native()) return to_native();
+
+  if constexpr (kBlocking) {
+    Request request;
+    start_matched(request, std::move(message), given.message);
+    return complete(call, request, given.result);
+  } else {
+    if (given.result == nullptr) return raise_error(call, native.world, kErrArg);
+    Request& request = requests->create();
+    start_matched(request, std::move(message), given.message);
+    return requests->hand_over(call, request, *given.result);
+  }
+}
+
+template <Call call, class Result>
+void set_matched_receive(CallTable& table, Completion completion) {
+  set<call, receive_matched<call, Result>>(table);
+  set<large_form(call), receive_matched<large_form(call), Result>>(table);
+  set_message_spec<call, Mrecv>(completion);
 }
 
 }  // namespace
@@ -133,10 +153,8 @@ void implement_probes(CallTable& table) {
   set<Call::Iprobe>(table, iprobe);
   set<Call::Mprobe>(table, mprobe);
   set<Call::Improbe>(table, improbe);
-  set<Call::Mrecv>(table, receive_matched<Call::Mrecv, int, Status>,
-                   receive_matched<Call::Mrecv, LargeCount, Status>);
-  set<Call::Imrecv>(table, receive_matched<Call::Imrecv, int, RequestHandle>,
-                    receive_matched<Call::Imrecv, LargeCount, RequestHandle>);
+  set_matched_receive<Call::Mrecv, Status>(table, Completion::kReturn);
+  set_matched_receive<Call::Imrecv, RequestHandle>(table, Completion::kRequest);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,115 +1,140 @@
 // Sends and receives: blocking, nonblocking and persistent, in every mode.
+//
+// The long ways are not inlined, so that the short ways need few registers. That matters: each
+// store that a call makes queues behind the last message's cache miss.
 
-#include "interpose/mpi/p2p/plain.h"
-#include "interpose/mpi/runtime/waiting.h"
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/p2p/assign.h"
+#include "interpose/mpi/p2p/buffered_send.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-int perform(Call call, Plan&& plan, Status* status) {
-  const bool is_standard_send = plan.arguments.mode == Mode::kStandard;
-  Operation operation(std::move(plan));
-  operation.attend();
-  is_standard_send ? operation.start_without_waiting_long() : operation.start();
-  return complete(call, operation, status);
+// `result` is the status or the request, if the call has one.
+template <Call call, class... Result>
+int forward_message(const Message& message, Result*... result) {
+  const Arguments& given = message.arguments;
+  return forward<kUsualForm<call>>(given.data, static_cast<CountIn<call>>(given.count), given.type,
+                                   given.rank, given.tag, given.comm, result...);
 }
 
-// The general paths are functions of their own, so that the plain ones need few registers, and
-// those are flattened: each store that a call takes queues behind the last message's cache miss.
-
-template <Call call, Mode mode, class Count>
-[[gnu::noinline]] int send_any(const void* data, Count count, Datatype type, int rank, int tag,
-                               Comm comm) {
-  Plan plan({mode, data, count, type, rank, tag, comm});
-  if (!plan.is_native()) return perform(form_for<Count>(call), std::move(plan), status_ignore());
-  plan.count_forwarded();
-  return forward<call>(data, count, type, rank, tag, comm);
-}
-
-template <Call call, Mode mode, class Count>
-[[gnu::flatten]] int send(const void* data, Count count, Datatype type, int rank, int tag,
-                          Comm comm) {
-  if (send_plain({mode, data, count, type, rank, tag, comm})) return kSuccess;
-  return send_any<call, mode>(data, count, type, rank, tag, comm);
-}
-
-template <class Count>
-[[gnu::noinline]] int receive_any(void* data, Count count, Datatype type, int rank, int tag,
-                                  Comm comm, Status* status) {
-  Plan plan({Mode::kReceive, data, count, type, rank, tag, comm});
-  if (!plan.is_native()) return perform(form_for<Count>(Call::Recv), std::move(plan), status);
-  return forward_receive<Call::Recv>(data, count, type, rank, tag, comm, status);
-}
-
-template <class Count>
-int receive(void* data, Count count, Datatype type, int rank, int tag, Comm comm, Status* status) {
-  PlainReceive plain;
-  if (!receive_plain({Mode::kReceive, data, count, type, rank, tag, comm}, plain)) {
-    return receive_any(data, count, type, rank, tag, comm, status);
+int perform(Call call, Message& message, Status* status) {
+  if (message.route == Route::kUnsupported) return message.raise_unsupported(call);
+  if (message.arguments.mode == Mode::kStandard && send_copy_if_receiver_is_away(message)) {
+    after_completion();
+    return kSuccess;
   }
-  wait_until([&] { return plain.done(); });
-  return plain.finish(status).raise(form_for<Count>(Call::Recv));
-}
-
-template <Call call, Mode mode, class Count>
-[[gnu::noinline]] int start_any(const void* data, Count count, Datatype type, int rank, int tag,
-                                Comm comm, RequestHandle* handle) {
-  Plan plan({mode, data, count, type, rank, tag, comm});
-  if (plan.is_native() || handle == nullptr) {
-    plan.count_forwarded();
-    return forward<call>(data, count, type, rank, tag, comm, handle);
-  }
-  Request& request = runtime->requests.create(std::move(plan));
+  message.attended = true;
+  Request request;
+  assign(request, std::move(message));
   request.start();
-  return runtime->requests.hand_over(form_for<Count>(call), request, *handle);
+  return complete(call, request, status);
 }
 
-template <Call call, Mode mode, class Count>
-[[gnu::flatten]] int nonblocking(const void* data, Count count, Datatype type, int rank, int tag,
-                                 Comm comm, RequestHandle* handle) {
-  const Request* plain = handle ? start_plain({mode, data, count, type, rank, tag, comm}) : nullptr;
-  if (plain == nullptr) return start_any<call, mode>(data, count, type, rank, tag, comm, handle);
-  *handle = plain->handle;
-  return kSuccess;
+template <Call call>
+[[gnu::noinline]] int send_by_long_way(Message& message) {
+  if (!message.is_native()) return perform(call, message, status_ignore());
+  message.count_forwarded();
+  return forward_message<call>(message);
 }
 
-template <Call call, Mode mode, class Count>
-int persistent(const void* data, Count count, Datatype type, int rank, int tag, Comm comm,
-               RequestHandle* handle) {
-  Plan plan({mode, data, count, type, rank, tag, comm});
-  if (plan.is_native() || handle == nullptr) {
-    return forward<call>(data, count, type, rank, tag, comm, handle);
+template <Call call, Mode mode>
+int send(const Words& words) {
+  const auto short_way = [](const Direct& direct) PINION_NEEDS_LOCK {
+    return mode != Mode::kSynchronous && direct.send_at_once();
+  };
+  auto message = decode(read<SendOrRecv<mode>, call>(words).arguments(), short_way);
+  return message ? send_by_long_way<call>(*message) : kSuccess;
+}
+
+template <Call call>
+[[gnu::noinline]] int receive_by_long_way(Message& message, Status* status) {
+  if (!message.is_native()) return perform(call, message, status);
+  return after_native_receive(forward_message<call>(message, status));
+}
+
+template <Call call>
+int receive(const Words& words) {
+  const auto given = read<Returning<SendOrRecv<Mode::kReceive>, Status>, call>(words);
+  Request request;
+  auto message = decode(given.arguments(), [&](const Direct& direct) PINION_NEEDS_LOCK {
+    direct.start_receive(request, given.message.comm);
+    return true;
+  });
+  if (message) return receive_by_long_way<call>(*message, given.result);
+  return complete(call, request, given.result);
+}
+
+template <Call call>
+[[gnu::noinline]] int make_request(Message& message, Request::Lifetime lifetime,
+                                   RequestHandle* handle) {
+  const bool starts = lifetime == Request::Lifetime::kOnce;
+  if (message.is_native() || handle == nullptr) {
+    if (starts) message.count_forwarded();
+    return forward_message<call>(message, handle);
   }
-  Request& request = runtime->requests.create(std::move(plan));
-  request.main->prepare();
-  request.persistent = !request.main->failed();
-  return runtime->requests.hand_over(form_for<Count>(call), request, *handle);
+  if (message.route == Route::kUnsupported) return message.raise_unsupported(call);
+  Request& request = requests->create(lifetime);
+  assign(request, std::move(message));
+  if (starts) request.start();
+  return requests->hand_over(call, request, *handle);
 }
 
-template <Mode mode, Call nonblocking_call, Call persistent_call>
-void set_requests(CallTable& table) {
-  set<nonblocking_call>(table, nonblocking<nonblocking_call, mode, int>,
-                        nonblocking<nonblocking_call, mode, LargeCount>);
-  set<persistent_call>(table, persistent<persistent_call, mode, int>,
-                       persistent<persistent_call, mode, LargeCount>);
+template <Call call, Mode mode>
+int nonblocking(const Words& words) {
+  const auto given = read<Returning<SendOrRecv<mode>, RequestHandle>, call>(words);
+  auto message = decode(given.arguments(), [&](const Direct& direct) PINION_NEEDS_LOCK {
+    if (given.result == nullptr || mode == Mode::kSynchronous) return false;
+    if constexpr (mode == Mode::kReceive) {
+      if (!requests->has_spare()) return false;
+      Request& request = requests->take_spare();
+      direct.start_receive(request, given.message.comm);
+      *given.result = request.handle;
+    } else {
+      const Request* sent = requests->sent();
+      if (sent == nullptr || !direct.send_at_once()) return false;
+      *given.result = sent->handle;
+    }
+    return true;
+  });
+  return message ? make_request<call>(*message, Request::Lifetime::kOnce, given.result) : kSuccess;
+}
+
+// It is decoded once, here. Each start of a direct message then goes straight to the engine.
+template <Call call, Mode mode>
+int persistent(const Words& words) {
+  const auto given = read<Returning<SendOrRecv<mode>, RequestHandle>, call>(words);
+  Message message = decode(given.arguments());
+  return make_request<call>(message, Request::Lifetime::kPersistent, given.result);
 }
 
 template <Mode mode, Call blocking_call, Call nonblocking_call, Call persistent_call>
-void set_sends(CallTable& table) {
-  set<blocking_call>(table, send<blocking_call, mode, int>, send<blocking_call, mode, LargeCount>);
-  set_requests<mode, nonblocking_call, persistent_call>(table);
+void set_mode(CallTable& table) {
+  if constexpr (mode == Mode::kReceive) {
+    set<blocking_call, receive<blocking_call>>(table);
+  } else {
+    set<blocking_call, send<blocking_call, mode>>(table);
+  }
+  set<nonblocking_call, nonblocking<nonblocking_call, mode>>(table);
+  set<persistent_call, persistent<persistent_call, mode>>(table);
+  if constexpr (!is_large_form(blocking_call)) {
+    set_message_spec<blocking_call, SendOrRecv<mode>>(Completion::kReturn);
+    set_message_spec<nonblocking_call, SendOrRecv<mode>>(Completion::kRequest);
+    set_message_spec<persistent_call, SendOrRecv<mode>>(Completion::kPersistent);
+    set_mode<mode, large_form(blocking_call), large_form(nonblocking_call),
+             large_form(persistent_call)>(table);
+  }
 }
 
 }  // namespace
 
 void implement_send_receive(CallTable& table) {
-  set_sends<Mode::kStandard, Call::Send, Call::Isend, Call::Send_init>(table);
-  set_sends<Mode::kSynchronous, Call::Ssend, Call::Issend, Call::Ssend_init>(table);
-  set_sends<Mode::kBuffered, Call::Bsend, Call::Ibsend, Call::Bsend_init>(table);
-  set_sends<Mode::kReady, Call::Rsend, Call::Irsend, Call::Rsend_init>(table);
-  set<Call::Recv>(table, receive<int>, receive<LargeCount>);
-  set_requests<Mode::kReceive, Call::Irecv, Call::Recv_init>(table);
+  set_mode<Mode::kStandard, Call::Send, Call::Isend, Call::Send_init>(table);
+  set_mode<Mode::kSynchronous, Call::Ssend, Call::Issend, Call::Ssend_init>(table);
+  set_mode<Mode::kBuffered, Call::Bsend, Call::Ibsend, Call::Bsend_init>(table);
+  set_mode<Mode::kReady, Call::Rsend, Call::Irsend, Call::Rsend_init>(table);
+  set_mode<Mode::kReceive, Call::Recv, Call::Irecv, Call::Recv_init>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

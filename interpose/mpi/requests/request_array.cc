@@ -1,238 +1,135 @@
 #include "interpose/mpi/requests/request_array.h"
 
-#include "interpose/mpi/runtime/runtime.h"
-
 namespace pinion::mpi::PINION_ABI {
-namespace {
 
-Status* element(Status* statuses, size_t i) {
-  return is_wanted(statuses) ? statuses + i : statuses;
-}
-
-}  // namespace
-
-RequestArray::RequestArray(int count, RequestHandle* handles, Effect effect)
-    : handles_(handles, handles && count > 0 ? count : 0), effect_(effect) {
+RequestArray::RequestArray(int count, RequestHandle* handles, Purpose purpose)
+    : handles_(handles, handles && count > 0 ? count : 0),
+      purpose_(purpose),
+      native_(handles_, purpose != Purpose::kReport) {
+  if (runtime == nullptr && purpose != Purpose::kReport) return;  // The native MPI gets the call.
   if (handles_.size() > few_.size()) many_.resize(handles_.size());
   own_ = {many_.empty() ? few_.data() : many_.data(), handles_.size()};
-  std::unique_lock<EngineLock> guard;
-  if (runtime) guard = std::unique_lock(runtime->lock);
-  for (size_t i = 0; i < handles_.size(); ++i) {
-    own_[i] = nullptr;
-    if (handles_[i] == native.no_request) continue;
-    if (runtime) own_[i] = runtime->requests.find(handles_[i]);
-    if (own_[i]) {
-      has_own_ = true;
-      has_staged_ = has_staged_ || own_[i]->kind == Request::Kind::kStaged;
-      has_operations_ = has_operations_ || own_[i]->kind == Request::Kind::kOperation;
-    } else {
-      native_.resize(handles_.size(), native.no_request);
-      native_[i] = handles_[i];
+  const EngineGuard guard;
+  for (size_t i = 0; i < own_.size(); ++i) {
+    const bool is_null = handles_[i] == native.no_request;
+    const Request* own = own_[i] = is_null ? nullptr : requests->find(handles_[i]);
+    if (own == nullptr) {
+      has_native_ = has_native_ || !is_null;
+      continue;
     }
+    has_own_ = true;
+    has_tasks_ = has_tasks_ || own->task;
+    has_sends_ = has_sends_ || (!own->receives() && own->lifetime != Request::Lifetime::kShared);
   }
 }
 
-void RequestArray::attend() {
-  for (size_t i = 0; has_operations_ && i < own_.size(); ++i) {
-    if (own_[i]) own_[i]->attend();
+void RequestArray::list_native() {
+  for (size_t i = 0; i < own_.size(); ++i) {
+    if (own_[i] == nullptr && handles_[i] != native.no_request) native_.add(i);
   }
 }
 
 // Returns the request's error.
 [[gnu::always_inline]] inline int RequestArray::complete(size_t i, Status* status) {
-  const Outcome outcome = effect_ == Effect::kRetire
-                              ? runtime->requests.retire(*own_[i], handles_[i], status)
-                              : own_[i]->finish(status);
-  if (outcome.error != kSuccess && first_failure_.error == kSuccess) first_failure_ = outcome;
+  const Outcome outcome = purpose_ == Purpose::kReport
+                              ? own_[i]->finish(status)
+                              : requests->retire(*own_[i], handles_[i], status);
+  if (outcome.failed() && !first_failure_.failed()) first_failure_ = outcome;
   return outcome.error;
 }
 
-void RequestArray::copy_back() {
-  for (size_t i = 0; i < native_.size() && effect_ == Effect::kRetire; ++i) {
-    if (own_[i] == nullptr) handles_[i] = native_[i];
+void RequestArray::begin_wait_for_all(bool native_drives_engine) {
+  for (size_t i = 0; (has_sends_ || has_tasks_) && i < own_.size(); ++i) {
+    if (!is_active(i)) continue;
+    own_[i]->attend();
+    if (own_[i]->task) tasks_.add(own_[i]);
   }
+  if (native_drives_engine && tasks_.empty()) native_.wait_for_all();
 }
 
-// A native MPI that lacks the reporting calls of MPI 4.1 is asked about each request in turn.
-int RequestArray::ask_native_some(int* completed, int* indices, Status* statuses) {
-  const int count = native_.size();
-  if (effect_ == Effect::kRetire) {
-    return native.ask<Call::Testsome>(count, native_.data(), completed, indices, statuses);
+bool RequestArray::try_all() {
+  if (purpose_ == Purpose::kWait) {
+    const bool tasks_done = tasks_.test_some([](Request* request) { return request->done(); });
+    if (!native_.test_in_turn() || !tasks_done) return false;
   }
-  if (native.has(Call::Request_get_status_some)) {
-    return native.ask<Call::Request_get_status_some>(count, native_.data(), completed, indices,
-                                                     statuses);
+  for (; first_pending_ < own_.size(); ++first_pending_) {
+    if (is_active(first_pending_) && !own_[first_pending_]->done()) return false;
   }
-  *completed = 0;
-  for (int i = 0; i < count; ++i) {
-    int done = 0;
-    if (native_[i] == native.no_request) continue;
-    const int error =
-        native.ask<Call::Request_get_status>(native_[i], &done, element(statuses, *completed));
-    if (error != kSuccess) return error;
-    if (done != 0) indices[(*completed)++] = i;
-  }
-  return kSuccess;
+  return purpose_ == Purpose::kWait || native_.test_all();
 }
 
-int RequestArray::ask_native_any(int* index, int* flag, Status* status) {
-  if (effect_ == Effect::kRetire) {
-    return native.ask<Call::Testany>(static_cast<int>(native_.size()), native_.data(), index, flag,
-                                     status);
+void RequestArray::complete_all(Status* statuses) {
+  for (size_t i = 0; i < own_.size(); ++i) {
+    Status* status = status_at(statuses, i);
+    if (!is_active(i)) {
+      set_empty(status);
+    } else if (const int error = complete(i, status); is_wanted(status)) {
+      status->error = error;
+    }
   }
-  std::vector<int> indices(native_.size());
-  std::vector<Status> statuses(native_.size());
-  int completed = 0;
-  const int error = ask_native_some(&completed, indices.data(), statuses.data());
-  *flag = completed != 0;
-  *index = completed > 0 ? indices[0] : kUndefined;
-  if (completed > 0 && is_wanted(status)) *status = statuses[0];
-  return error;
+  native_.report_all(statuses);
 }
 
-int RequestArray::ask_native_all(int* flag, Status* statuses) {
-  if (effect_ == Effect::kRetire) {
-    return native.ask<Call::Testall>(static_cast<int>(native_.size()), native_.data(), flag,
-                                     statuses);
+void RequestArray::advance_all(Status* statuses) {
+  for (size_t i = first_pending_; has_tasks_ && i < own_.size(); ++i) {
+    if (is_active(i) && own_[i]->task) own_[i]->done();
   }
-  int error = kSuccess;
-  *flag = 1;
-  for (size_t i = 0; i < native_.size() && *flag != 0 && error == kSuccess; ++i) {
-    error = native.ask<Call::Request_get_status>(native_[i], flag, element(statuses, i));
-  }
-  return error;
-}
-
-bool RequestArray::try_native_all(Status* statuses) {
-  if (native_.empty() || native_done_) return true;
-  int flag = 0;
-  native_error_ = ask_native_all(&flag, statuses);
-  copy_back();
-  native_done_ = flag != 0 || native_error_ != kSuccess;
-  return native_done_;
-}
-
-void RequestArray::advance_staged() {
-  for (size_t i = 0; has_staged_ && i < own_.size(); ++i) {
-    if (is_active(i) && own_[i]->staged) own_[i]->done();
-  }
-}
-
-// Beside a receive that nothing matches, MPI_Testall tests them all and completes none,
-// unless one has failed.
-void RequestArray::advance_native(Status* statuses) {
-  if (native_.empty() || effect_ != Effect::kRetire) return;
-  int flag = 0;
-  RequestHandle& endless = native_.emplace_back();
-  native.ask<Call::Irecv>(nullptr, 0, native.byte, kAnySource, kUnusedTag, runtime->private_comm,
-                          &endless);
-  std::vector<Status> native_statuses(native_.size());
-  native_error_ = ask_native_all(&flag, native_statuses.data());
-  native.ask<Call::Cancel>(&endless);
-  native.ask<Call::Wait>(&endless, status_ignore());
-  native_.pop_back();
-  copy_back();
-  native_done_ = native_error_ != kSuccess;
-  for (size_t i = 0; native_done_ && is_wanted(statuses) && i < own_.size(); ++i) {
-    statuses[i] = native_statuses[i];
+  if (runtime == nullptr || native_.advance(runtime->private_comm)) return;
+  for (size_t i = 0; is_wanted(statuses) && i < own_.size(); ++i) {
+    set_empty(&statuses[i]);
     if (is_active(i)) statuses[i].error = kErrPending;
   }
+  native_.report_all(statuses);
 }
 
-void RequestArray::wait_for_native(Status* statuses) {
-  if (native_.empty() || has_staged_) return;
-  native_error_ =
-      native.run<Call::Waitall>(static_cast<int>(native_.size()), native_.data(), statuses);
-  copy_back();
-  native_done_ = true;
-}
-
-bool RequestArray::try_each_of_native(Status* statuses) {
-  advance_staged();
-  if (native_.empty() || native_done_) return true;
-  completed_.resize(native_.size());
-  native_done_ = true;
-  for (size_t i = 0; i < native_.size(); ++i) {
-    if (own_[i] || completed_[i]) continue;
-    Status* status = element(statuses, i);
-    int flag = 0;
-    const int error = native.ask<Call::Test>(&handles_[i], &flag, status);
-    if (is_wanted(status)) status->error = error;
-    if (error != kSuccess) native_error_ = kErrInStatus;
-    completed_[i] = flag != 0 || error != kSuccess;
-    native_done_ = native_done_ && completed_[i];
-  }
-  return native_done_;
-}
-
-bool RequestArray::try_all(Status* statuses) {
-  while (first_pending_ < own_.size() && (!is_active(first_pending_) || is_done(first_pending_))) {
-    ++first_pending_;
-  }
-  if (first_pending_ < own_.size()) {
-    advance_staged();
-    if (!native_done_) advance_native(statuses);
-    return false;
-  }
-  if (!try_native_all(statuses)) return false;
-  for (size_t i = 0; i < own_.size(); ++i) {
-    Status* status = element(statuses, i);
-    int error = kSuccess;
-    if (is_active(i)) {
-      error = complete(i, status);
-    } else if (own_[i] || native_.empty()) {
-      set_empty(status);
-    } else if (native_error_ != kSuccess) {
-      continue;
-    }
-    if (is_wanted(status)) status->error = error;
-  }
+// A request without a task can finish only in the engine, which counts its changes.
+bool RequestArray::is_walk_due() {
+  if (!has_own_) return false;
+  const uint64_t changes = runtime->engine.unguarded().changes();
+  if ((changes == changes_at_walk_ && !has_tasks_) || !pace_.is_due()) return false;
+  changes_at_walk_ = changes;
   return true;
 }
 
 bool RequestArray::try_any(int& index, Status* status) {
-  bool any_active = false;
-  for (size_t i = 0; i < own_.size(); ++i) {
-    any_active |= is_active(i);
-    if (!is_done(i)) continue;
-    complete(i, status);
-    index = i;
-    return true;
+  if (is_walk_due()) {
+    for (size_t i = 0; i < own_.size(); ++i) {
+      if (!is_active(i)) continue;
+      has_active_ = true;
+      if (!own_[i]->done()) continue;
+      complete(i, status);
+      index = i;
+      return true;
+    }
+    if (purpose_ == Purpose::kWait) pace_.note_walk(own_.size());
   }
   index = kUndefined;
-  int native_has_answer = 1;
-  if (!native_.empty()) {
-    native_error_ = ask_native_any(&index, &native_has_answer, status);
-    copy_back();
-    if (native_error_ != kSuccess || (native_has_answer != 0 && index != kUndefined)) return true;
-  }
-  if (any_active || native_has_answer == 0) return false;
+  if (native_.test_any(index, status)) return true;
+  if (has_active_ || native_.has_active()) return false;
   set_empty(status);
   return true;
 }
 
 bool RequestArray::try_some(int& completed, int* indices, Status* statuses) {
-  completed = kUndefined;
-  if (!native_.empty()) {
-    native_error_ = ask_native_some(&completed, indices, statuses);
-    copy_back();
-    for (int k = 0; k < completed && native_error_ == kSuccess && is_wanted(statuses); ++k) {
-      statuses[k].error = kSuccess;
+  completed = native_.test_some(indices, statuses);
+  if (is_walk_due()) {
+    for (size_t i = 0; i < own_.size(); ++i) {
+      if (!is_active(i)) continue;
+      has_active_ = true;
+      if (!own_[i]->done()) continue;
+      Status* status = status_at(statuses, completed);
+      const int error = complete(i, status);
+      if (is_wanted(status)) status->error = error;
+      indices[completed++] = i;
     }
+    if (purpose_ == Purpose::kWait && completed == 0) pace_.note_walk(own_.size());
   }
-  for (size_t i = 0; i < own_.size(); ++i) {
-    if (is_active(i) && completed == kUndefined) completed = 0;
-    if (!is_done(i)) continue;
-    Status* status = element(statuses, completed);
-    const int error = complete(i, status);
-    if (is_wanted(status)) status->error = error;
-    indices[completed++] = i;
-  }
-  return completed != 0 || native_error_ != kSuccess;
+  if (!has_active_ && !native_.has_active()) completed = kUndefined;
+  return completed != 0 || native_.error() != kSuccess;
 }
 
 int RequestArray::result(Call call, bool errors_in_statuses) const {
-  if (first_failure_.error == kSuccess) return native_error_;
+  if (!first_failure_.failed()) return native_.error();
   const int error = first_failure_.raise(call);
   return errors_in_statuses ? kErrInStatus : error;
 }

@@ -1,39 +1,38 @@
-// An array of requests that mixes Pinion's with the native MPI's, as the wait and test calls get
-// it.
+// An array of requests that mixes Pinion's with the native MPI's, for one wait or test call.
 //
 // Each `try_` call looks once, without driving the engine, and is true when the MPI call has its
-// answer. The native MPI is asked about a copy of the array with null in place of Pinion's handles.
+// answer. A look that finds nothing new does not walk the array.
 #pragma once
 
 #include <array>
-#include <span>
-#include <vector>
 
-#include "interpose/mpi/requests/requests.h"
+#include "interpose/mpi/requests/native_requests.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 
 class RequestArray {
  public:
-  // Completed requests are retired, or for the MPI_Request_get_status calls, only reported.
-  enum class Effect { kRetire, kReport };
+  // The MPI_Request_get_status calls report requests as complete, but do not retire them.
+  enum class Purpose { kWait, kTest, kReport };
 
-  RequestArray(int count, RequestHandle* handles, Effect effect);
+  RequestArray(int count, RequestHandle* handles, Purpose purpose);
 
-  bool has_own() const { return has_own_; }
+  // Whether the native MPI can have the whole call. If not, the rest of the class may be used.
+  bool leave_to_native(Call call) {
+    // A bad count is the native MPI's to report.
+    if (native.has(call) && !has_own_ && (handles_.empty() || !must_keep_waits())) return true;
+    if (has_native_) list_native();
+    return false;
+  }
 
-  // The caller will wait for all of them.
-  void attend();
+  // Before a wait for all of them. `native_drives_engine` lets the native MPI wait for its own.
+  void begin_wait_for_all(bool native_drives_engine);
+  bool try_all();
+  // One of these two follows, as the last `try_all` was true or false.
+  void complete_all(Status* statuses);
+  void advance_all(Status* statuses);
 
-  // For a wait, where the native MPI drives the engine meanwhile: has it complete all of its own.
-  void wait_for_native(Status* statuses);
-
-  bool try_all(Status* statuses);
-  // For a wait, before `try_all`: completes those of the native MPI's that are done, and is true
-  // when that is all of them. Some advance only while they are tested. MPI_Testall will not do,
-  // since that of MPICH 4.0 fails on partitioned requests, and on generalized ones beside
-  // collectives.
-  bool try_each_of_native(Status* statuses);
   bool try_any(int& index, Status* status);
   bool try_some(int& completed, int* indices, Status* statuses);
 
@@ -42,33 +41,30 @@ class RequestArray {
 
  private:
   bool is_active(size_t i) const { return own_[i] != nullptr && own_[i]->active; }
-  bool is_done(size_t i) const { return is_active(i) && own_[i]->done(); }
+  void list_native();
+  bool is_walk_due();
   int complete(size_t i, Status* status);
-  void copy_back();
-
-  // Nonblocking I/O advances only while it is tested, so it must be while others are pending.
-  void advance_staged();
-  void advance_native(Status* statuses);
-
-  bool try_native_all(Status* statuses);
-  int ask_native_all(int* flag, Status* statuses);
-  int ask_native_any(int* index, int* flag, Status* status);
-  int ask_native_some(int* completed, int* indices, Status* statuses);
 
   std::span<RequestHandle> handles_;
-  const Effect effect_;
+  const Purpose purpose_;
   std::array<Request*, 128> few_;  // Saves most calls an allocation.
   std::vector<Request*> many_;
-  std::span<Request*> own_;            // Null for the native MPI's.
-  std::vector<RequestHandle> native_;  // Empty if the native MPI has none.
-  std::vector<bool> completed_;        // Of those, by `try_each_of_native`.
+  std::span<Request*> own_;  // By place. Null for those that are not Pinion's.
+  NativeRequests native_;
   bool has_own_ = false;
-  bool has_staged_ = false;
-  bool has_operations_ = false;
-  bool native_done_ = false;
-  size_t first_pending_ = 0;
-  int native_error_ = kSuccess;
+  bool has_tasks_ = false;
+  bool has_sends_ = false;
+  bool has_native_ = false;
   Outcome first_failure_;
+
+  // For all.
+  size_t first_pending_ = 0;
+  TestsInTurn<Request*> tasks_;  // Nonblocking I/O advances only while it is tested.
+
+  // For any, or some.
+  bool has_active_ = false;
+  std::optional<uint64_t> changes_at_walk_;
+  WalkPace pace_;
 };
 
 }  // namespace pinion::mpi::PINION_ABI

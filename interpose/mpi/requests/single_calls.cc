@@ -1,8 +1,7 @@
 // The calls that act on one request at a time.
 
-#include "interpose/mpi/requests/single_calls.h"
-
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -11,7 +10,9 @@ template <Call call>
 int start(RequestHandle* handle) {
   Request* request = find_own(handle);
   if (request == nullptr) return native.run<Call::Start>(handle);
-  if (!request->persistent || request->active) return raise_error(call, native.world, kErrRequest);
+  if (request->lifetime != Request::Lifetime::kPersistent || request->active) {
+    return raise_error(call, native.world, kErrRequest);
+  }
   request->start();
   return kSuccess;
 }
@@ -36,13 +37,12 @@ int request_free(RequestHandle* handle) {
   Request* request = find_own(handle);
   if (request == nullptr) return native.run<Call::Request_free>(handle);
   *handle = native.no_request;
-  runtime->requests.abandon(*request);
+  requests->abandon(*request);
   return kSuccess;
 }
 
 int wait_for_native(RequestHandle* handle, Status* status) {
-  if (runtime == nullptr || !runtime->must_keep_waits())
-    return native.run<Call::Wait>(handle, status);
+  if (!must_keep_waits()) return native.run<Call::Wait>(handle, status);
   int error = kSuccess;
   wait_until([&] {
     int done = 0;
@@ -61,16 +61,16 @@ int wait(RequestHandle* handle, Status* status) {
   }
   request->attend();
   wait_until([&] { return request->done(); });
-  return runtime->requests.retire(*request, *handle, status).raise(Call::Wait);
+  return requests->retire(*request, *handle, status).raise(Call::Wait);
 }
 
 int test(RequestHandle* handle, int* flag, Status* status) {
   Request* request = find_own(handle);
   if (request == nullptr || flag == nullptr) {
-    return forward_receive<Call::Test>(handle, flag, status);
+    return after_native_receive(native.run<Call::Test>(handle, flag, status));
   }
-  if (!look_at(*request, flag, status)) return kSuccess;
-  return runtime->requests.retire(*request, *handle, status).raise(Call::Test);
+  if (!test_own(*request, flag, status)) return kSuccess;
+  return requests->retire(*request, *handle, status).raise(Call::Test);
 }
 
 int get_status(RequestHandle handle, int* flag, Status* status) {
@@ -78,7 +78,7 @@ int get_status(RequestHandle handle, int* flag, Status* status) {
   if (request == nullptr || flag == nullptr) {
     return native.run<Call::Request_get_status>(handle, flag, status);
   }
-  if (look_at(*request, flag, status)) request->finish(status);  // The wait raises any error.
+  if (test_own(*request, flag, status)) request->finish(status);  // The wait raises any error.
   return kSuccess;
 }
 

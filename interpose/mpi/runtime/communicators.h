@@ -50,7 +50,7 @@ struct Communicator {
   bool runs_collectives;  // Pinion does, and not the native MPI.
   std::vector<transport::Peer> members;
   Handler handler = Handler::kDefault;
-  uint64_t children = 0;  // Whose context was derived from this one.
+  uint64_t children = 0;  // How many contexts have been derived from this one.
   Comm revocable{};       // Its handle, once it has been used on a native MPI that can revoke it.
   // While the native MPI frees it, the callbacks on that thread may still use it; to any other
   // thread the handle can only mean a new communicator.
@@ -83,16 +83,18 @@ class Communicators {
     return is_revoked(comm) ? nullptr : communicator;
   }
 
-  // Calls `visit(context)`.
-  template <class Visit>
-  void for_each_revoked(Visit visit) const {
+  size_t size() const { return known_.size(); }
+
+  std::vector<uint64_t> revoked_contexts() const {
+    std::vector<uint64_t> contexts;
     known_.for_each([&](const Communicator* each) {
       const bool exists = each->revocable != Comm{} && each->freeing_thread == std::thread::id();
-      if (exists && is_revoked(each->revocable)) visit(each->context);
+      if (exists && is_revoked(each->revocable)) contexts.push_back(each->context);
     });
+    return contexts;
   }
 
-  // True also if that communicator has been freed.
+  // Whether `peer` is a member of that communicator. True also if that has been freed.
   bool may_have(uint64_t context, transport::Peer peer) const {
     bool has = true;
     known_.for_each([&](const Communicator* each) {

@@ -7,28 +7,28 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// Types, and their attributes, outlive a table. There is one for the world and one for sessions.
+// The tables that exist: at most one for the world and one for sessions. The attribute of a type
+// may outlive its table, so `on_free` looks here first.
 constinit std::mutex tables_mutex;
 constinit std::array<Datatypes*, 2> tables{};
 
 }  // namespace
 
-KnownType::KnownType(const FlatType& flat)
-    : layout_(flat.layout),
-      extent_(flat.extent),
-      size_(layout_->size()),
-      offset_(layout_->first_offset()),
-      dense_(layout_->contiguous() && extent_ == static_cast<ptrdiff_t>(size_)) {}
+KnownType::KnownType(FlatType flat)
+    : flat_(std::move(flat)),
+      size_(flat_.layout->size()),
+      offset_(flat_.layout->first_offset()),
+      dense_(flat_.layout->contiguous() && flat_.extent == static_cast<ptrdiff_t>(size_)) {}
 
-void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffer) const {
-  Layout::Ref whole = Layout::repeat(layout_, count, extent_);
+[[gnu::noinline]] void KnownType::describe_scattered(const void* data, size_t count,
+                                                     Buffer& buffer) const {
+  Layout::Ref whole = Layout::repeat(flat_.layout, count, flat_.extent);
   if (whole->contiguous()) return;
   buffer.base = address_of(data);
   buffer.layout = std::move(whole);
 }
 
-Datatypes::Datatypes(EngineLock& lock, const Comm& private_comm)
-    : lock_(lock), private_comm_(private_comm) {
+Datatypes::Datatypes(const Comm& private_comm) : private_comm_(private_comm) {
   native.Type_create_keyval(never_copy<Datatype>, on_free, &key_, this);
   const std::lock_guard guard(tables_mutex);
   *std::find(tables.begin(), tables.end(), nullptr) = this;
@@ -37,7 +37,8 @@ Datatypes::Datatypes(EngineLock& lock, const Comm& private_comm)
 Datatypes::~Datatypes() {
   const std::lock_guard guard(tables_mutex);
   *std::find(tables.begin(), tables.end(), this) = nullptr;
-  types_.for_each([](KnownType* type) { delete type; });
+  used_.for_each([](KnownType* type) { delete type; });
+  prepared_.for_each([](FlatType* type) { delete type; });
 }
 
 void Datatypes::free_key() {
@@ -49,8 +50,9 @@ int Datatypes::on_free(Datatype type, int, void*, void* owner) {
   const std::lock_guard tables_guard(tables_mutex);
   for (Datatypes* table : tables) {
     if (table == nullptr || table != owner) continue;
-    const std::lock_guard guard(table->lock_);
-    delete table->types_.erase(key_of(type));
+    const EngineGuard guard;
+    delete table->used_.erase(key_of(type));
+    delete table->prepared_.erase(key_of(type));
   }
   return kSuccess;
 }
@@ -60,10 +62,15 @@ bool Datatypes::native_accepts(Datatype type, int count) const {
   return native.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
 }
 
-Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype type,
-                                       Buffer& buffer) {
+// Has `on_free` called for the type. False if that cannot be done.
+bool Datatypes::watch(Datatype type) const {
+  return has_key_ && native.Type_set_attr(type, key_, nullptr) == kSuccess;
+}
+
+[[gnu::noinline]] Datatypes::Verdict Datatypes::describe(const void* data, size_t count,
+                                                         Datatype type, Buffer& buffer) {
   {
-    const std::lock_guard guard(lock_);
+    const EngineGuard guard;
     if (const KnownType* known = find(type)) {
       known->describe(data, count, buffer);
       return Verdict::kGood;
@@ -72,17 +79,48 @@ Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype 
   if (!native_accepts(type, 1)) {  // MPICH takes any type for an empty message.
     return count == 0 && native_accepts(type, 0) ? Verdict::kGood : Verdict::kInvalid;
   }
-  const auto flat = flatten(type);
+  auto flat = flatten(type);
   if (!flat) return Verdict::kUnsupported;
-  auto known = std::make_unique<KnownType>(*flat);
+  auto known = std::make_unique<KnownType>(std::move(*flat));
   known->describe(data, count, buffer);
-  if (!flat->predefined && (!has_key_ || native.Type_set_attr(type, key_, nullptr) != kSuccess)) {
-    return Verdict::kGood;
-  }
-  const std::lock_guard guard(lock_);
-  delete types_.erase(key_of(type));  // Another thread may have flattened it meanwhile.
-  types_.insert(key_of(type), known.release());
+  // A second MPI_Type_set_attr would call `on_free`.
+  if (!known->flat().predefined && !find_prepared(type) && !watch(type)) return Verdict::kGood;
+  const EngineGuard guard;
+  delete used_.erase(key_of(type));  // Another thread may have flattened it meanwhile.
+  used_.insert(key_of(type), known.release());
   return Verdict::kGood;
+}
+
+ptrdiff_t Datatypes::extent_of(Datatype type) {
+  {
+    const EngineGuard guard;
+    if (const KnownType* known = find(type)) return known->flat().extent;
+  }
+  long long lower_bound = 0;
+  long long extent = 0;
+  native.Type_get_extent_x(type, &lower_bound, &extent);
+  return extent;
+}
+
+std::optional<FlatType> Datatypes::flatten(Datatype type) {
+  return PINION_ABI::flatten(type, [this](Datatype each) -> std::optional<FlatType> {
+    const EngineGuard guard;
+    const KnownType* known = find(each);
+    const FlatType* flat = known ? &known->flat() : prepared_.find(key_of(each));
+    return flat ? std::optional(*flat) : std::nullopt;
+  });
+}
+
+[[gnu::noinline]] void Datatypes::prepare(Datatype type, FlatType flat) {
+  if (!watch(type)) return;
+  const EngineGuard guard;
+  prepared_.insert(key_of(type), new FlatType(std::move(flat)));
+}
+
+std::optional<FlatType> Datatypes::find_prepared(Datatype type) {
+  const EngineGuard guard;
+  const FlatType* flat = prepared_.find(key_of(type));
+  return flat ? std::optional(*flat) : std::nullopt;
 }
 
 }  // namespace pinion::mpi::PINION_ABI

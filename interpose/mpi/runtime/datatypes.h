@@ -13,7 +13,7 @@ namespace pinion::mpi::PINION_ABI {
 
 class KnownType {
  public:
-  explicit KnownType(const FlatType& flat);
+  explicit KnownType(FlatType flat);
 
   // Makes `buffer`, which has no layout yet, describe `count` elements at `data`.
   void describe(const void* data, size_t count, Buffer& buffer) const {
@@ -28,13 +28,12 @@ class KnownType {
     return Range::of(pointer_to(address_of(data) + offset_), count * size_);
   }
 
-  ptrdiff_t extent() const { return extent_; }
+  const FlatType& flat() const { return flat_; }
 
  private:
   void describe_scattered(const void* data, size_t count, Buffer& buffer) const;
 
-  Layout::Ref layout_;
-  ptrdiff_t extent_;
+  FlatType flat_;
   size_t size_;
   ptrdiff_t offset_;
   bool dense_;  // Any number of elements are one block.
@@ -45,7 +44,7 @@ class Datatypes {
   enum class Verdict { kGood, kInvalid, kUnsupported };
 
   // Errors on `private_comm` must return.
-  Datatypes(EngineLock& lock, const Comm& private_comm);
+  explicit Datatypes(const Comm& private_comm);
   Datatypes(const Datatypes&) = delete;
   Datatypes& operator=(const Datatypes&) = delete;
   ~Datatypes();
@@ -53,21 +52,34 @@ class Datatypes {
   // New derived types are then flattened on every use.
   void free_key();
 
-  // Needs the engine's lock.
-  const KnownType* find(Datatype type) const { return types_.find(key_of(type)); }
+  // Null unless the type has been used, and so is committed.
+  const KnownType* find(Datatype type) const PINION_NEEDS_LOCK {
+    engine_lock.assert_held();
+    return used_.find(key_of(type));
+  }
 
-  // Like KnownType::describe, for a type that may be new. Takes the lock, and calls the native MPI.
-  Verdict describe(const void* data, size_t count, Datatype type, Buffer& buffer);
+  // Like KnownType::describe, for a type that may be new.
+  Verdict describe(const void* data, size_t count, Datatype type, Buffer& buffer)
+      PINION_WITHOUT_LOCK;
+
+  // Of a good type. These two call the native MPI for one that is new.
+  ptrdiff_t extent_of(Datatype type) PINION_WITHOUT_LOCK;
+  std::optional<FlatType> flatten(Datatype type) PINION_WITHOUT_LOCK;
+
+  // Keeps the layout of a type that has just been made, for its first use.
+  void prepare(Datatype type, FlatType flat) PINION_WITHOUT_LOCK;
+  std::optional<FlatType> find_prepared(Datatype type) PINION_WITHOUT_LOCK;
 
  private:
-  static int on_free(Datatype type, int key, void* value, void* extra);
+  static int on_free(Datatype type, int key, void* value, void* owner);
   bool native_accepts(Datatype type, int count) const;
+  bool watch(Datatype type) const;
 
-  EngineLock& lock_;
   const Comm& private_comm_;
   int key_ = 0;
-  bool has_key_ = true;
-  PointerMap<KnownType> types_;
+  std::atomic<bool> has_key_{true};
+  PointerMap<KnownType> used_ PINION_GUARDED;
+  PointerMap<FlatType> prepared_ PINION_GUARDED;
 };
 
 }  // namespace pinion::mpi::PINION_ABI

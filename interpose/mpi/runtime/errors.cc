@@ -17,8 +17,8 @@ std::string text_of(int error) {
   return text.data();
 }
 
-// MPICH returns another code's string for a code that was added to a predefined class. It gets the
-// bare class.
+// A new code of class MPI_ERR_OTHER with that string. MPICH's MPI_Error_string gives a wrong string
+// for a code that was added to a predefined class, so there this returns MPI_ERR_OTHER itself.
 int code_with(std::string text) {
   constexpr size_t kLongestText = 255;  // Below Open MPI's MPI_MAX_ERROR_STRING, the smallest.
   text.resize(std::min(text.size(), kLongestText));
@@ -70,8 +70,8 @@ std::string label_of(Comm comm) {
 Comm answerable_for(Comm comm) {
   if (!kHandlersFallBack || runtime == nullptr || !has_fatal_handler(comm)) return comm;
   {
-    const std::lock_guard guard(runtime->lock);
-    const Communicator* known = runtime->communicators.find(comm);
+    const EngineGuard guard;
+    const Communicator* known = runtime->communicators->find(comm);
     if (known == nullptr || known->handler != Handler::kDefault) return comm;
   }
   for (const Comm other : {native.self, native.world}) {
@@ -84,7 +84,7 @@ Comm answerable_for(Comm comm) {
 
 bool has_fatal_handler(Comm comm) { return is_fatal_on(comm, native.Comm_get_errhandler); }
 
-int error_for(const Failure& cause) {
+[[gnu::noinline]] int error_for(const Failure& cause) {
   if (cause == transport::revocation()) return kErrRevoked;
   static std::mutex mutex;
   static auto& codes = *new std::map<std::string, int>;
@@ -98,20 +98,20 @@ int error_for(const Failure& cause) {
   return entry->second;
 }
 
-int raise_error(Call call, Comm comm, int error, const std::string& details) {
+[[gnu::noinline]] int raise_error(Call call, Comm comm, int error, const std::string& details) {
   const Comm answerable = answerable_for(comm);
   if (has_fatal_handler(answerable)) report_fatal(call, label_of(comm), error, details);
   native.Comm_call_errhandler(answerable, error);
   return error;
 }
 
-int raise_error(Call call, Win window, int error) {
+[[gnu::noinline]] int raise_error(Call call, Win window, int error) {
   if (is_fatal_on(window, native.Win_get_errhandler)) report_fatal(call, "a window", error, {});
   native.Win_call_errhandler(window, error);
   return error;
 }
 
-int raise_error(Call call, File file, int error) {
+[[gnu::noinline]] int raise_error(Call call, File file, int error) {
   if (is_fatal_on(file, native.File_get_errhandler)) report_fatal(call, "a file", error, {});
   native.File_call_errhandler(file, error);
   return error;

@@ -1,7 +1,12 @@
-// Turns a native MPI datatype into a layout, by asking the native MPI how the type was made.
+// Turns a datatype into a layout, by asking the native MPI how the type was made.
+//
+// The cost follows the description of the type, however deep that is: there is no recursion, and a
+// member that occurs several times gets one layout.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 
 #include "base/data/layout.h"
 #include "interpose/mpi/abi/abi.h"
@@ -14,7 +19,19 @@ struct FlatType {
   bool predefined;
 };
 
-// Nothing if a constructor is one that Pinion does not know. Calls the native MPI.
-std::optional<FlatType> flatten(Datatype type);
+// Gives the types that have been flattened before.
+using FindFlatType = std::function<std::optional<FlatType>(Datatype)>;
+
+// These call the native MPI. They return nothing if a constructor is one that Pinion does not know.
+std::optional<FlatType> flatten(Datatype type, const FindFlatType& find);
+
+// For a type with one member, which is given.
+std::optional<FlatType> flatten_around(Datatype type, const FlatType& member);
+
+// For a type that MPI_Type_create_struct has made of these.
+std::optional<FlatType> flatten_struct(Datatype type, std::span<const FlatType* const> members,
+                                       const int* lengths, const Aint* offsets);
+
+bool is_predefined(Datatype type);
 
 }  // namespace pinion::mpi::PINION_ABI

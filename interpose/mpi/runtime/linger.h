@@ -41,7 +41,7 @@ class Linger {
   // False if none came.
   static bool drive(Clock::duration patience) {
     using transport::Presence;
-    const transport::Engine& engine = runtime->engine;
+    const transport::Engine& engine = runtime->engine.unguarded();
     const uint64_t urgent_packets = engine.urgent_packets();
     const Clock::time_point start = Clock::now();
     Clock::time_point deadline = start + patience;

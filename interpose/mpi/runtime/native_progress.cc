@@ -17,12 +17,12 @@ constinit std::atomic<bool> hooked{false};
   constexpr unsigned kSkippedCalls = 7;
   static constinit unsigned idle_polls = 0;  // The engine's lock covers it.
   if (!hooked.load(std::memory_order_relaxed)) return false;
-  if (!is_mpi_thread && Runtime::lock.is_biased()) return false;
-  const std::lock_guard guard(Runtime::lock);
+  if (!is_mpi_thread && engine_lock.is_biased()) return false;
+  const EngineGuard guard;
   if (runtime == nullptr) return false;
-  if (runtime->engine.progress()) return true;
+  if (runtime->engine->progress()) return true;
   if (!runtime->wait_policy.yields) hook_calls_to_skip = kSkippedCalls;
-  return ++idle_polls % kPollsPerLook == 0 && runtime->engine.on_idle(Clock::now(), Waiting::kYes);
+  return ++idle_polls % kPollsPerLook == 0 && runtime->engine->on_idle(Clock::now(), Waiting::kYes);
 }
 
 // A poll takes as long as one of the native MPI's, and delays the message that the native MPI waits
@@ -47,36 +47,36 @@ bool install_hook() {
 }
 
 void start_threads() {
-  const bool started =
-      runtime->progress_threads
-          .emplace(runtime->engine, Runtime::lock, runtime->fabric.adapter_events(),
-                   process().options.progress_thread)
-          .started();
+  const bool started = runtime->progress_threads
+                           .emplace(runtime->engine.unguarded(), runtime->fabric.adapter_events(),
+                                    process().options.progress_thread)
+                           .started();
   if (started) return;
   log(LogLevel::kError, "rank %d cannot start its progress thread, and may stall", runtime->rank);
 }
 
 constinit std::array<Linger, kCalls.size()> lingers{};
 
-// After this, whatever comes wakes the progress thread.
+// Before the rank waits in a native MPI that has no progress hook: does what can be done now, so
+// that whatever comes later wakes the progress thread.
 void hand_over_to_thread() {
   constexpr int kMostPolls = 64;
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  std::unique_lock guard(Runtime::lock);
-  transport::Engine& engine = runtime->engine;
+  EngineGuard guard;
+  auto& engine = runtime->engine;
   bool more = true;
   bool needs_timer = false;
   for (int polls = 0; more && polls < kMostPolls; ++polls) {
-    needs_timer = engine.listen();
-    more = engine.progress();
+    needs_timer = engine->listen();
+    more = engine->progress();
   }
-  if (engine.has_transfers()) more |= engine.on_idle(Clock::now(), Waiting::kYes);
+  if (engine->has_transfers()) more |= engine->on_idle(Clock::now(), Waiting::kYes);
   guard.unlock();  // The thread may run at once, and gives up if it finds the lock taken.
   if (more || needs_timer) runtime->presence.thread_bell.ring();
 }
 
 void count_native_calls(Presence& presence, int change) {
-  if (Runtime::lock.is_biased()) {
+  if (engine_lock.is_biased()) {
     presence.native_calls.store(presence.native_calls.load(std::memory_order_relaxed) + change,
                                 std::memory_order_relaxed);
   } else {
@@ -105,9 +105,10 @@ void prepare_progress_for_finalize() {
   showing_native_calls = true;
 }
 
-// A turn takes only so many of the native MPI's packets, and does not tell how many. One that has
-// taken any lasts longer than the quickest.
-void let_native_catch_up() {
+// Gives the native MPI turns until it has taken all that has arrived. A turn takes only some
+// packets and does not tell how many, so this goes by time: an empty turn is about as quick as the
+// quickest so far.
+[[gnu::noinline]] void let_native_catch_up() {
   static constinit std::atomic<Clock::duration> quickest{Clock::duration::max()};
   native_is_behind.store(false, std::memory_order_relaxed);
   if (runtime == nullptr) return;
@@ -123,7 +124,7 @@ void let_native_catch_up() {
   }
 }
 
-ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
+[[gnu::noinline]] ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
   Runtime* const own = runtime;
   if (own == nullptr || !own->progress_threads) return;
   presence_ = &own->presence;
@@ -137,7 +138,7 @@ ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
   if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
 }
 
-ShownNativeCall::~ShownNativeCall() {
+[[gnu::noinline]] ShownNativeCall::~ShownNativeCall() {
   if (presence_ == nullptr) return;
   count_native_calls(*presence_, -1);
   const Runtime* const own = runtime;

@@ -1,6 +1,6 @@
 // Keeps Pinion's transfers moving while the rank is in the native MPI.
 //
-// Open MPI, and MPICH from 4.3 on, run a callback in their progress engines. With any other host
+// Open MPI, and MPICH from 4.3 on, run a callback in their progress engines. With any other MPI
 // the rank shows its peers that it is in a native MPI call, and they wake its progress thread.
 #pragma once
 

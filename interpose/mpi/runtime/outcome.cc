@@ -1,7 +1,5 @@
 #include "interpose/mpi/runtime/outcome.h"
 
-#include <mutex>
-
 #include "interpose/mpi/runtime/runtime.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -26,13 +24,13 @@ MessageFacts MessageFacts::of_receive(const transport::Transfer& receive) {
 }
 
 // The handler of a communicator that has been freed cannot be called any more.
-int Outcome::call_handler(Call call) const {
+[[gnu::noinline]] int Outcome::call_handler(Call call) const {
   bool alive = context == kNoContext;
   if (!alive) {
-    const std::lock_guard guard(runtime->lock);
-    const Communicator* communicator = runtime->communicators.find(comm);
+    const EngineGuard guard;
+    const Communicator* communicator = runtime->communicators->find(comm);
     alive = communicator != nullptr && communicator->context == context;
-    if (!alive && runtime->communicators.returned_errors(context)) return error;
+    if (!alive && runtime->communicators->returned_errors(context)) return error;
   }
   return raise_error(call, alive ? comm : native.world, error, message.describe());
 }

@@ -27,6 +27,7 @@ struct MessageFacts {
 struct Outcome {
   static constexpr uint64_t kNoContext = UINT64_MAX;  // The communicator is not a carried one.
 
+  bool failed() const { return error != kSuccess; }
   void reset() { error = kSuccess; }
 
   // The first error stays.
@@ -38,13 +39,16 @@ struct Outcome {
   void note(const std::optional<Failure>& cause) {
     if (cause) fail(error_for(*cause));
   }
+  // The native MPI has called the handler for such an error.
   void note_native(int result) {
     error = result;
     raised = true;
   }
 
   // `call` is the program's.
-  int raise(Call call) const { return error == kSuccess || raised ? error : call_handler(call); }
+  int raise(Call call) const PINION_WITHOUT_LOCK {
+    return error == kSuccess || raised ? error : call_handler(call);
+  }
 
   int error = kSuccess;
   bool raised = false;  // By the native MPI.

@@ -1,20 +1,15 @@
-// What Pinion keeps from MPI_Init to MPI_Finalize.
+// What all MPI calls share from MPI_Init to MPI_Finalize: the engine with its lanes, what is known
+// about memory, and the program's communicators and datatypes.
 #pragma once
 
 #include <mutex>
 #include <optional>
 
-#include "cache/host_watcher.h"
-#include "cache/memory_types.h"
+#include "cache/memory_domain.h"
 #include "cache/release_collector.h"
-#include "interpose/mpi/collectives/reductions.h"
-#include "interpose/mpi/p2p/attached_buffers.h"
-#include "interpose/mpi/p2p/matched_messages.h"
-#include "interpose/mpi/requests/requests.h"
 #include "interpose/mpi/runtime/communicators.h"
 #include "interpose/mpi/runtime/datatypes.h"
 #include "interpose/mpi/runtime/wait_policy.h"
-#include "interpose/mpi/staging/epochs.h"
 #include "interpose/process.h"
 #include "transport/engine/engine.h"
 #include "transport/engine/progress_thread.h"
@@ -32,91 +27,75 @@ struct Runtime {
   Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind);
 
   // Whether all members of `comm` are ranks of this job.
-  bool knows(Comm comm) {
-    const std::lock_guard guard(lock);
-    return communicators.find(comm) != nullptr;
+  bool knows(Comm comm) PINION_WITHOUT_LOCK {
+    const EngineGuard guard;
+    return communicators->find(comm) != nullptr;
   }
 
-  cache::MemoryType classify(uintptr_t address) {
+  cache::MemoryType classify(uintptr_t address) PINION_WITHOUT_LOCK {
     return is_surely_host(address) ? cache::MemoryType{} : classify_slowly(address);
   }
 
-  // Asks no driver.
+  // Asks no driver, and needs no lock.
   bool is_surely_host(uintptr_t address) const {
     if (driver.absent()) return true;
-    if (!memory_types.surely_host(address)) return false;
+    if (!memory.unguarded().is_surely_host(address)) return false;
     if (driver.known()) counters.memtype_hits.add_shared();
     return true;
   }
 
   void add_communicator(Comm comm, uint64_t context, int own_rank,
-                        std::vector<transport::Peer> members);
+                        std::vector<transport::Peer> members) PINION_WITHOUT_LOCK;
 
   // Drives the engine once. True if anything happened.
-  bool poll() {
-    const std::lock_guard guard(lock);
-    return engine.progress();
+  bool poll() PINION_WITHOUT_LOCK {
+    const EngineGuard guard;
+    return engine->progress();
   }
 
   bool is_flooded() const { return presence.has(transport::Presence::kFlooded); }
 
   // Takes what has arrived, within bounds.
-  void catch_up() {
+  void catch_up() PINION_WITHOUT_LOCK {
     constexpr int kMostPolls = 256;
     for (int polls = 0; polls < kMostPolls && poll() && !is_flooded();) ++polls;
   }
 
-  // Whether a wait for the native MPI's requests had better stay in Pinion, which then tests them.
-  bool must_keep_waits() const {
-    return requests.awaits_deliveries() ||
-           (showing_native_calls.load(std::memory_order_relaxed) && presence.has(UINT8_MAX));
-  }
+  // Now and then, fails what is pending on revoked communicators.
+  void look_for_revocations(Clock::time_point now) PINION_NEEDS_LOCK;
+  void revoke(uint64_t context) PINION_NEEDS_LOCK;
 
-  // Fails what is pending on revoked communicators, at most once a millisecond. Needs the lock.
-  void look_for_revocations(Clock::time_point now);
-  void revoke(uint64_t context);
-
-  // Frees what Pinion holds of the native MPI's, while that is still allowed. Calls keep working,
-  // with `successor` in place of the private communicator.
-  void release_native_objects(Comm successor = native.world);
+  // Frees what the runtime holds of the native MPI's, while that is still allowed. Calls keep
+  // working, with `successor` in place of the private communicator.
+  void release_native_objects(Comm successor) PINION_WITHOUT_LOCK;
 
   // A communicator of this rank alone, on which errors return. Made at the first call.
-  Comm private_self();
-
-  // One for the process, since a thread may be in a call while the runtime is replaced.
-  static inline constinit EngineLock lock;
+  Comm private_self() PINION_WITHOUT_LOCK;
 
   Comm private_comm;
   const int rank;
   cuda::Driver& driver;
   const NativeSettings native_settings;
   const Model model;
-  std::optional<cache::HostWatcher> watcher;  // For a lane that registers, or a CUDA driver.
+  Guarded<cache::MemoryDomain> memory;
   transport::Fabric fabric;
   transport::Presence& presence;
   const WaitPolicy wait_policy;
   transport::DeviceAccess devices;
-  transport::Engine engine;
-  cache::MemoryTypes memory_types;
-  Communicators communicators;
+  Guarded<transport::Engine> engine;
+  Guarded<Communicators> communicators;
   Datatypes datatypes;
-  std::optional<Reductions> reductions;  // Wherever a communicator is known.
-  Requests requests;
-  MatchedMessages matched_messages;
-  AttachedBuffers attached_buffers;
-  Epochs epochs;
-  PointerMap<cache::Region> registered_blocks;  // Under PINION_ALLOC_MEM=register, by address.
   Notes notes;
-  // Last, so that they stop first.
+  // The threads come last, so that they stop first.
   std::optional<cache::ReleaseCollector> release_collector;
   std::optional<transport::ProgressThreads> progress_threads;
 
  private:
   void add_predefined_communicators(int ranks);
-  void settle_watcher();
-  cache::MemoryType classify_slowly(uintptr_t address);
+  void start_caches();
+  cache::MemoryType classify_slowly(uintptr_t address) PINION_WITHOUT_LOCK;
 
-  Clock::time_point next_look_for_revocations_;
+  Clock::time_point next_look_for_revocations_ PINION_GUARDED;
   std::once_flag made_private_self_;
   Comm private_self_ = native.no_comm;
 };

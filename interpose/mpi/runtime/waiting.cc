@@ -34,18 +34,18 @@ void yield_to_own_job() {
 
 }  // namespace
 
-Clock::time_point do_chores() {
+[[gnu::noinline]] Clock::time_point do_chores() {
   static constinit thread_local bool counted = false;
-  if (!Runtime::lock.is_biased() && !std::exchange(counted, true)) ++waiting_threads;
+  if (!engine_lock.is_biased() && !std::exchange(counted, true)) ++waiting_threads;
   const int core = sched_getcpu() + 1;
   std::atomic<int32_t>& shown = runtime->presence.core;
   if (shown.load(std::memory_order_relaxed) != core) shown.store(core, std::memory_order_relaxed);
 
   give_native_a_turn();
   const Clock::time_point now = Clock::now();
-  const std::lock_guard guard(Runtime::lock);
+  const EngineGuard guard;
   runtime->look_for_revocations(now);
-  runtime->engine.on_idle(now, transport::Waiting::kYes);
+  runtime->engine->on_idle(now, transport::Waiting::kYes);
   return now;
 }
 
@@ -54,7 +54,7 @@ void pass_time_of_test() {
   pass_time(may_have_to_wake_a_peer ? kPollsPerChores / 4 : kPollsPerTest);
 }
 
-void after_failed_test() {
+[[gnu::noinline]] void after_failed_test() {
   static constinit thread_local unsigned failed_tests = 0;
   pass_time_of_test();
   if (native_in_use.load(std::memory_order_relaxed)) give_native_a_turn();
@@ -65,12 +65,12 @@ void after_failed_test() {
   }
 }
 
-void Idling::serve_native() {
+[[gnu::noinline]] void Idling::serve_native() {
   polls_ += kPollsPerNativeTurn;
   give_native_a_turn();
 }
 
-void Idling::in_long_wait() {
+[[gnu::noinline]] void Idling::in_long_wait() {
   const WaitPolicy& policy = runtime->wait_policy;
   if (next_chores_ == 0) {
     shown_in_ = &runtime->presence;
@@ -89,8 +89,8 @@ void Idling::in_long_wait() {
     } else if (!policy.yields && polls_ >= kPollsOfLongWait) {
       yield_to_own_job();
     }
-  } else if (in_use ||
-             polls_ >= kPollsOfLongWait) {  // Pinion does not see all use of the native MPI.
+  } else if (in_use || polls_ >= kPollsOfLongWait) {
+    // A long wait gives turns in any case, since Pinion does not see every use of the native MPI.
     serve_native();
     if (runtime->native_settings.yields) return;  // The turn has yielded.
   }

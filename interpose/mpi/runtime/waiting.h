@@ -19,8 +19,8 @@ inline void give_native_a_turn() {
   giving_native_a_turn = nested;
 }
 
-// Returns the time.
-Clock::time_point do_chores();
+// Returns the present time.
+Clock::time_point do_chores() PINION_WITHOUT_LOCK;
 
 // Counts across calls, so that the chores are also done under a loop of calls that end quickly.
 inline void pass_time(unsigned polls) {
@@ -63,22 +63,22 @@ class Idling {
   std::optional<uint32_t> rings_;  // Once it has asked its peers to wake it.
 };
 
-inline void after_wait() {
+// After a wait or a test has succeeded.
+inline void note_end_of_wait() PINION_WITHOUT_LOCK {
   if (native_in_use.load(std::memory_order_relaxed)) {
     native_is_behind.store(true, std::memory_order_relaxed);
   }
-  if (thread_sanitizer::is_present()) [[unlikely]] {  // It has not seen Transfer::done's acquire.
-    const std::lock_guard guard(Runtime::lock);
+  // A program's ThreadSanitizer does not see the acquire in Transfer::done, but does see the lock.
+  if (thread_sanitizer::is_present()) [[unlikely]] {
+    const EngineGuard guard;
   }
-  runtime->requests.deliver_abandoned();
 }
 
 // Drives the engine and the native MPI until `done()`, which is called without the engine's lock.
 // If that holds at once the native MPI gets no turn: the caller may be one of the native MPI's
 // callbacks.
 template <class Condition>
-void wait_until(Condition done) {
-  if (runtime == nullptr) return spin_until(done);
+void drive_until(Condition done) PINION_WITHOUT_LOCK {
   // A short wait pays for the chores at its start, when no answer can be there yet.
   constexpr unsigned kPollsPerWait = 4;
   Idling idling;
@@ -86,19 +86,17 @@ void wait_until(Condition done) {
     if (first) pass_time(kPollsPerWait);
     runtime->poll() ? idling.restart() : idling.after_empty_poll();
   }
-  after_wait();
 }
 
 void pass_time_of_test();
 void after_failed_test();
 
-// The same for a call that must not wait: goes on only while that achieves something. Beyond the
-// bound on floods it polls once, which takes about as many messages as a test of the native MPI's
-// would.
+// The same for a call that must not wait: goes on only while that achieves something, and returns
+// the last `done()`. In a flood it polls only once, which takes about as many messages as a test of
+// the native MPI's would.
 template <class Condition>
-[[gnu::always_inline]] inline bool poll_for(Condition done) {
+[[gnu::always_inline]] inline bool drive_briefly(Condition done) PINION_WITHOUT_LOCK {
   constexpr int kMostPolls = 64;
-  if (runtime == nullptr) return done();
   int polls = 0;
   for (; !done(); ++polls) {
     if (polls == kMostPolls || (polls > 0 && runtime->is_flooded()) || !runtime->poll()) {
@@ -107,16 +105,7 @@ template <class Condition>
     }
   }
   if (polls > 0) pass_time(1);
-  after_wait();
   return true;
-}
-
-// Passes on a call that may complete a receive.
-template <Call call, class... Parameters>
-int forward_receive(Parameters... arguments) {
-  const int error = forward<call>(arguments...);
-  if (runtime) runtime->requests.deliver_abandoned();
-  return error;
 }
 
 }  // namespace pinion::mpi::PINION_ABI

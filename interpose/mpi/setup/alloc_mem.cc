@@ -4,10 +4,11 @@
 #include <bit>
 
 #include "base/option_values.h"
-#include "hooks/releases.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/runtime/errors.h"
 #include "interpose/mpi/runtime/runtime.h"
-#include "interpose/mpi/setup/implement.h"
 #include "interpose/process.h"
+#include "interpose/release.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -22,20 +23,27 @@ namespace {
 
 // Null unless blocks are to be registered now, and a lane can do that.
 cache::RegistrationCache* registering_cache(const Options& options) {
-  return options.alloc_mem == AllocMem::kRegister && runtime ? runtime->fabric.registration_cache()
-                                                             : nullptr;
+  return options.alloc_mem == AllocMem::kRegister && runtime
+             ? runtime->memory.unguarded().host_cache()
+             : nullptr;
+}
+
+// Under PINION_ALLOC_MEM=register, by address.
+PointerMap<cache::Region>& registered_blocks() PINION_NEEDS_LOCK {
+  static auto& blocks = *new PointerMap<cache::Region>;
+  return blocks;
 }
 
 [[gnu::noinline]] void register_block(cache::RegistrationCache& cache, Range block) {
-  const std::lock_guard guard(runtime->lock);
+  const EngineGuard guard;
   if (cache::Region* region = cache.acquire(block, cache::kLocalWrite | cache::kRemoteRead)) {
-    runtime->registered_blocks.insert(block.begin, region);
+    registered_blocks().insert(block.begin, region);
   }
 }
 
 [[gnu::noinline]] void deregister_block(cache::RegistrationCache& cache, const void* block) {
-  const std::lock_guard guard(runtime->lock);
-  if (cache::Region* region = runtime->registered_blocks.erase(address_of(block))) {
+  const EngineGuard guard;
+  if (cache::Region* region = registered_blocks().erase(address_of(block))) {
     cache.invalidate(Range::of(block, 1), trace::Reason::kFreeMem);
     cache.release(*region);
   }
@@ -66,7 +74,8 @@ int free_mem(void* block) {
   const size_t size = own.pool.deallocate(block);
   if (size == 0) return raise_error(Call::Free_mem, native.world, kErrBase);
   if (own.options.dereg == Dereg::kFree) {
-    hooks::announce(Range::of(block, size), hooks::Release::Kind::kDiscard);
+    interpose::before_release<interpose::Released::kPoolBlock>(Range::of(block, size),
+                                                               "MPI_Free_mem");
   }
   return kSuccess;
 }

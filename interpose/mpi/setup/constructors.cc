@@ -1,19 +1,20 @@
 // The calls that make and free communicators. The native MPI does that; Pinion learns who the
 // members are, and gives each communicator an identity.
 
-#include <mutex>
 #include <numeric>
 #include <utility>
 
-#include "interpose/mpi/runtime/waiting.h"
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/p2p/attached_buffers.h"
+#include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
 // The members of a parent make communicators from it in the same order, so each derives the same id
-// with no message. Those that one call makes share it, and no member. Needs the engine's lock.
-uint64_t derive_context(Communicator& parent) {
+// with no message. The communicators that one MPI_Comm_split makes all get that id, which does no
+// harm, since they have no member in common.
+uint64_t derive_context(Communicator& parent) PINION_NEEDS_LOCK {
   return scramble(scramble(parent.context) + ++parent.children) | uint64_t{1} << 63;
 }
 
@@ -47,8 +48,8 @@ int adopt_by_allgather(Comm comm) {
   constexpr int kSize = sizeof(Member);
   Member own{0, runtime->rank};
   {
-    const std::lock_guard guard(runtime->lock);
-    own.context = runtime->communicators.fresh_context(runtime->rank);
+    const EngineGuard guard;
+    own.context = runtime->communicators->fresh_context(runtime->rank);
   }
   int rank = 0;
   int size = 0;
@@ -66,8 +67,8 @@ int adopt_by_allgather(Comm comm) {
 }
 
 void note_handler(Comm comm, Handler handler) {
-  const std::lock_guard guard(runtime->lock);
-  if (Communicator* known = runtime->communicators.find(comm)) known->handler = handler;
+  const EngineGuard guard;
+  if (Communicator* known = runtime->communicators->find(comm)) known->handler = handler;
 }
 
 int set_handler(Comm comm, Errhandler handler) {
@@ -82,8 +83,8 @@ int adopt(Comm parent, Comm made, bool by_all_members) {
   std::optional<uint64_t> context;
   Handler handler{};
   {
-    const std::lock_guard guard(runtime->lock);
-    Communicator* known = runtime->communicators.find(parent);
+    const EngineGuard guard;
+    Communicator* known = runtime->communicators->find(parent);
     if (known == nullptr) return kSuccess;
     handler = known->handler;
     if (by_all_members && known->members.size() <= kMostRanksToTranslate) {
@@ -123,11 +124,11 @@ void set_constructors(CallTable& table) {
 // of its own there meanwhile, at moments that differ from rank to rank.
 int adopt_duplicate(int error, Comm parent, const Comm* made) {
   if (error != kSuccess || runtime == nullptr) return error;
-  const std::lock_guard guard(runtime->lock);
-  if (Communicator* original = runtime->communicators.find(parent)) {
-    runtime->communicators.add(*made,
-                               {derive_context(*original), original->rank, original->carried,
-                                original->runs_collectives, original->members, original->handler});
+  const EngineGuard guard;
+  if (Communicator* original = runtime->communicators->find(parent)) {
+    runtime->communicators->add(*made,
+                                {derive_context(*original), original->rank, original->carried,
+                                 original->runs_collectives, original->members, original->handler});
   }
   return kSuccess;
 }
@@ -156,34 +157,35 @@ int destroy(Comm* comm) {
   const Comm handle = *comm;
   const std::thread::id self = std::this_thread::get_id();
   {
-    const std::lock_guard guard(runtime->lock);
-    runtime->attached_buffers.by_key.erase(key_of(handle));
-    if (Communicator* known = runtime->communicators.find(handle)) {
-      const bool revoked = known->carried && !runtime->communicators.find_carried(handle);
+    const EngineGuard guard;
+    attached_buffers->detach(key_of(handle));
+    if (Communicator* known = runtime->communicators->find(handle)) {
+      const bool revoked = known->carried && !runtime->communicators->find_carried(handle);
       if (revoked) runtime->revoke(known->context);
       known->freeing_thread = self;
     }
   }
   const int error = native.run<call>(comm);
-  const std::lock_guard guard(runtime->lock);
-  Communicator* known = runtime->communicators.find(handle);
+  const EngineGuard guard;
+  Communicator* known = runtime->communicators->find(handle);
   if (known && known->freeing_thread == self) {
     known->freeing_thread = {};
-    if (error == kSuccess) runtime->communicators.remove(handle);
+    if (error == kSuccess) runtime->communicators->remove(handle);
   }
   return error;
 }
 
-// A request that nothing matches is the program's error, and most native MPIs go on. After the
-// barrier every member has started all of its messages, so one that can end does so soon.
+// Waits for the freed requests on a communicator, after a barrier. Every member has then started
+// all of its messages, so a request that can end does so soon. One that nothing matches is the
+// program's error, but most native MPIs let it pass, and so this gives up after a while.
 void finish_freed_requests(uint64_t context) {
   constexpr auto kPatience = std::chrono::seconds(2);
   Clock::time_point deadline = Clock::now() + kPatience;
   wait_until([&] {
-    runtime->requests.reap();
-    const std::lock_guard guard(runtime->lock);
-    if (!runtime->requests.has_abandoned_on(context)) return true;
-    if (runtime->engine.has_backlog() || runtime->engine.has_arrivals()) {
+    requests->reap();
+    const EngineGuard guard;
+    if (!requests->has_abandoned_on(context)) return true;
+    if (runtime->engine->has_backlog() || runtime->engine->has_arrivals()) {
       deadline = Clock::now() + kPatience;
     }
     return Clock::now() > deadline;
@@ -194,8 +196,8 @@ void finish_freed_requests(uint64_t context) {
 int disconnect(Comm* comm) {
   std::optional<uint64_t> context;
   if (runtime && comm && *comm != native.world && *comm != native.self) {
-    const std::lock_guard guard(runtime->lock);
-    if (const auto* carried = runtime->communicators.find_carried(*comm))
+    const EngineGuard guard;
+    if (const auto* carried = runtime->communicators->find_carried(*comm))
       context = carried->context;
   }
   if (!context) return destroy<Call::Comm_disconnect>(comm);

@@ -7,15 +7,18 @@
 #include "base/stop_signal.h"
 #include "base/version.h"
 #include "check/checking.h"
-#include "interpose/mpi/observe/checksum_channel.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/requests/wait.h"
 #include "interpose/mpi/runtime/native_progress.h"
-#include "interpose/mpi/runtime/waiting.h"
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/setup/job_checker.h"
 #include "interpose/mpi/setup/sessions.h"
+#include "interpose/mpi/setup/tables.h"
 #include "interpose/process.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
+
+JobChecker* checker = nullptr;  // Null unless this rank checks.
 
 bool own_collective_has_ended(RequestHandle& request) {
   int done = 0;
@@ -72,31 +75,32 @@ void barrier() {
   RequestHandle request{};
   native.ask<Call::Ibarrier>(runtime->private_comm, &request);
   wait_until([&] {
-    if (checksum_channel) checksum_channel->collect();
+    if (checker) checker->collect();
     return own_collective_has_ended(request);
   });
 }
 
-void wait_for_engine(bool (transport::Engine::*has_work)() const) {
+template <class HasWork>
+void drive_engine_while(HasWork has_work) {
   runtime->catch_up();
   wait_until([&] {
-    const std::lock_guard guard(runtime->lock);
-    return !(runtime->engine.*has_work)();
+    const EngineGuard guard;
+    return !has_work();
   });
 }
 
 // The program may have freed the requests at both ends of a message, and read its buffer after
 // MPI_Finalize.
 void finish_transfers() {
-  if (checksum_channel) checksum_channel->flush();
-  wait_for_engine(&transport::Engine::has_backlog);
+  if (checker) checker->flush();
+  drive_engine_while([]() PINION_NEEDS_LOCK { return runtime->engine->has_backlog(); });
   barrier();  // Every message has now been announced, and those that anyone waits for have arrived.
-  wait_for_engine(&transport::Engine::has_arrivals);
-  if (checksum_channel) checksum_channel->conclude();
+  drive_engine_while([]() PINION_NEEDS_LOCK { return runtime->engine->has_arrivals(); });
+  if (checker) checker->conclude();
   barrier();
   {
-    const std::lock_guard guard(runtime->lock);
-    runtime->engine.quiesce();
+    const EngineGuard guard;
+    runtime->engine->quiesce();
   }
   barrier();  // No rank has another's device memory open when that is freed.
 }
@@ -108,7 +112,7 @@ bool needs_winding_down = false;
 int wind_down(Comm, int, void*, void*) {
   if (!std::exchange(needs_winding_down, false)) return kSuccess;
   if (runtime->model == Runtime::Model::kWorld) finish_transfers();
-  runtime->release_native_objects(comm_after_finalize());
+  release_native_objects(*runtime, comm_after_finalize());
   return kSuccess;
 }
 
@@ -119,8 +123,8 @@ int finalize() {
   prepare_progress_for_finalize();
   const int error = native.run<Call::Finalize>();
   if (error != kSuccess) return error;
-  wind_down(native.self, 0, nullptr,
-            nullptr);  // MPICH 4.0 leaves that until its last session ends.
+  // While a session is open, MPICH 4.0 has not yet deleted the attributes of MPI_COMM_SELF.
+  wind_down(native.self, 0, nullptr, nullptr);
   native.finalized = true;
   showing_native_calls = false;
   leave_runtime_to_sessions();
@@ -133,9 +137,9 @@ void stop_on_error(transport::Bootstrap& bootstrap, Comm comm, const std::string
   const auto first = bootstrap.first_rank_with(!error.empty());
   if (!first) return;
   if (*first == bootstrap.rank) log(LogLevel::kError, "%s", error.c_str());
-  bootstrap.first_rank_with(false);  // No rank exits, and so has the job killed, before that.
+  bootstrap.first_rank_with(false);  // A barrier: an exit would have the printing rank killed.
   if (runtime && runtime->model == Runtime::Model::kWorld) {
-    runtime->release_native_objects();
+    release_native_objects(*runtime);
   } else {
     native.run<Call::Comm_free>(&comm);
   }
@@ -168,7 +172,7 @@ Identity exchange_job_info(transport::Bootstrap& bootstrap) {
     std::vector<bool> checking;
     checking.reserve(greetings.size());
     for (const Greeting& each : greetings) checking.push_back(each.checks != 0);
-    checksum_channel = new ChecksumChannel(std::move(checking));
+    checker = start_job_checker(std::move(checking));
   }
   return {greetings[0].job, bootstrap.rank, bootstrap.ranks, was_spawned()};
 }
@@ -190,13 +194,14 @@ Identity start_world_runtime(int rank, int ranks) {
   if (bootstrap.first_rank_with(!process().warnings.empty()) == rank) log_warnings();
   if (!has_concurrent_callers()) bias_lock_unless_sessions();
   runtime = new Runtime(bootstrap, comm, Runtime::Model::kWorld);
+  start_world_tables();
   stop_on_error(bootstrap, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   if (runtime->fabric.connects(std::array{rank})) start_progress();
   return exchange_job_info(bootstrap);
 }
 
-// Which operations fail after a rank has died, and with which error, is then the native MPI's to
-// say. Any collective of Pinion's own could meet a dead rank, so there is none.
+// For a native MPI that runs with fault tolerance. Only it knows which operations must fail after a
+// rank has died, and how. Any collective of Pinion's own could meet a dead rank, so there is none.
 Identity leave_job_to_native(int rank, int ranks) {
   if (!process().error.empty()) fatal("%s", process().error.c_str());
   if (rank == 0) log_warnings();
@@ -231,8 +236,8 @@ template <Call call, class... Parameters>
 int initialize(Parameters... arguments) {
   const bool outermost = !std::exchange(entered, true);
   const link_map* programs_last = LoaderMark::last_object();
-  if (has_one_thread())
-    Runtime::lock.prepare_visits();  // Before the native MPI starts its threads.
+  // This is quick only before the native MPI starts its threads.
+  if (has_one_thread()) engine_lock.prepare_visits();
   const int error = native.run<call>(arguments...);
   if (!outermost || error != kSuccess) return error;
   start_runtime();

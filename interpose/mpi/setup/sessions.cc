@@ -4,7 +4,8 @@
 
 #include "interpose/mpi/setup/sessions.h"
 
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/setup/tables.h"
 #include "interpose/process.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -62,13 +63,6 @@ Runtime* start_own_runtime() {
   return started;
 }
 
-// MPI_Finalize has freed the native MPI's requests that its operations still hold.
-void delete_world_runtime(Runtime* world) {
-  native.frees_requests = false;
-  delete world;
-  native.frees_requests = true;
-}
-
 // Needs the mutex.
 void provide_runtime() {
   if (runtime != nullptr || open_sessions == 0 || !process().options.enable) return;
@@ -79,7 +73,7 @@ void provide_runtime() {
 int init_session(Info hints, Errhandler handler, Session* session) {
   if (!native.has(Call::Session_init)) return kErrUnsupported;
   const std::lock_guard guard(sessions_mutex);
-  Runtime::lock.remove_bias();
+  engine_lock.remove_bias();
   const int error = native.run<Call::Session_init>(hints, handler, session);
   if (error == kSuccess) ++open_sessions;
   provide_runtime();
@@ -93,10 +87,10 @@ int finalize_session(Session* session) {
   const std::lock_guard guard(sessions_mutex);
   if (error != kSuccess || --open_sessions > 0 || own_runtime == nullptr) return error;
   // Freed requests end here, and those on device memory need the runtime.
-  own_runtime->release_native_objects();
+  release_native_objects(*own_runtime);
   if (runtime == own_runtime) runtime = nullptr;
-  delete_world_runtime(std::exchange(retired_runtime, nullptr));
-  delete std::exchange(own_runtime, nullptr);
+  delete_runtime(std::exchange(retired_runtime, nullptr), false);
+  delete_runtime(std::exchange(own_runtime, nullptr), runtime == nullptr);
   return native.run<Call::Session_finalize>(&own_session);
 }
 
@@ -109,7 +103,7 @@ Runtime* start_local_runtime(Comm alone) {
 
 void bias_lock_unless_sessions() {
   const std::lock_guard guard(sessions_mutex);
-  if (open_sessions == 0) Runtime::lock.add_bias();
+  if (open_sessions == 0) engine_lock.add_bias();
 }
 
 Comm comm_after_finalize() {
@@ -125,10 +119,10 @@ void leave_runtime_to_sessions() {
   if (runtime == own_runtime) return;
   Runtime* world = nullptr;
   {
-    const std::lock_guard engine_guard(Runtime::lock);
+    const EngineGuard engine_guard;
     world = std::exchange(runtime, own_runtime);
   }
-  if (open_sessions == 0) return delete_world_runtime(world);
+  if (open_sessions == 0) return delete_runtime(world, true);
   retired_runtime = world;
 }
 

@@ -1,8 +1,5 @@
-// Host copies of the device buffers of one call that the native MPI performs.
-//
-// A copy has its buffer's layout, so the call keeps its counts and datatypes, and a user's
-// operation sees what it expects. Only the bytes that they describe are copied. Thread-safe once
-// all are added.
+// Host copies of the buffers of one operation: of device buffers, for the native MPI, and of sends
+// that must not read the program's buffer after their start. Thread-safe once all are added.
 #pragma once
 
 #include <mutex>
@@ -18,16 +15,20 @@ enum class Flow { kIn, kOut, kInOut };
 
 class BounceBuffers {
  public:
-  // Returns what to add to the buffer's argument. Nothing if there is no memory.
-  std::optional<ptrdiff_t> add(Flow flow, Buffer device, const cache::MemoryType& type);
+  // The copy has the buffer's layout, so a call keeps its counts and datatypes, and a user's
+  // operation sees what it expects. Only the bytes that they describe are copied. Returns what to
+  // add to the buffer's argument, or nothing if there is no memory.
+  std::optional<ptrdiff_t> add(Flow flow, Buffer original, const cache::MemoryType& type);
 
-  bool empty() const { return bounce_buffers_.empty(); }
+  // For a message: the copy has only its bytes, in their order. Null if there is no memory.
+  std::byte* add_packed(Flow flow, Buffer original, const cache::MemoryType& type);
+
   bool has_output() const { return has_output_; }
 
-  // Copies the inputs from the device, before the call or each start of it.
+  // Copies the inputs, before the call or each start of it.
   std::optional<Failure> fill();
-  // Copies the outputs to the device, once for each `fill`.
-  std::optional<Failure> deliver();
+  // Copies up to `most` bytes of each output back, once for each `fill`.
+  std::optional<Failure> deliver(size_t most = SIZE_MAX);
 
   // For a call with one buffer: `fill` then copies nothing, and `deliver` only what is left.
   void divide(int partitions) { copied_.assign(partitions, true); }
@@ -35,21 +36,20 @@ class BounceBuffers {
   std::optional<Failure> copy_partition(int partition);
 
  private:
-  struct Shadow {
+  struct Entry {
     Flow flow;
-    Buffer device;
+    Buffer original;
     cache::MemoryType type;
-    Buffer host;
+    Buffer copy;
     PoolBlock block;
-    Mapping sparse;  // Instead, for blocks that lie far apart.
+    Mapping sparse;  // In place of `block`, for a layout whose blocks lie far apart.
   };
 
-  static std::optional<Failure> copy(const Shadow& shadow, bool to_device, size_t position,
-                                     size_t size);
+  static std::optional<Failure> copy(const Entry& entry, bool back, size_t position, size_t size);
   std::optional<Failure> copy_if_due(size_t partition);
 
   std::mutex mutex_;
-  std::vector<Shadow> bounce_buffers_;
+  std::vector<Entry> entries_;
   std::vector<bool> copied_;  // By partition.
   bool has_output_ = false;
   bool undelivered_ = false;

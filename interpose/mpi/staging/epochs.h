@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/immortal.h"
+#include "interpose/mpi/runtime/errors.h"
 #include "interpose/mpi/staging/bounce_buffers.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -15,7 +17,7 @@ class Epochs {
  public:
   bool empty() const { return !in_use_.load(std::memory_order_acquire); }
 
-  // Shadows that are not `owned` belong to a request, which may complete first.
+  // Bounce buffers that are not `owned` belong to a request, which may complete first.
   void add(uint64_t object, int target, const std::shared_ptr<BounceBuffers>& bounce_buffers,
            bool owned) {
     const std::lock_guard guard(mutex_);
@@ -64,5 +66,18 @@ class Epochs {
   uint64_t serial_ = 0;
   std::atomic<bool> in_use_{false};
 };
+
+inline constinit Immortal<Epochs> epochs;
+
+// Runs a call of the native MPI's that completes the operations of a window or a file, on `target`
+// or on all targets.
+template <class Object, class Synchronize>
+int end_epoch(Call call, Object object, std::optional<int> target, Synchronize synchronize) {
+  if (epochs->empty()) return synchronize();
+  int error = kSuccess;
+  const auto failure =
+      epochs->complete(key_of(object), target, [&] { return (error = synchronize()) == kSuccess; });
+  return failure ? raise_error(call, object, error_for(*failure)) : error;
+}
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,65 +1,110 @@
-// The buffers of the calls that involve no other rank. The numbers are the places of arguments.
+// The calls that take buffers and involve no other rank.
 
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/staging/staged_call.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-void reduce_local(Invocation& call) {
-  call.buffer(Flow::kIn, 0, call.count(2), call.get<Datatype>(3));
-  call.buffer(Flow::kInOut, 1, call.count(2), call.get<Datatype>(3));
-}
+struct ReduceLocal {
+  Data in;
+  Data in_and_out;
+  Count count;
+  Datatype type;
+  Op operation;
 
-// Only the part of the packed buffer that this call touches gets a shadow. In the external forms
-// the name of the representation comes first.
-void packing(Invocation& call, bool unpacking, size_t data_at, size_t packed_at, long long room,
-             long long position) {
-  const long long count = call.count(data_at + 1);
-  const auto type = call.get<Datatype>(data_at + 2);
-  long long size = call.buffer(unpacking ? Flow::kOut : Flow::kIn, data_at, count, type);
-  if (position < 0 || size == 0) return;
-  if (data_at != 0 && packed_at != 0) {
-    Aint each = 0;
-    native.Pack_external_size(call.get<const char*>(0), 1, type, &each);
-    size = count * each;
+  void describe(CallBuffers& buffers) const {
+    buffers.add(Flow::kIn, {in, count, type});
+    buffers.add(Flow::kInOut, {in_and_out, count, type});
   }
-  call.buffer(unpacking ? Flow::kIn : Flow::kOut, packed_at, std::min(room - position, size),
-              native.byte, position);
-}
+};
 
-void pack(Invocation& call) {
-  call.belongs_to(call.get<Comm>(6));
-  packing(call, false, 0, 3, call.count(4), call.position(5));
-}
+struct Packing {
+  // Of the packed buffer, only the part that this call touches is staged.
+  void describe(CallBuffers& buffers, Flow elements_flow) const {
+    buffers.add(elements_flow, elements);
+    const auto unpacked = runtime && position >= 0 && !buffers.all().empty()
+                              ? buffers.all()[0].first_block()
+                              : std::nullopt;
+    if (!unpacked) return;
+    long long size = unpacked->size;
+    if (representation) {
+      Aint each = 0;
+      native.Pack_external_size(representation, 1, elements.type, &each);
+      size = elements.count.value * each;
+    }
+    buffers.add(elements_flow == Flow::kIn ? Flow::kOut : Flow::kIn, packed,
+                std::min(room - position, size), native.byte, position);
+  }
 
-void unpack(Invocation& call) {
-  call.belongs_to(call.get<Comm>(6));
-  packing(call, true, 3, 0, call.count(1), call.position(2));
-}
+  Elements elements;
+  Data packed;
+  long long room;
+  long long position;
+  const char* representation = nullptr;
+};
+
+struct Pack {
+  Elements in;
+  Data packed;
+  Count room;
+  Position position;
+  Comm comm;
+
+  void describe(CallBuffers& buffers) const {
+    buffers.owner = comm;
+    Packing{in, packed, buffers.use(room), buffers.use(position)}.describe(buffers, Flow::kIn);
+  }
+};
+
+struct Unpack {
+  Data packed;
+  Count room;
+  Position position;
+  Elements out;
+  Comm comm;
+
+  void describe(CallBuffers& buffers) const {
+    buffers.owner = comm;
+    Packing{out, packed, buffers.use(room), buffers.use(position)}.describe(buffers, Flow::kOut);
+  }
+};
 
 // The external forms have wide sizes and positions even without _c.
-long long wide_position(const Invocation& call, size_t at) {
-  const auto* position = call.get<const Aint*>(at);
-  return position ? *position : -1;
-}
+struct PackExternal {
+  const char* representation;
+  Elements in;
+  Data packed;
+  Aint room;
+  const Aint* position;
 
-void pack_external(Invocation& call) {
-  packing(call, false, 1, 4, call.get<Aint>(5), wide_position(call, 6));
-}
+  void describe(CallBuffers& buffers) const {
+    Packing{in, packed, room, position ? *position : -1, representation}.describe(buffers,
+                                                                                  Flow::kIn);
+  }
+};
 
-void unpack_external(Invocation& call) {
-  packing(call, true, 4, 1, call.get<Aint>(2), wide_position(call, 3));
-}
+struct UnpackExternal {
+  const char* representation;
+  Data packed;
+  Aint room;
+  const Aint* position;
+  Elements out;
+
+  void describe(CallBuffers& buffers) const {
+    Packing{out, packed, room, position ? *position : -1, representation}.describe(buffers,
+                                                                                   Flow::kOut);
+  }
+};
 
 }  // namespace
 
 void implement_local_calls(CallTable& table) {
-  set_shape<Call::Reduce_local, reduce_local>(table);
-  set_shape<Call::Pack, pack>(table);
-  set_shape<Call::Unpack, unpack>(table);
-  set_shape<Call::Pack_external, pack_external>(table);
-  set_shape<Call::Unpack_external, unpack_external>(table);
+  set_forwarded<Call::Reduce_local, ReduceLocal>(table);
+  set_forwarded<Call::Pack, Pack>(table);
+  set_forwarded<Call::Unpack, Unpack>(table);
+  set_forwarded<Call::Pack_external, PackExternal>(table);
+  set_forwarded<Call::Unpack_external, UnpackExternal>(table);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

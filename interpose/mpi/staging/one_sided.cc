@@ -1,47 +1,106 @@
 // One-sided calls: their origin buffers, the calls that complete them, and windows on device
-// memory. The numbers are the places of arguments.
+// memory.
 
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/staging/epochs.h"
 #include "interpose/mpi/staging/staged_call.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// Whether the call has a target. Its rank is followed by a displacement and, in most, a count.
-bool aim(Invocation& call, size_t rank_at, size_t window_at, bool counted = true) {
-  if (counted) call.count(rank_at + 2);
-  call.belongs_to(call.get<Win>(window_at), call.get<int>(rank_at));
-  return call.get<int>(rank_at) != kProcNull;
-}
+struct Place {
+  // False for MPI_PROC_NULL, for which the call touches no buffer.
+  bool describe(CallBuffers& buffers, Win window) const {
+    buffers.owner = CallBuffers::Target{window, rank};
+    return rank != kProcNull;
+  }
 
-template <Flow flow, size_t window_at>
-void one_buffer(Invocation& call) {
-  if (aim(call, 3, window_at)) call.buffer(flow, 0);
-}
+  int rank;
+  Aint displacement;
+};
 
-void get_accumulate(Invocation& call) {
-  if (!aim(call, 6, 11)) return;
-  if (call.get<Op>(10) != native.no_op) call.buffer(Flow::kIn, 0);
-  call.buffer(Flow::kInOut, 3);
-}
+struct TargetElements {
+  bool describe(CallBuffers& buffers, Win window) const {
+    buffers.use(count);
+    return place.describe(buffers, window);
+  }
 
-void fetch_and_op(Invocation& call) {
-  if (!aim(call, 3, 6, false)) return;
-  if (call.get<Op>(5) != native.no_op) call.buffer(Flow::kIn, 0, 1, call.get<Datatype>(2));
-  call.buffer(Flow::kOut, 1, 1, call.get<Datatype>(2));
-}
+  Place place;
+  Count count;
+  Datatype type;
+};
 
-void compare_and_swap(Invocation& call) {
-  if (!aim(call, 4, 6, false)) return;
-  call.buffer(Flow::kIn, 0, 1, call.get<Datatype>(3));
-  call.buffer(Flow::kIn, 1, 1, call.get<Datatype>(3));
-  call.buffer(Flow::kOut, 2, 1, call.get<Datatype>(3));
-}
+template <Flow flow>
+struct PutOrGet {
+  Elements origin;
+  TargetElements target;
+  Win window;
 
-template <Call plain, Call with_request, Shape* shape>
+  void describe(CallBuffers& buffers) const {
+    if (target.describe(buffers, window)) buffers.add(flow, origin);
+  }
+};
+
+struct Accumulation {
+  Elements origin;
+  TargetElements target;
+  Op operation;
+  Win window;
+
+  void describe(CallBuffers& buffers) const {
+    if (target.describe(buffers, window)) buffers.add(Flow::kIn, origin);
+  }
+};
+
+struct GetAccumulate {
+  Elements origin;
+  Elements result;
+  TargetElements target;
+  Op operation;
+  Win window;
+
+  void describe(CallBuffers& buffers) const {
+    if (!target.describe(buffers, window)) return;
+    if (operation != native.no_op) buffers.add(Flow::kIn, origin);
+    buffers.add(Flow::kInOut, result);
+  }
+};
+
+struct FetchAndOp {
+  Data origin;
+  Data result;
+  Datatype type;
+  Place target;
+  Op operation;
+  Win window;
+
+  void describe(CallBuffers& buffers) const {
+    if (!target.describe(buffers, window)) return;
+    if (operation != native.no_op) buffers.add(Flow::kIn, origin, 1, type);
+    buffers.add(Flow::kOut, result, 1, type);
+  }
+};
+
+struct CompareAndSwap {
+  Data origin;
+  Data compared;
+  Data result;
+  Datatype type;
+  Place target;
+  Win window;
+
+  void describe(CallBuffers& buffers) const {
+    if (!target.describe(buffers, window)) return;
+    buffers.add(Flow::kIn, origin, 1, type);
+    buffers.add(Flow::kIn, compared, 1, type);
+    buffers.add(Flow::kOut, result, 1, type);
+  }
+};
+
+template <Call without_request, Call with_request, class Signature>
 void set_accesses(CallTable& table) {
-  set_shape<plain, shape, Completion::kEpoch>(table);
-  set_shape<with_request, shape, Completion::kRequestOrEpoch>(table);
+  set_forwarded<without_request, Signature, Completion::kEpoch>(table);
+  set_forwarded<with_request, Signature, Completion::kRequestOrEpoch>(table);
 }
 
 template <Call call>
@@ -60,7 +119,7 @@ int fence(int assertions, Win window) {
 }
 
 // Managed memory is within any native MPI's reach.
-bool is_beyond_the_native(const void* base, Aint size) {
+bool is_out_of_natives_reach(const void* base, Aint size) {
   if (size <= 0 || !may_need_staging()) return false;
   const cache::MemoryType type = runtime->classify(address_of(base));
   return type.device && !type.managed && !native.takes_device_memory();
@@ -72,11 +131,11 @@ int window_error() {
        "managed memory, or a CUDA-aware MPI"});
 }
 
-// All ranks refuse together where they are known to have Pinion. Elsewhere one that refuses takes
-// part with no memory, or the others would wait for ever.
+// Where all ranks are known to have Pinion, they refuse a window together. Elsewhere a rank that
+// refuses still takes part in the call, with no memory, or the others would wait for ever.
 template <class Unit>
 int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* window) {
-  char refused = is_beyond_the_native(base, size) ? 1 : 0;
+  char refused = is_out_of_natives_reach(base, size) ? 1 : 0;
   if (runtime && runtime->knows(comm)) {
     int ranks = 0;
     native.Comm_size(comm, &ranks);
@@ -93,7 +152,7 @@ int create_window(void* base, Aint size, Unit unit, Info hints, Comm comm, Win* 
 }
 
 int attach_to_window(Win window, void* base, Aint size) {
-  if (is_beyond_the_native(base, size))
+  if (is_out_of_natives_reach(base, size))
     return raise_error(Call::Win_attach, window, window_error());
   return native.run<Call::Win_attach>(window, base, size);
 }
@@ -102,12 +161,12 @@ int attach_to_window(Win window, void* base, Aint size) {
 
 void implement_one_sided(CallTable& table) {
   using enum Call;
-  set_accesses<Put, Rput, one_buffer<Flow::kIn, 7>>(table);
-  set_accesses<Get, Rget, one_buffer<Flow::kInOut, 7>>(table);
-  set_accesses<Accumulate, Raccumulate, one_buffer<Flow::kIn, 8>>(table);
-  set_accesses<Get_accumulate, Rget_accumulate, get_accumulate>(table);
-  set_shape<Fetch_and_op, fetch_and_op, Completion::kEpoch>(table);
-  set_shape<Compare_and_swap, compare_and_swap, Completion::kEpoch>(table);
+  set_accesses<Put, Rput, PutOrGet<Flow::kIn>>(table);
+  set_accesses<Get, Rget, PutOrGet<Flow::kInOut>>(table);
+  set_accesses<Accumulate, Raccumulate, Accumulation>(table);
+  set_accesses<Get_accumulate, Rget_accumulate, GetAccumulate>(table);
+  set_forwarded<Fetch_and_op, FetchAndOp, Completion::kEpoch>(table);
+  set_forwarded<Compare_and_swap, CompareAndSwap, Completion::kEpoch>(table);
 
   set<Win_fence>(table, fence);
   set<Win_complete>(table, complete_all<Win_complete>);

@@ -1,36 +1,55 @@
 // Partitioned calls are the native MPI's. With a device buffer, each partition is staged when the
 // program says that it is ready, or hears that it has arrived.
 
-#include "interpose/mpi/setup/implement.h"
+#include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/requests/native_task.h"
+#include "interpose/mpi/requests/wait.h"
 #include "interpose/mpi/staging/staged_call.h"
+#include "interpose/mpi/staging/staged_task.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
 template <Flow flow>
-void partitioned(Invocation& call) {
-  const int partitions = call.get<int>(1);
-  call.belongs_to(call.get<Comm>(6));
-  call.buffer(flow, 0, call.get<long long>(2) * partitions, call.get<Datatype>(3));
-  call.divide(partitions);
-}
+struct PartitionedInit {
+  Data data;
+  int partitions;
+  long long count;
+  Datatype type;
+  MessageArguments message;
 
-StagedRequest* staged(RequestHandle handle) {
-  if (!may_need_staging()) return nullptr;
-  const std::lock_guard guard(runtime->lock);
-  const Request* request = runtime->requests.find(handle);
-  return request ? request->staged.get() : nullptr;
-}
+  void describe(CallBuffers& buffers) const {
+    buffers.owner = message.comm;
+    buffers.partitions = partitions;
+    buffers.add(flow, data, count * partitions, type);
+  }
+};
+
+// A request of the program's, which is Pinion's if it has a device buffer.
+struct Partitioned {
+  explicit Partitioned(RequestHandle handle) : native_handle(handle) {
+    const Request* own = may_need_staging() ? find_own(&handle) : nullptr;
+    const auto* task = own ? dynamic_cast<const StagedTask*>(own->task.get()) : nullptr;
+    const auto* inner =
+        task ? dynamic_cast<const NativeTask*>(task->operation.task.get()) : nullptr;
+    if (inner == nullptr) return;
+    staged = task;
+    native_handle = inner->handle();
+  }
+
+  RequestHandle native_handle;
+  const StagedTask* staged = nullptr;
+};
 
 // Stages the partitions that `nth` names, and then makes the call on the native MPI's request.
 template <Call call, class Nth, class... Arguments>
 int mark_ready(RequestHandle handle, int count, Nth nth, Arguments... arguments) {
   if (!native.has(call)) return raise_error(call, native.world, kErrUnsupported);
-  StagedRequest* request = staged(handle);
-  for (int i = 0; request && i < count; ++i) {
-    if (const int error = request->copy_partition(nth(i)).raise(call)) return error;
+  const Partitioned request(handle);
+  for (int i = 0; request.staged && i < count; ++i) {
+    if (const int error = request.staged->copy_partition(nth(i)).raise(call)) return error;
   }
-  return native.run<call>(arguments..., request ? request->native_handle() : handle);
+  return native.run<call>(arguments..., request.native_handle);
 }
 
 int ready(int partition, RequestHandle handle) {
@@ -51,19 +70,18 @@ int ready_list(int count, const int* partitions, RequestHandle handle) {
 int arrived(RequestHandle handle, int partition, int* flag) {
   if (!native.has(Call::Parrived))
     return raise_error(Call::Parrived, native.world, kErrUnsupported);
-  StagedRequest* request = staged(handle);
-  const int error =
-      native.run<Call::Parrived>(request ? request->native_handle() : handle, partition, flag);
-  return request && error == kSuccess && *flag != 0
-             ? request->copy_partition(partition).raise(Call::Parrived)
+  const Partitioned request(handle);
+  const int error = native.run<Call::Parrived>(request.native_handle, partition, flag);
+  return request.staged && error == kSuccess && *flag != 0
+             ? request.staged->copy_partition(partition).raise(Call::Parrived)
              : error;
 }
 
 }  // namespace
 
 void implement_partitioned(CallTable& table) {
-  set_shape<Call::Psend_init, partitioned<Flow::kIn>, Completion::kPersistent>(table);
-  set_shape<Call::Precv_init, partitioned<Flow::kOut>, Completion::kPersistent>(table);
+  set_forwarded<Call::Psend_init, PartitionedInit<Flow::kIn>, Completion::kPersistent>(table);
+  set_forwarded<Call::Precv_init, PartitionedInit<Flow::kOut>, Completion::kPersistent>(table);
   set<Call::Pready>(table, ready);
   set<Call::Pready_range>(table, ready_range);
   set<Call::Pready_list>(table, ready_list);

@@ -78,7 +78,7 @@ Answer copy_across(Rank& rank) {
   if (lane.read(rank.other(), theirs[0], expose(read), 0, kSize, 0) !=
       transport::Lane::Read::kDone) {
     refusal = Failure::from_errno("process_vm_readv").reason;
-  } else if (!lane.write(rank.other(), Range::of(own.data(), kSize), theirs[1])) {
+  } else if (!lane.node->write(rank.other(), Range::of(own.data(), kSize), theirs[1])) {
     refusal = Failure::from_errno("process_vm_writev").reason;
   }
   if (rank.bootstrap.first_rank_with(!refusal.empty())) return refusal;

@@ -55,8 +55,8 @@ std::vector<std::byte> pattern(size_t size, int seed) {
 
 Rank::Rank(transport::Bootstrap& between, const Options& options)
     : bootstrap(between),
-      watcher(pool, options.dereg, options.userfaultfd),
-      fabric(bootstrap, options, &watcher),
+      memory(pool, options.dereg, options.userfaultfd),
+      fabric(bootstrap, options, memory),
       devices(driver, pool),
       engine(fabric.routes(), devices, fabric.presence()) {}
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "cache/host_watcher.h"
+#include "cache/memory_domain.h"
 #include "tools/pinion/children.h"
 #include "tools/pinion/doctor/finding.h"
 #include "transport/engine/engine.h"
@@ -37,7 +37,7 @@ struct Rank {
   transport::Bootstrap& bootstrap;
   cache::Pool pool;
   cuda::Driver driver;
-  cache::HostWatcher watcher;
+  cache::MemoryDomain memory;
   transport::Fabric fabric;
   transport::DeviceAccess devices;
   transport::Engine engine;

@@ -8,6 +8,7 @@ namespace pinion::mpi::PINION_ABI {
 void implement_lifecycle(CallTable& table);
 void implement_memory(CallTable& table);
 void implement_constructors(CallTable& table);
+void implement_type_constructors(CallTable& table);
 void implement_send_receive(CallTable& table);
 void implement_sendrecv(CallTable& table);
 void implement_probes(CallTable& table);
@@ -19,7 +20,7 @@ void implement_collectives(CallTable& table);
 void implement_local_calls(CallTable& table);
 void implement_one_sided(CallTable& table);
 void implement_partitioned(CallTable& table);
-void implement_blocking_calls(CallTable& table);
+void implement_unbuffered_calls(CallTable& table);
 void implement_files(CallTable& table);
 void implement_observer();
 

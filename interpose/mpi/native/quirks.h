@@ -1,0 +1,36 @@
+// Where Pinion has to find out by trial what the native MPI does, or to get round it.
+#pragma once
+
+#include <vector>
+
+#include "interpose/mpi/native/native.h"
+
+namespace pinion::mpi::PINION_ABI {
+
+// Some MPIs refuse a collective whose send and receive buffers are the same, and others perform it.
+// This makes such a call on `alone`, a communicator of this rank only on which errors return. There
+// it can at most copy the buffer onto itself.
+template <class... Arguments>
+bool native_refuses(Call call, Comm alone, Arguments... all_but_the_communicator) {
+  return native.enter(call, all_but_the_communicator..., alone) != kSuccess;
+}
+
+// Advances all of `handles` but completes none, unless one has failed. ROMIO's nonblocking I/O
+// advances only while its request is tested, and MPI_Request_get_status does not count as a test.
+// So this calls MPI_Testall with one more request, a receive that nothing matches.
+inline int test_without_completing(std::vector<RequestHandle>& handles,
+                                   std::vector<Status>& statuses, Comm private_comm) {
+  RequestHandle& endless = handles.emplace_back();
+  statuses.resize(handles.size());
+  native.ask<Call::Irecv>(nullptr, 0, native.byte, kAnySource, kUnusedTag, private_comm, &endless);
+  int flag = 0;
+  const int error = native.ask<Call::Testall>(static_cast<int>(handles.size()), handles.data(),
+                                              &flag, statuses.data());
+  native.ask<Call::Cancel>(&endless);
+  native.ask<Call::Wait>(&endless, status_ignore());
+  handles.pop_back();
+  statuses.pop_back();
+  return error;
+}
+
+}  // namespace pinion::mpi::PINION_ABI

@@ -1,0 +1,116 @@
+#include "interpose/mpi/p2p/assign.h"
+
+#include "interpose/mpi/p2p/buffered_send.h"
+#include "interpose/mpi/requests/native_task.h"
+#include "interpose/mpi/staging/staged_task.h"
+
+namespace pinion::mpi::PINION_ABI {
+namespace {
+
+// Such a send from a device is copied at once, and can then go without waiting for its receive.
+constexpr size_t kSmallDeviceSend = 16 * kKiB;
+
+bool needs_bounce_buffer(const Message& message) {
+  if (message.route == Route::kInvalid) return false;
+  if (message.from_copy) return true;
+  return message.memory.device &&
+         (message.route != Route::kCarried ||
+          (!message.receives() && message.buffer.size <= kSmallDeviceSend));
+}
+
+class StagedMessage final : public StagedTask {
+ public:
+  using StagedTask::StagedTask;
+
+  AttachedBuffer::Claim claim;
+};
+
+// Makes `message` one of the bytes in a bounce buffer. The task has failed if there is no memory.
+std::unique_ptr<StagedMessage> stage(Message& message) {
+  auto bounce_buffers = std::make_shared<BounceBuffers>();
+  const std::byte* packed = bounce_buffers->add_packed(message.receives() ? Flow::kOut : Flow::kIn,
+                                                       message.buffer, message.memory);
+  Outcome outcome = message.outcome();
+  if (packed == nullptr) outcome.fail(kErrNoMem);
+  message.buffer = Buffer::of(packed, message.buffer.size);
+  message.memory = {};
+  message.arguments.data = packed;
+  message.arguments.count = message.buffer.size;
+  message.arguments.type = native.byte;
+  return std::make_unique<StagedMessage>(std::move(bounce_buffers), outcome);
+}
+
+int init_native_request(const Arguments& given, RequestHandle* handle) {
+  const auto init = [&]<Call call> {
+    return forward<call>(given.data, LargeCount{given.count}, given.type, given.rank, given.tag,
+                         given.comm, handle);
+  };
+  switch (given.mode) {
+    case Mode::kStandard: return init.operator()<Call::Send_init>();
+    case Mode::kSynchronous: return init.operator()<Call::Ssend_init>();
+    case Mode::kBuffered: return init.operator()<Call::Bsend_init>();
+    case Mode::kReady: return init.operator()<Call::Rsend_init>();
+    case Mode::kReceive: break;
+  }
+  return init.operator()<Call::Recv_init>();
+}
+
+void address(Request& request, const Message& message) {
+  request.direction = message.receives()                             ? Direction::kReceive
+                      : message.arguments.mode == Mode::kSynchronous ? Direction::kSynchronousSend
+                                                                     : Direction::kSend;
+  request.comm = message.arguments.comm;
+  request.target = message.arguments.rank;
+  request.address = message.address;
+}
+
+// For a message whose buffer can be used as it is.
+void assign_unstaged(Request& request, Message& message) {
+  address(request, message);
+  if (message.route == Route::kCarried) {
+    request.transfer.buffer = std::move(message.buffer);
+    request.transfer.memory = message.memory;
+    request.transfer.attended = message.attended;
+    request.transfer.may_be_spooled = message.arguments.mode == Mode::kStandard;
+    return;
+  }
+  RequestHandle handle{};
+  const int error = init_native_request(message.arguments, &handle);
+  request.task = std::make_unique<NativeTask>(error, handle, NativeTask::Kind::kPersistent,
+                                              message.bytes_forwarded());
+}
+
+}  // namespace
+
+[[gnu::noinline]] void assign(Request& request, Message message, AttachedBuffer::Claim claim) {
+  if (!message.buffered_here && !needs_bounce_buffer(message)) {
+    return assign_unstaged(request, message);
+  }
+  address(request, message);
+  if (message.buffered_here) {
+    request.task = std::make_unique<BufferedSend>(std::move(message));
+    return;
+  }
+  std::unique_ptr<StagedMessage> task = stage(message);
+  if (!task->failed()) assign_unstaged(task->operation, message);
+  // Spooling would end the send, and so free its claim, before the message has been received.
+  if (claim) task->operation.transfer.may_be_spooled = false;
+  task->claim = std::move(claim);
+  request.task = std::move(task);
+}
+
+void assign_matched(Request& request, Message message, MessageHandle* matched) {
+  address(request, message);
+  std::unique_ptr<StagedMessage> task = stage(message);
+  if (!task->failed()) {
+    const Arguments& given = message.arguments;
+    RequestHandle handle{};
+    const int error =
+        forward<Call::Imrecv>(given.data, LargeCount{given.count}, given.type, matched, &handle);
+    address(task->operation, message);
+    task->operation.task = std::make_unique<NativeTask>(error, handle, NativeTask::Kind::kStarted);
+  }
+  request.task = std::move(task);
+}
+
+}  // namespace pinion::mpi::PINION_ABI
