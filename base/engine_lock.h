@@ -26,6 +26,8 @@
 // For functions and lambdas: the caller must hold the engine's lock, or must not.
 #define PINION_NEEDS_LOCK PINION_ANALYSIS(requires_capability(::pinion::engine_lock))
 #define PINION_WITHOUT_LOCK PINION_ANALYSIS(locks_excluded(::pinion::engine_lock))
+// For a function that is called with the lock, and returns without it.
+#define PINION_RELEASES_LOCK PINION_ANALYSIS(release_capability(::pinion::engine_lock))
 // For a variable that the lock covers, and for a pointer to one.
 #define PINION_GUARDED PINION_ANALYSIS(guarded_by(::pinion::engine_lock))
 #define PINION_POINTS_TO_GUARDED PINION_ANALYSIS(pt_guarded_by(::pinion::engine_lock))

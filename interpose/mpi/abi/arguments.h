@@ -121,10 +121,31 @@ template <class Signature, Call call>
   return ArgumentReader(words, kLarge).next<Signature>();
 }
 
-// Enters `function` into the table. It is inlined, so that the words stay in their registers; it
-// should give a function that is not inlined a copy of them.
+// For a function that is not inlined. GCC would keep `words` itself in memory on every way through
+// the caller, but builds such a copy only on this one.
+template <Call call>
+[[gnu::always_inline]] inline Words copy_of(const Words& words) {
+  return [&]<size_t... each>(std::index_sequence<each...>) __attribute__((always_inline)) {
+    return Words{words[each]...};
+  }
+  (std::make_index_sequence<kCalls[index_of(call)].arguments>());
+}
+
+// Enters `function` into the table. If it is inlined, the words stay in their registers.
 template <Call call, int (*function)(const Words&)>
 void set(CallTable& table) {
+  [&]<size_t... each>(std::index_sequence<each...>) {
+    struct Entry {
+      static int run(WordAt<each>... words) { return function({words...}); }
+    };
+    set<call>(table, Entry::run);
+  }
+  (std::make_index_sequence<kCalls[index_of(call)].arguments>());
+}
+
+// The same, with all that `function` calls inlined too. For the calls that start a small message.
+template <Call call, int (*function)(const Words&)>
+void set_flat(CallTable& table) {
   [&]<size_t... each>(std::index_sequence<each...>) {
     struct Entry {
       [[gnu::flatten]] static int run(WordAt<each>... words) { return function({words...}); }

@@ -176,15 +176,13 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
 
 }  // namespace
 
-// None of these is inlined into its entries, whose way to the native MPI stays short.
-
-[[gnu::noinline]] std::optional<int> carry(Call which, const Barrier& given) {
+std::optional<int> carry(Call which, const Barrier& given) {
   const Collective call(which, given.comm);
   if (!call.is_ours()) return std::nullopt;
   return call.run(algorithms::Kind::kBarrier, algorithms::barrier);
 }
 
-[[gnu::noinline]] std::optional<int> carry(Call which, const Bcast& given) {
+std::optional<int> carry(Call which, const Bcast& given) {
   const Collective call(which, given.comm);
   Buffer buffer;
   if (!call.is_ours() || !call.has_rank(given.root) || !lay_out(buffer, given.elements)) {
@@ -194,7 +192,7 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
                   [&](Team& team) { algorithms::broadcast(team, buffer, given.root); });
 }
 
-[[gnu::noinline]] std::optional<int> carry(Call which, const Reduce& given) {
+std::optional<int> carry(Call which, const Reduce& given) {
   const Reductions::Found found = known_reduction(given.operands);
   if (found.combine == nullptr) return std::nullopt;
   const Collective call(which, given.comm);
@@ -205,7 +203,7 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
                   [&](Team& team) { algorithms::reduce(team, *reduction, given.root); });
 }
 
-[[gnu::noinline]] std::optional<int> carry(Call which, const Allreduce& given) {
+std::optional<int> carry(Call which, const Allreduce& given) {
   const Reductions::Found found = known_reduction(given.operands);
   if (found.combine == nullptr) return std::nullopt;
   const Collective call(which, given.comm);
@@ -216,7 +214,7 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
                   [&](Team& team) { algorithms::allreduce(team, *reduction); });
 }
 
-[[gnu::noinline]] std::optional<int> carry(Call which, const Allgather<Elements>& given) {
+std::optional<int> carry(Call which, const Allgather<Elements>& given) {
   const Collective call(which, given.comm);
   if (!call.is_ours()) return std::nullopt;
   const bool in_place = is_in_place(given.out.data);
@@ -231,11 +229,11 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
   });
 }
 
-[[gnu::noinline]] std::optional<int> carry(Call which, const Alltoall<Elements>& given) {
+std::optional<int> carry(Call which, const Alltoall<Elements>& given) {
   return carry_alltoall(which, given);
 }
 
-[[gnu::noinline]] std::optional<int> carry(Call which, const Alltoall<Blocks>& given) {
+std::optional<int> carry(Call which, const Alltoall<Blocks>& given) {
   return carry_alltoall(which, given);
 }
 

@@ -9,7 +9,7 @@ namespace pinion::mpi::PINION_ABI {
 namespace {
 
 template <class Signature>
-[[gnu::noinline]] int carry_staged(Call call, Words words) {
+[[gnu::noinline]] int carry_staged(Call call, const Words& words) {
   StagedCall staged(call, words);
   if (const int error = staged.prepare()) return error;
   const auto carried = carry(staged.call(), read<Signature>(staged.call(), staged.words()));
@@ -17,8 +17,8 @@ template <class Signature>
 }
 
 template <Call call, class Signature>
-int carry_or_forward(const Words& words) {
-  if (needs_staged_call(call)) return carry_staged<Signature>(call, words);
+[[gnu::always_inline]] inline int carry_or_forward(const Words& words) {
+  if (needs_staged_call(call)) return carry_staged<Signature>(call, copy_of<call>(words));
   if (const auto carried = carry(call, read<Signature, call>(words))) return *carried;
   return forward_words<call>(words);
 }

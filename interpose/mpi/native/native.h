@@ -195,7 +195,7 @@ int forward(Arguments... arguments) {
 // Passes a call on just as it came.
 template <Call call>
 [[gnu::always_inline]] inline int forward_words(const Words& words) {
-  return [&]<size_t... each>(std::index_sequence<each...>) {
+  return [&]<size_t... each>(std::index_sequence<each...>) __attribute__((always_inline)) {
     return native.run<call>(words[each]...);
   }
   (std::make_index_sequence<kCalls[index_of(call)].arguments>());

@@ -82,7 +82,7 @@ void assign_unstaged(Request& request, Message& message) {
 
 }  // namespace
 
-[[gnu::noinline]] void assign(Request& request, Message message, AttachedBuffer::Claim claim) {
+void assign(Request& request, Message&& message, AttachedBuffer::Claim claim) {
   if (!message.buffered_here && !needs_bounce_buffer(message)) {
     return assign_unstaged(request, message);
   }

@@ -8,7 +8,7 @@ namespace pinion::mpi::PINION_ABI {
 
 // Afterwards the request can be started, also after the program has freed the communicator and the
 // datatype. A send from a copy keeps `claim` until it is destroyed.
-void assign(Request& request, Message message, AttachedBuffer::Claim claim = nullptr)
+void assign(Request& request, Message&& message, AttachedBuffer::Claim claim = nullptr)
     PINION_WITHOUT_LOCK;
 
 // For the receive into a device buffer of a message that the native MPI has matched.

@@ -4,11 +4,11 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-[[gnu::noinline]] Message::Message(Lookup found) : Message(found.given) {
-  const Arguments& given = arguments;
+Message::Message(const Arguments& given, Lookup found)
+    : Message(given, given.rank == kProcNull ? Route::kNowhere : Route::kForwarded) {
   if (found.communicator) {
     const bool nowhere = route == Route::kNowhere;  // Its tag is checked all the same.
-    const auto good = found.address_of(nowhere ? found.communicator->rank : given.rank);
+    const auto good = found.address_of(given, nowhere ? found.communicator->rank : given.rank);
     if (good) address = *good;
     route = !good ? Route::kInvalid : nowhere ? Route::kNowhere : Route::kCarried;
   }
@@ -22,8 +22,9 @@ namespace pinion::mpi::PINION_ABI {
   if (has_buffer_) found.type->describe(given.data, given.count, buffer);
 }
 
-[[gnu::noinline]] void Message::resolve() {
+void Message::resolve() {
   using Verdict = Datatypes::Verdict;
+  if (runtime == nullptr) return;
   if (!has_buffer_) {
     const Verdict verdict =
         arguments.count < 0
@@ -38,11 +39,6 @@ namespace pinion::mpi::PINION_ABI {
     if (first != 0) memory = runtime->classify(first);
   }
   if (route == Route::kForwarded) note_native_in_use();
-}
-
-[[gnu::noinline]] Message decode(Arguments given) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
-  return *decode(given, [](const Direct&) { return false; });
 }
 
 Outcome Message::outcome() const {

@@ -12,12 +12,12 @@ namespace pinion::mpi::PINION_ABI {
 
 struct Direct {
   // True if it is a send that needs no answer, and has gone in one packet.
-  bool send_at_once() const PINION_NEEDS_LOCK {
+  [[gnu::always_inline]] bool send_at_once() const PINION_NEEDS_LOCK {
     return runtime->engine->try_send(address.peer, address.envelope,
                                      {bytes.begin, bytes.size(), {}});
   }
 
-  void start_receive(Request& request, Comm comm) const PINION_NEEDS_LOCK {
+  [[gnu::always_inline]] void start_receive(Request& request, Comm comm) const PINION_NEEDS_LOCK {
     request.is_direct = true;
     request.direction = Direction::kReceive;
     request.comm = comm;
@@ -33,27 +33,27 @@ struct Direct {
 
 // What the runtime's tables say about a send or a receive. It lasts while the lock is held.
 struct Lookup {
-  explicit Lookup(const Arguments& arguments) PINION_NEEDS_LOCK
-      : given(arguments),
-        communicator(runtime->communicators->find_carried(given.comm)),
-        type(given.count >= 0 ? runtime->datatypes.find(given.type) : nullptr) {}
+  [[gnu::always_inline]] static Lookup of(const Arguments& given) PINION_NEEDS_LOCK {
+    if (runtime == nullptr) return {};
+    return {runtime->communicators->find_carried(given.comm),
+            given.count >= 0 ? runtime->datatypes.find(given.type) : nullptr};
+  }
 
-  std::optional<Address> address_of(int rank) const {
+  std::optional<Address> address_of(const Arguments& given, int rank) const {
     return given.receives() ? communicator->from(rank, given.tag)
                             : communicator->to(rank, given.tag);
   }
 
-  std::optional<Direct> direct() const {
+  [[gnu::always_inline]] std::optional<Direct> direct(const Arguments& given) const {
     if (!communicator || !type || (given.data == nullptr && given.count > 0)) return std::nullopt;
-    const auto address = address_of(given.rank);
+    const auto address = address_of(given, given.rank);
     const auto bytes = type->range_of(given.data, given.count);
     if (!address || !bytes || !runtime->is_surely_host(bytes->begin)) return std::nullopt;
     return Direct{*address, *bytes};
   }
 
-  Arguments given;
-  const Communicator* communicator;  // Null unless it is a carried one.
-  const KnownType* type;             // Null if it is new.
+  const Communicator* communicator = nullptr;  // Null unless it is a carried one.
+  const KnownType* type = nullptr;             // Null if it is new.
 };
 
 enum class Route : uint8_t {
@@ -65,10 +65,9 @@ enum class Route : uint8_t {
 };
 
 struct Message {
-  // Without a runtime, or for the receive of a matched message, which has its route already.
-  explicit Message(Arguments given, Route known_route = Route::kForwarded)
-      : arguments(given), route(given.rank == kProcNull ? Route::kNowhere : known_route) {}
-  explicit Message(Lookup found) PINION_NEEDS_LOCK;
+  Message(const Arguments& given, Lookup found) PINION_NEEDS_LOCK;
+  // For the receive of a matched message, which has its route already.
+  Message(const Arguments& given, Route known_route) : arguments(given), route(known_route) {}
 
   // The rest of the decoding, which may call the native MPI and the CUDA driver.
   void resolve() PINION_WITHOUT_LOCK;
@@ -106,59 +105,65 @@ struct Message {
   bool has_buffer_ = false;
 };
 
-// `short_way(Direct)` runs under the lock, and returns whether it has taken the message. If so,
-// this returns nothing.
-template <class ShortWay>
-[[gnu::always_inline]] inline std::optional<Message> decode(const Arguments& given,
-                                                            ShortWay short_way) {
-  std::optional<Message> message;
-  if (runtime == nullptr) [[unlikely]] {
-    message.emplace(Arguments(given));
-    return message;
-  }
-  {
-    const EngineGuard guard;
-    const Lookup found(given);
-    if (const auto direct = found.direct(); direct && short_way(*direct)) return message;
-    message.emplace(Lookup(found));  // A copy, so that the short way keeps it in registers.
-  }
-  message->resolve();
-  return message;
+namespace detail {
+
+// The long way is a function of its own, and gets copies of the arguments. So the short way keeps
+// them in registers. That matters: each store queues behind the last message's cache miss.
+[[gnu::always_inline]] inline Arguments copy_of(const Arguments& given) {
+  return {given.mode, given.data, given.count, given.type, given.rank, given.tag, given.comm};
 }
 
-// With no short way.
-Message decode(Arguments given) PINION_WITHOUT_LOCK;
+template <class LongWay>
+[[gnu::noinline]] int go_on(LongWay long_way, const Arguments& given,
+                            Lookup found) PINION_RELEASES_LOCK {
+  Message message(given, found);
+  engine_lock.unlock();
+  message.resolve();
+  return long_way(message);
+}
 
-struct Halves {
-  template <class Source>
-  Halves(Source out, Source in) : send(out), receive(in) {}
+template <class LongWay>
+[[gnu::noinline]] int go_on(LongWay long_way, const Arguments& out, Lookup found_out,
+                            const Arguments& in, Lookup found_in) PINION_RELEASES_LOCK {
+  Message send(out, found_out);
+  Message receive(in, found_in);
+  engine_lock.unlock();
+  send.resolve();
+  receive.resolve();
+  return long_way(send, receive);
+}
 
-  Message send;
-  Message receive;
-};
+}  // namespace detail
 
-// The same for a send and a receive together, with `short_way(Direct out, Direct in)`.
-template <class ShortWay>
-[[gnu::always_inline]] inline std::optional<Halves> decode(const Arguments& send,
-                                                           const Arguments& receive,
-                                                           ShortWay short_way) {
-  std::optional<Halves> halves;
-  if (runtime == nullptr) [[unlikely]] {
-    halves.emplace(Arguments(send), Arguments(receive));
-    return halves;
+// `short_way(Direct)` runs under the lock, and returns whether it has taken the message. Then this
+// returns nothing. Otherwise it returns `long_way(Message&)`, which runs without the lock.
+template <class ShortWay, class LongWay>
+[[gnu::always_inline]] inline std::optional<int> decode(const Arguments& given, ShortWay short_way,
+                                                        LongWay long_way) PINION_WITHOUT_LOCK {
+  engine_lock.lock();
+  const Lookup found = Lookup::of(given);
+  if (const auto direct = found.direct(given); direct && short_way(*direct)) [[likely]] {
+    engine_lock.unlock();
+    return std::nullopt;
   }
-  {
-    const EngineGuard guard;
-    const Lookup out(send);
-    const Lookup in(receive);
-    const auto direct_out = out.direct();
-    const auto direct_in = direct_out ? in.direct() : std::nullopt;
-    if (direct_out && direct_in && short_way(*direct_out, *direct_in)) return halves;
-    halves.emplace(Lookup(out), Lookup(in));
+  return detail::go_on(long_way, detail::copy_of(given), found);
+}
+
+// The same for a send and a receive together. Both ways take the two halves.
+template <class ShortWay, class LongWay>
+[[gnu::always_inline]] inline std::optional<int> decode(const Arguments& out, const Arguments& in,
+                                                        ShortWay short_way, LongWay long_way)
+    PINION_WITHOUT_LOCK {
+  engine_lock.lock();
+  const Lookup found_out = Lookup::of(out);
+  const Lookup found_in = Lookup::of(in);
+  const auto send = found_out.direct(out);
+  const auto receive = found_in.direct(in);
+  if (send && receive && short_way(*send, *receive)) [[likely]] {
+    engine_lock.unlock();
+    return std::nullopt;
   }
-  halves->send.resolve();
-  halves->receive.resolve();
-  return halves;
+  return detail::go_on(long_way, detail::copy_of(out), found_out, detail::copy_of(in), found_in);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

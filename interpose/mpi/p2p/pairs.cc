@@ -9,13 +9,17 @@ namespace {
 
 class PairTask final : public Task {
  public:
-  explicit PairTask(Halves& halves) : halves_(&halves) {}
+  PairTask(Message&& send, Message&& receive) {
+    assign_half(send_, std::move(send));
+    assign_half(receive_, std::move(receive));
+  }
 
-  // Only once, while the halves exist. The send comes first: it must take its copy before the
-  // receive can write to a buffer that they share.
+  // The send comes first: it must take its copy before the receive can write to a buffer that they
+  // share.
   void start() override {
-    start_half(send_, halves_->send);
-    start_half(receive_, std::exchange(halves_, nullptr)->receive);
+    for (Request* half : {&send_, &receive_}) {
+      if (half->task || !half->transfer.done()) half->start();
+    }
   }
 
   bool failed() const override { return false; }  // One half may still be under way.
@@ -31,25 +35,20 @@ class PairTask final : public Task {
   bool delivers_late() const override { return receive_.delivers_late(); }
 
  private:
-  static void start_half(Request& request, Message& message) {
-    if (message.route == Route::kNowhere) {
-      request.direction = Direction::kReceive;
-      request.transfer.match({0, kProcNull, kAnyTag}, 0, 0);
-      return request.transfer.finish();
-    }
-    assign(request, std::move(message));
-    request.start();
+  // A half with MPI_PROC_NULL is done from the start.
+  static void assign_half(Request& request, Message&& message) {
+    if (message.route != Route::kNowhere) return assign(request, std::move(message));
+    request.direction = Direction::kReceive;
+    request.transfer.match({0, kProcNull, kAnyTag}, 0, 0);
+    request.transfer.finish();
   }
 
-  Halves* halves_;
   Request send_;
   Request receive_;
 };
 
 template <Call call, class Signature, class Result>
-int forward_pair(const Halves& halves, Result* result) {
-  const Arguments& out = halves.send.arguments;
-  const Arguments& in = halves.receive.arguments;
+int forward_pair(const Arguments& out, const Arguments& in, Result* result) {
   const auto out_count = static_cast<CountIn<call>>(out.count);
   if constexpr (std::is_same_v<Signature, SendrecvReplace>) {
     return forward<kUsualForm<call>>(out.data, out_count, out.type, out.rank, out.tag, in.rank,
@@ -63,25 +62,25 @@ int forward_pair(const Halves& halves, Result* result) {
 
 // `Result` is a Status for the blocking forms and a RequestHandle for the others.
 template <Call call, class Signature, class Result>
-[[gnu::noinline]] int exchange_by_long_way(Halves& halves, Result* result) {
+int exchange_by_long_way(Message& send, Message& receive, Result* result) {
   constexpr bool kReplaces = std::is_same_v<Signature, SendrecvReplace>;
-  auto& [send, receive] = halves;
   const bool invalid = send.route == Route::kInvalid || receive.route == Route::kInvalid;
   if ((invalid || (send.is_native() && receive.is_native())) && native.has(kUsualForm<call>)) {
     send.count_forwarded();
-    return after_native_receive(forward_pair<call, Signature>(halves, result));
+    return after_native_receive(
+        forward_pair<call, Signature>(send.arguments, receive.arguments, result));
   }
   if (invalid) {  // The native MPI has only the blocking form, which raises the same error.
     constexpr Call kBlocking = kReplaces ? Call::Sendrecv_replace : Call::Sendrecv;
     constexpr Call kForm = is_large_form(call) ? large_form(kBlocking) : kBlocking;
-    return forward_pair<kForm, Signature>(halves, status_ignore());
+    return forward_pair<kForm, Signature>(send.arguments, receive.arguments, status_ignore());
   }
   if (send.route == Route::kUnsupported) return send.raise_unsupported(call);
   if (receive.route == Route::kUnsupported) return receive.raise_unsupported(call);
   send.from_copy = kReplaces;
   if constexpr (std::is_same_v<Result, Status>) {
     send.attended = true;
-    PairTask pair(halves);
+    PairTask pair(std::move(send), std::move(receive));
     pair.start();
     wait_until([&] { return pair.done(); });
     return pair.finish(result).raise(call);
@@ -91,7 +90,7 @@ template <Call call, class Signature, class Result>
     Request& request = requests->create();
     request.direction = Direction::kReceive;
     request.address = receive.address;
-    request.task = std::make_unique<PairTask>(halves);
+    request.task = std::make_unique<PairTask>(std::move(send), std::move(receive));
     request.start();
     *result = request.handle;
     return kSuccess;
@@ -100,7 +99,7 @@ template <Call call, class Signature, class Result>
 
 // On the short way the send has gone at once, and what is left is a receive like any other.
 template <Call call, class Signature>
-int exchange(const Words& words) {
+[[gnu::always_inline]] inline int exchange(const Words& words) {
   const auto given = read<Returning<Signature, Status>, call>(words);
   Request request;
   const auto short_way = [&](const Direct& out, const Direct& in) PINION_NEEDS_LOCK {
@@ -108,8 +107,11 @@ int exchange(const Words& words) {
     in.start_receive(request, given.from.comm);
     return true;
   };
-  auto halves = decode(given.send(), given.receive(), short_way);
-  if (halves) return exchange_by_long_way<call, Signature>(*halves, given.result);
+  const auto long_way = [status = given.result](Message& send, Message& receive) {
+    return exchange_by_long_way<call, Signature>(send, receive, status);
+  };
+  if (const auto result = decode(given.send(), given.receive(), short_way, long_way))
+    return *result;
   return complete(call, request, given.result);
 }
 
@@ -123,8 +125,10 @@ int start_exchange(const Words& words) {
     *given.result = request.handle;
     return true;
   };
-  auto halves = decode(given.send(), given.receive(), short_way);
-  return halves ? exchange_by_long_way<call, Signature>(*halves, given.result) : kSuccess;
+  const auto long_way = [handle = given.result](Message& send, Message& receive) {
+    return exchange_by_long_way<call, Signature>(send, receive, handle);
+  };
+  return decode(given.send(), given.receive(), short_way, long_way).value_or(kSuccess);
 }
 
 template <Call blocking, Call nonblocking, class Signature>

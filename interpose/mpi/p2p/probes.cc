@@ -104,7 +104,7 @@ void start_matched(Request& request, Message message, MessageHandle* handle) {
 
 // `Result` is a Status for MPI_Mrecv and a RequestHandle for MPI_Imrecv.
 template <Call call, class Result>
-[[gnu::noinline]] int receive_matched(const Words& words) {
+int receive_matched(const Words& words) {
   constexpr bool kBlocking = std::is_same_v<Result, Status>;
   const auto given = read<Returning<Mrecv, Result>, call>(words);
   const auto to_native = [&] {

@@ -1,7 +1,4 @@
 // Sends and receives: blocking, nonblocking and persistent, in every mode.
-//
-// The long ways are not inlined, so that the short ways need few registers. That matters: each
-// store that a call makes queues behind the last message's cache miss.
 
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/p2p/assign.h"
@@ -32,59 +29,58 @@ int perform(Call call, Message& message, Status* status) {
   return complete(call, request, status);
 }
 
-template <Call call>
-[[gnu::noinline]] int send_by_long_way(Message& message) {
-  if (!message.is_native()) return perform(call, message, status_ignore());
-  message.count_forwarded();
-  return forward_message<call>(message);
-}
-
 template <Call call, Mode mode>
-int send(const Words& words) {
+[[gnu::always_inline]] inline int send(const Words& words) {
   const auto short_way = [](const Direct& direct) PINION_NEEDS_LOCK {
     return mode != Mode::kSynchronous && direct.send_at_once();
   };
-  auto message = decode(read<SendOrRecv<mode>, call>(words).arguments(), short_way);
-  return message ? send_by_long_way<call>(*message) : kSuccess;
+  const auto long_way = [](Message& message) {
+    if (!message.is_native()) return perform(call, message, status_ignore());
+    message.count_forwarded();
+    return forward_message<call>(message);
+  };
+  const auto given = read<SendOrRecv<mode>, call>(words);
+  return decode(given.arguments(), short_way, long_way).value_or(kSuccess);
 }
 
 template <Call call>
-[[gnu::noinline]] int receive_by_long_way(Message& message, Status* status) {
-  if (!message.is_native()) return perform(call, message, status);
-  return after_native_receive(forward_message<call>(message, status));
-}
-
-template <Call call>
-int receive(const Words& words) {
+[[gnu::always_inline]] inline int receive(const Words& words) {
   const auto given = read<Returning<SendOrRecv<Mode::kReceive>, Status>, call>(words);
   Request request;
-  auto message = decode(given.arguments(), [&](const Direct& direct) PINION_NEEDS_LOCK {
+  const auto short_way = [&](const Direct& direct) PINION_NEEDS_LOCK {
     direct.start_receive(request, given.message.comm);
     return true;
-  });
-  if (message) return receive_by_long_way<call>(*message, given.result);
+  };
+  const auto long_way = [status = given.result](Message& message) {
+    if (!message.is_native()) return perform(call, message, status);
+    return after_native_receive(forward_message<call>(message, status));
+  };
+  if (const auto result = decode(given.arguments(), short_way, long_way)) return *result;
   return complete(call, request, given.result);
 }
 
-template <Call call>
-[[gnu::noinline]] int make_request(Message& message, Request::Lifetime lifetime,
-                                   RequestHandle* handle) {
-  const bool starts = lifetime == Request::Lifetime::kOnce;
-  if (message.is_native() || handle == nullptr) {
-    if (starts) message.count_forwarded();
-    return forward_message<call>(message, handle);
+template <Call call, Request::Lifetime lifetime>
+struct MakeRequest {
+  int operator()(Message& message) const {
+    constexpr bool kStarts = lifetime == Request::Lifetime::kOnce;
+    if (message.is_native() || handle == nullptr) {
+      if (kStarts) message.count_forwarded();
+      return forward_message<call>(message, handle);
+    }
+    if (message.route == Route::kUnsupported) return message.raise_unsupported(call);
+    Request& request = requests->create(lifetime);
+    assign(request, std::move(message));
+    if (kStarts) request.start();
+    return requests->hand_over(call, request, *handle);
   }
-  if (message.route == Route::kUnsupported) return message.raise_unsupported(call);
-  Request& request = requests->create(lifetime);
-  assign(request, std::move(message));
-  if (starts) request.start();
-  return requests->hand_over(call, request, *handle);
-}
+
+  RequestHandle* handle;
+};
 
 template <Call call, Mode mode>
-int nonblocking(const Words& words) {
+[[gnu::always_inline]] inline int nonblocking(const Words& words) {
   const auto given = read<Returning<SendOrRecv<mode>, RequestHandle>, call>(words);
-  auto message = decode(given.arguments(), [&](const Direct& direct) PINION_NEEDS_LOCK {
+  const auto short_way = [&](const Direct& direct) PINION_NEEDS_LOCK {
     if (given.result == nullptr || mode == Mode::kSynchronous) return false;
     if constexpr (mode == Mode::kReceive) {
       if (!requests->has_spare()) return false;
@@ -97,16 +93,18 @@ int nonblocking(const Words& words) {
       *given.result = sent->handle;
     }
     return true;
-  });
-  return message ? make_request<call>(*message, Request::Lifetime::kOnce, given.result) : kSuccess;
+  };
+  const MakeRequest<call, Request::Lifetime::kOnce> long_way{given.result};
+  return decode(given.arguments(), short_way, long_way).value_or(kSuccess);
 }
 
 // It is decoded once, here. Each start of a direct message then goes straight to the engine.
 template <Call call, Mode mode>
 int persistent(const Words& words) {
   const auto given = read<Returning<SendOrRecv<mode>, RequestHandle>, call>(words);
-  Message message = decode(given.arguments());
-  return make_request<call>(message, Request::Lifetime::kPersistent, given.result);
+  const auto no_short_way = [](const Direct&) { return false; };
+  const MakeRequest<call, Request::Lifetime::kPersistent> long_way{given.result};
+  return decode(given.arguments(), no_short_way, long_way).value_or(kSuccess);
 }
 
 template <Mode mode, Call blocking_call, Call nonblocking_call, Call persistent_call>
@@ -114,9 +112,9 @@ void set_mode(CallTable& table) {
   if constexpr (mode == Mode::kReceive) {
     set<blocking_call, receive<blocking_call>>(table);
   } else {
-    set<blocking_call, send<blocking_call, mode>>(table);
+    set_flat<blocking_call, send<blocking_call, mode>>(table);
   }
-  set<nonblocking_call, nonblocking<nonblocking_call, mode>>(table);
+  set_flat<nonblocking_call, nonblocking<nonblocking_call, mode>>(table);
   set<persistent_call, persistent<persistent_call, mode>>(table);
   if constexpr (!is_large_form(blocking_call)) {
     set_message_spec<blocking_call, SendOrRecv<mode>>(Completion::kReturn);

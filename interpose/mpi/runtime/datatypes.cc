@@ -20,8 +20,7 @@ KnownType::KnownType(FlatType flat)
       offset_(flat_.layout->first_offset()),
       dense_(flat_.layout->contiguous() && flat_.extent == static_cast<ptrdiff_t>(size_)) {}
 
-[[gnu::noinline]] void KnownType::describe_scattered(const void* data, size_t count,
-                                                     Buffer& buffer) const {
+void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffer) const {
   Layout::Ref whole = Layout::repeat(flat_.layout, count, flat_.extent);
   if (whole->contiguous()) return;
   buffer.base = address_of(data);
@@ -67,8 +66,8 @@ bool Datatypes::watch(Datatype type) const {
   return has_key_ && native.Type_set_attr(type, key_, nullptr) == kSuccess;
 }
 
-[[gnu::noinline]] Datatypes::Verdict Datatypes::describe(const void* data, size_t count,
-                                                         Datatype type, Buffer& buffer) {
+Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype type,
+                                       Buffer& buffer) {
   {
     const EngineGuard guard;
     if (const KnownType* known = find(type)) {
@@ -111,7 +110,7 @@ std::optional<FlatType> Datatypes::flatten(Datatype type) {
   });
 }
 
-[[gnu::noinline]] void Datatypes::prepare(Datatype type, FlatType flat) {
+void Datatypes::prepare(Datatype type, FlatType flat) {
   if (!watch(type)) return;
   const EngineGuard guard;
   prepared_.insert(key_of(type), new FlatType(std::move(flat)));

@@ -84,7 +84,7 @@ Comm answerable_for(Comm comm) {
 
 bool has_fatal_handler(Comm comm) { return is_fatal_on(comm, native.Comm_get_errhandler); }
 
-[[gnu::noinline]] int error_for(const Failure& cause) {
+int error_for(const Failure& cause) {
   if (cause == transport::revocation()) return kErrRevoked;
   static std::mutex mutex;
   static auto& codes = *new std::map<std::string, int>;
@@ -98,20 +98,20 @@ bool has_fatal_handler(Comm comm) { return is_fatal_on(comm, native.Comm_get_err
   return entry->second;
 }
 
-[[gnu::noinline]] int raise_error(Call call, Comm comm, int error, const std::string& details) {
+int raise_error(Call call, Comm comm, int error, const std::string& details) {
   const Comm answerable = answerable_for(comm);
   if (has_fatal_handler(answerable)) report_fatal(call, label_of(comm), error, details);
   native.Comm_call_errhandler(answerable, error);
   return error;
 }
 
-[[gnu::noinline]] int raise_error(Call call, Win window, int error) {
+int raise_error(Call call, Win window, int error) {
   if (is_fatal_on(window, native.Win_get_errhandler)) report_fatal(call, "a window", error, {});
   native.Win_call_errhandler(window, error);
   return error;
 }
 
-[[gnu::noinline]] int raise_error(Call call, File file, int error) {
+int raise_error(Call call, File file, int error) {
   if (is_fatal_on(file, native.File_get_errhandler)) report_fatal(call, "a file", error, {});
   native.File_call_errhandler(file, error);
   return error;

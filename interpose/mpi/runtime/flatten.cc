@@ -131,7 +131,7 @@ std::optional<FlatType> flatten(Datatype type, const FindFlatType& find) {
   return Flattener(find).run(type);
 }
 
-[[gnu::noinline]] std::optional<FlatType> flatten_around(Datatype type, const FlatType& member) {
+std::optional<FlatType> flatten_around(Datatype type, const FlatType& member) {
   const TypeSizes sizes(type);
   if (sizes.size == 0) return sizes.with(Layout::bytes(0));
   TypeContents contents(type, TypeEnvelope(type));

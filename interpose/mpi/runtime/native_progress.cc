@@ -108,7 +108,7 @@ void prepare_progress_for_finalize() {
 // Gives the native MPI turns until it has taken all that has arrived. A turn takes only some
 // packets and does not tell how many, so this goes by time: an empty turn is about as quick as the
 // quickest so far.
-[[gnu::noinline]] void let_native_catch_up() {
+void let_native_catch_up() {
   static constinit std::atomic<Clock::duration> quickest{Clock::duration::max()};
   native_is_behind.store(false, std::memory_order_relaxed);
   if (runtime == nullptr) return;
@@ -124,7 +124,7 @@ void prepare_progress_for_finalize() {
   }
 }
 
-[[gnu::noinline]] ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
+ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
   Runtime* const own = runtime;
   if (own == nullptr || !own->progress_threads) return;
   presence_ = &own->presence;
@@ -138,7 +138,7 @@ void prepare_progress_for_finalize() {
   if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
 }
 
-[[gnu::noinline]] ShownNativeCall::~ShownNativeCall() {
+ShownNativeCall::~ShownNativeCall() {
   if (presence_ == nullptr) return;
   count_native_calls(*presence_, -1);
   const Runtime* const own = runtime;

@@ -82,7 +82,7 @@ void Runtime::start_caches() {
   release_collector.emplace(domain);
 }
 
-[[gnu::noinline]] cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
+cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
   cuda::Gpu* gpu = driver.gpu();
   if (gpu == nullptr) return {};
   const EngineGuard guard;

@@ -34,7 +34,7 @@ void yield_to_own_job() {
 
 }  // namespace
 
-[[gnu::noinline]] Clock::time_point do_chores() {
+Clock::time_point do_chores() {
   static constinit thread_local bool counted = false;
   if (!engine_lock.is_biased() && !std::exchange(counted, true)) ++waiting_threads;
   const int core = sched_getcpu() + 1;
@@ -54,7 +54,7 @@ void pass_time_of_test() {
   pass_time(may_have_to_wake_a_peer ? kPollsPerChores / 4 : kPollsPerTest);
 }
 
-[[gnu::noinline]] void after_failed_test() {
+void after_failed_test() {
   static constinit thread_local unsigned failed_tests = 0;
   pass_time_of_test();
   if (native_in_use.load(std::memory_order_relaxed)) give_native_a_turn();
@@ -65,12 +65,12 @@ void pass_time_of_test() {
   }
 }
 
-[[gnu::noinline]] void Idling::serve_native() {
+void Idling::serve_native() {
   polls_ += kPollsPerNativeTurn;
   give_native_a_turn();
 }
 
-[[gnu::noinline]] void Idling::in_long_wait() {
+void Idling::in_long_wait() {
   const WaitPolicy& policy = runtime->wait_policy;
   if (next_chores_ == 0) {
     shown_in_ = &runtime->presence;

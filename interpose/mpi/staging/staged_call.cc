@@ -6,7 +6,7 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-[[gnu::noinline]] StagedCall::StagedCall(Call call, const Words& words)
+StagedCall::StagedCall(Call call, const Words& words)
     : given_call_(call),
       target_call_(!native.has(call) && is_large_form(call) ? int_form(call) : call),
       completion_(call_specs[index_of(call)].completion),
@@ -29,7 +29,7 @@ bool StagedCall::stage_device_buffers() {
   return true;
 }
 
-[[gnu::noinline]] int StagedCall::prepare() {
+int StagedCall::prepare() {
   if (!native.has(target_call_)) return raise(kErrUnsupported);
   if (target_call_ != given_call_ && !narrowing_.apply(buffers_, words_)) return raise(kErrCount);
   if (may_need_staging() && !stage_device_buffers()) return raise(kErrNoMem);
@@ -40,7 +40,7 @@ bool StagedCall::stage_device_buffers() {
   return failure ? raise(error_for(*failure)) : kSuccess;
 }
 
-[[gnu::noinline]] int StagedCall::complete(int error) {
+int StagedCall::complete(int error) {
   const bool has_request =
       error == kSuccess && completion_ != Completion::kReturn && completion_ != Completion::kEpoch;
   const Word last = words_[kCalls[index_of(given_call_)].arguments - 1];
@@ -94,7 +94,7 @@ int StagedCall::raise(int error) const {
   return raise_error(given_call_, *std::get_if<Comm>(&buffers_.owner), error);
 }
 
-[[gnu::noinline]] int forward_staged(Call call, Words words) {
+[[gnu::noinline]] int forward_staged(Call call, const Words& words) {
   StagedCall staged(call, words);
   if (const int error = staged.prepare()) return error;
   return staged.complete(forward_words(staged.call(), staged.words()));

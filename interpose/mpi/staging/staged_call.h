@@ -44,11 +44,12 @@ class StagedCall {
   return !native.has(call) || may_need_staging() || requests->has_abandoned_receives();
 }
 
-int forward_staged(Call call, Words words);
+int forward_staged(Call call, const Words& words);
 
 template <Call call>
-int forward_with_staging(const Words& words) {
-  return needs_staged_call(call) ? forward_staged(call, words) : forward_words<call>(words);
+[[gnu::always_inline]] inline int forward_with_staging(const Words& words) {
+  return needs_staged_call(call) ? forward_staged(call, copy_of<call>(words))
+                                 : forward_words<call>(words);
 }
 
 // The signature of a call whose arguments Pinion only passes on.
