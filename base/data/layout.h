@@ -34,6 +34,9 @@ class Layout {
   // Adds `count` copies of `element`, `stride` apart, the first at `offset`.
   void append(ptrdiff_t offset, const Ref& element, size_t count = 1, ptrdiff_t stride = 0);
 
+  // Before about so many calls of `append`.
+  void reserve(size_t pieces) { pieces_.reserve(pieces); }
+
   // The bytes of data.
   size_t size() const { return size_; }
 

@@ -114,8 +114,9 @@
   X(Comm_flush_buffer, 1)                           \
   X(Comm_iflush_buffer, 2)
 
-// The constructors of datatypes that Pinion watches under Open MPI: see setup/type_constructors.cc.
+// The calls on datatypes that Pinion watches under Open MPI: see setup/type_constructors.cc.
 #define PINION_TYPE_CALLS(X)        \
+  X(Type_free, 1)                   \
   X(Type_create_struct, 5)          \
   X(Type_create_resized, 4)         \
   X(Type_dup, 2)                    \

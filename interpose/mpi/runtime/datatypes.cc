@@ -7,8 +7,7 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// The tables that exist: at most one for the world and one for sessions. The attribute of a type
-// may outlive its table, so `on_free` looks here first.
+// The tables that exist: at most one for the world and one for sessions.
 constinit std::mutex tables_mutex;
 constinit std::array<Datatypes*, 2> tables{};
 
@@ -28,7 +27,7 @@ void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffe
 }
 
 Datatypes::Datatypes(const Comm& private_comm) : private_comm_(private_comm) {
-  native.Type_create_keyval(never_copy<Datatype>, on_free, &key_, this);
+  native.Type_create_keyval(never_copy<Datatype>, on_free, &key_, nullptr);
   const std::lock_guard guard(tables_mutex);
   *std::find(tables.begin(), tables.end(), nullptr) = this;
 }
@@ -37,7 +36,7 @@ Datatypes::~Datatypes() {
   const std::lock_guard guard(tables_mutex);
   *std::find(tables.begin(), tables.end(), this) = nullptr;
   used_.for_each([](KnownType* type) { delete type; });
-  prepared_.for_each([](FlatType* type) { delete type; });
+  unused_.for_each([](KnownType* type) { delete type; });
 }
 
 void Datatypes::free_key() {
@@ -45,14 +44,21 @@ void Datatypes::free_key() {
   has_key_ = false;
 }
 
-int Datatypes::on_free(Datatype type, int, void*, void* owner) {
+void Datatypes::erase(Datatype type) {
+  delete used_.erase(key_of(type));
+  delete unused_.erase(key_of(type));
+}
+
+void Datatypes::forget(Datatype type) {
   const std::lock_guard tables_guard(tables_mutex);
+  const EngineGuard guard;
   for (Datatypes* table : tables) {
-    if (table == nullptr || table != owner) continue;
-    const EngineGuard guard;
-    delete table->used_.erase(key_of(type));
-    delete table->prepared_.erase(key_of(type));
+    if (table) table->erase(type);
   }
+}
+
+int Datatypes::on_free(Datatype type, int, void*, void*) {
+  forget(type);
   return kSuccess;
 }
 
@@ -61,9 +67,15 @@ bool Datatypes::native_accepts(Datatype type, int count) const {
   return native.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
 }
 
-// Has `on_free` called for the type. False if that cannot be done.
-bool Datatypes::watch(Datatype type) const {
-  return has_key_ && native.Type_set_attr(type, key_, nullptr) == kSuccess;
+// Has `on_free` called for the type, if it can be freed. False if that cannot be arranged.
+bool Datatypes::watch(Datatype type, const FlatType& flat) const {
+  return flat.predefined || (has_key_ && native.Type_set_attr(type, key_, nullptr) == kSuccess);
+}
+
+void Datatypes::keep(Datatype type, std::unique_ptr<KnownType> known, bool used) {
+  const EngineGuard guard;
+  erase(type);  // Another thread may have flattened it meanwhile.
+  (used ? used_ : unused_).insert(key_of(type), known.release());
 }
 
 Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype type,
@@ -78,15 +90,19 @@ Datatypes::Verdict Datatypes::describe(const void* data, size_t count, Datatype 
   if (!native_accepts(type, 1)) {  // MPICH takes any type for an empty message.
     return count == 0 && native_accepts(type, 0) ? Verdict::kGood : Verdict::kInvalid;
   }
+  {
+    const EngineGuard guard;
+    if (KnownType* known = unused_.erase(key_of(type))) {
+      used_.insert(key_of(type), known);
+      known->describe(data, count, buffer);
+      return Verdict::kGood;
+    }
+  }
   auto flat = flatten(type);
   if (!flat) return Verdict::kUnsupported;
   auto known = std::make_unique<KnownType>(std::move(*flat));
   known->describe(data, count, buffer);
-  // A second MPI_Type_set_attr would call `on_free`.
-  if (!known->flat().predefined && !find_prepared(type) && !watch(type)) return Verdict::kGood;
-  const EngineGuard guard;
-  delete used_.erase(key_of(type));  // Another thread may have flattened it meanwhile.
-  used_.insert(key_of(type), known.release());
+  if (watch(type, known->flat())) keep(type, std::move(known), true);
   return Verdict::kGood;
 }
 
@@ -104,22 +120,21 @@ ptrdiff_t Datatypes::extent_of(Datatype type) {
 std::optional<FlatType> Datatypes::flatten(Datatype type) {
   return PINION_ABI::flatten(type, [this](Datatype each) -> std::optional<FlatType> {
     const EngineGuard guard;
-    const KnownType* known = find(each);
-    const FlatType* flat = known ? &known->flat() : prepared_.find(key_of(each));
+    const FlatType* flat = find_flat(each);
     return flat ? std::optional(*flat) : std::nullopt;
   });
 }
 
-void Datatypes::prepare(Datatype type, FlatType flat) {
-  if (!watch(type)) return;
-  const EngineGuard guard;
-  prepared_.insert(key_of(type), new FlatType(std::move(flat)));
+bool Datatypes::learn(Datatype type) {
+  auto flat = flatten(type);
+  if (!flat || !watch(type, *flat)) return false;
+  keep(type, std::make_unique<KnownType>(std::move(*flat)), false);
+  return true;
 }
 
-std::optional<FlatType> Datatypes::find_prepared(Datatype type) {
-  const EngineGuard guard;
-  const FlatType* flat = prepared_.find(key_of(type));
-  return flat ? std::optional(*flat) : std::nullopt;
+void Datatypes::prepare(Datatype type, FlatType flat) {
+  flat.prepared = true;
+  keep(type, std::make_unique<KnownType>(std::move(flat)), false);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

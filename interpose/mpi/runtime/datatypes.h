@@ -1,7 +1,7 @@
 // The layouts of the datatypes that the program has used, by handle.
 //
-// An attribute on each derived type tells when it is freed, through whichever binding, so a reused
-// handle never meets an old layout. An operation in flight keeps its layout alive by itself.
+// A reused handle must never meet an old layout. So an attribute on each derived type tells when it
+// is freed, through whichever binding. An operation in flight keeps its layout alive by itself.
 #pragma once
 
 #include "base/data/buffer.h"
@@ -62,24 +62,39 @@ class Datatypes {
   Verdict describe(const void* data, size_t count, Datatype type, Buffer& buffer)
       PINION_WITHOUT_LOCK;
 
-  // Of a good type. These two call the native MPI for one that is new.
+  // Of a good type.
   ptrdiff_t extent_of(Datatype type) PINION_WITHOUT_LOCK;
-  std::optional<FlatType> flatten(Datatype type) PINION_WITHOUT_LOCK;
 
-  // Keeps the layout of a type that has just been made, for its first use.
+  // The rest is for setup/type_constructors.cc, and for types that need not be committed.
+
+  // Null unless the type has been used, learned or prepared.
+  const FlatType* find_flat(Datatype type) const PINION_NEEDS_LOCK {
+    const KnownType* known = find(type);
+    if (known == nullptr) known = unused_.find(key_of(type));
+    return known ? &known->flat() : nullptr;
+  }
+
+  // Flattens a type now, and keeps that. False if it cannot.
+  bool learn(Datatype type) PINION_WITHOUT_LOCK;
+
+  // Keeps the layout of a type that has just been made. That gets no attribute, which in Open MPI
+  // costs as much as making the type: the caller will see it freed, and call `forget` before that.
   void prepare(Datatype type, FlatType flat) PINION_WITHOUT_LOCK;
-  std::optional<FlatType> find_prepared(Datatype type) PINION_WITHOUT_LOCK;
+  static void forget(Datatype type) PINION_WITHOUT_LOCK;
 
  private:
-  static int on_free(Datatype type, int key, void* value, void* owner);
+  static int on_free(Datatype type, int key, void* value, void* extra);
   bool native_accepts(Datatype type, int count) const;
-  bool watch(Datatype type) const;
+  std::optional<FlatType> flatten(Datatype type) PINION_WITHOUT_LOCK;
+  bool watch(Datatype type, const FlatType& flat) const;
+  void keep(Datatype type, std::unique_ptr<KnownType> known, bool used) PINION_WITHOUT_LOCK;
+  void erase(Datatype type) PINION_NEEDS_LOCK;
 
   const Comm& private_comm_;
   int key_ = 0;
   std::atomic<bool> has_key_{true};
   PointerMap<KnownType> used_ PINION_GUARDED;
-  PointerMap<FlatType> prepared_ PINION_GUARDED;
+  PointerMap<KnownType> unused_ PINION_GUARDED;
 };
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,5 +1,6 @@
 #include "interpose/mpi/runtime/flatten.h"
 
+#include <span>
 #include <unordered_map>
 
 #include "interpose/mpi/runtime/type_contents.h"
@@ -39,7 +40,7 @@ Layout::Ref predefined_layout(Datatype type) {
 }
 
 void free_member(Datatype& member) {
-  if (!is_predefined(member)) native.Type_free(&member);
+  if (!TypeEnvelope(member).predefined()) native.ask<Call::Type_free>(&member);
 }
 
 // Walks the tree of a type's constructors, members first.
@@ -55,7 +56,7 @@ class Flattener {
         free_member(member);
       }
     }
-    for (Datatype& member : held_) native.Type_free(&member);
+    for (Datatype& member : held_) native.ask<Call::Type_free>(&member);
   }
 
   std::optional<FlatType> run(Datatype type) {
@@ -97,7 +98,7 @@ class Flattener {
     if (flat ? flat->predefined : failed_) return flat;
     // A copy may be large, and its handle never comes again. Any other handle stays valid until the
     // end, so that `seen_` cannot meet it as another type's.
-    kCopiesMemberTypes ? void(native.Type_free(&member)) : held_.push_back(member);
+    kCopiesMemberTypes ? void(native.ask<Call::Type_free>(&member)) : held_.push_back(member);
     return flat;
   }
 
@@ -124,8 +125,6 @@ class Flattener {
 
 }  // namespace
 
-bool is_predefined(Datatype type) { return TypeEnvelope(type).predefined(); }
-
 std::optional<FlatType> flatten(Datatype type, const FindFlatType& find) {
   if (auto known = find(type)) return known;
   return Flattener(find).run(type);
@@ -140,12 +139,7 @@ std::optional<FlatType> flatten_around(Datatype type, const FlatType& member) {
   return sizes.with(layout_of(contents));
 }
 
-std::optional<FlatType> flatten_struct(Datatype type, std::span<const FlatType* const> members,
-                                       const int* lengths, const Aint* offsets) {
-  auto layout = std::make_shared<Layout>();
-  for (size_t i = 0; i < members.size(); ++i) {
-    layout->append(offsets[i], members[i]->layout, lengths[i], members[i]->extent);
-  }
+std::optional<FlatType> with_layout(Datatype type, Layout::Ref layout) {
   return TypeSizes(type).with(std::move(layout));
 }
 

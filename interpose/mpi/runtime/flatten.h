@@ -6,7 +6,6 @@
 
 #include <functional>
 #include <optional>
-#include <span>
 
 #include "base/data/layout.h"
 #include "interpose/mpi/abi/abi.h"
@@ -17,6 +16,7 @@ struct FlatType {
   Layout::Ref layout;
   ptrdiff_t extent;
   bool predefined;
+  bool prepared = false;  // See Datatypes::prepare.
 };
 
 // Gives the types that have been flattened before.
@@ -28,10 +28,7 @@ std::optional<FlatType> flatten(Datatype type, const FindFlatType& find);
 // For a type with one member, which is given.
 std::optional<FlatType> flatten_around(Datatype type, const FlatType& member);
 
-// For a type that MPI_Type_create_struct has made of these.
-std::optional<FlatType> flatten_struct(Datatype type, std::span<const FlatType* const> members,
-                                       const int* lengths, const Aint* offsets);
-
-bool is_predefined(Datatype type);
+// For a derived type whose layout is given.
+std::optional<FlatType> with_layout(Datatype type, Layout::Ref layout);
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -18,6 +18,7 @@ Layout::Ref list_layout(TypeContents& contents, bool one_length, bool offsets_in
   const size_t blocks = contents.count();
   const Integers lengths = contents.several(&TypeContents::count, one_length ? 1 : blocks);
   auto layout = std::make_shared<Layout>();
+  layout->reserve(blocks);
   for (size_t i = 0; i < blocks; ++i) {
     const FlatType& element = contents.members[contents.members.size() > 1 ? i : 0];
     const long long offset =

@@ -1,11 +1,10 @@
-// The constructors of datatypes, under Open MPI.
+// The calls that make and free datatypes, under Open MPI.
 //
 // A type is usually flattened at its first use. But Open MPI's MPI_Type_get_contents returns a new
 // copy of each derived member, so a struct with one member a thousand times would be flattened from
-// a thousand copies. Such a struct is flattened here instead, while its members' own handles are at
-// hand, and so is every type that is made from it.
-
-#include <unordered_map>
+// a thousand copies. A struct is therefore flattened here, while its members' own handles are at
+// hand, and so is every type that is made from one. So is a duplicate or a resized type, which
+// shares its member's layout.
 
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/runtime/runtime.h"
@@ -13,44 +12,54 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-void prepare_struct(Datatype made, std::span<const Datatype> handles, const int* lengths,
-                    const Aint* offsets) {
-  struct Member {
-    bool predefined;
-    std::optional<FlatType> flat;
-  };
-  Datatypes& datatypes = runtime->datatypes;
-  if (std::ranges::all_of(handles, is_predefined)) return;
-  std::unordered_map<Datatype, Member> distinct;
-  bool is_worth_it = false;
-  for (const Datatype handle : handles) {
-    const auto [entry, is_new] = distinct.try_emplace(handle);
-    Member& member = entry->second;
-    if (is_new) member = {is_predefined(handle), datatypes.find_prepared(handle)};
-    is_worth_it = is_worth_it || member.flat || (!is_new && !member.predefined);
+// Null if a member cannot be flattened.
+Layout::Ref struct_layout(int count, const int* lengths, const Aint* offsets,
+                          const Datatype* members) {
+  auto layout = std::make_shared<Layout>();
+  layout->reserve(count);
+  for (int i = 0; i < count;) {
+    EngineGuard guard;
+    for (const FlatType* member; i < count && (member = runtime->datatypes.find_flat(members[i]));
+         ++i) {
+      layout->append(offsets[i], member->layout, lengths[i], member->extent);
+    }
+    guard.unlock();
+    if (i < count && !runtime->datatypes.learn(members[i])) return nullptr;
   }
-  if (!is_worth_it) return;
-
-  std::vector<const FlatType*> members;
-  members.reserve(handles.size());
-  for (const Datatype handle : handles) {
-    std::optional<FlatType>& flat = distinct[handle].flat;
-    if (!flat) flat = datatypes.flatten(handle);
-    if (!flat) return;
-    members.push_back(&*flat);
-  }
-  if (auto flat = flatten_struct(made, members, lengths, offsets)) {
-    datatypes.prepare(made, std::move(*flat));
-  }
+  return layout;
 }
 
 int create_struct(int count, const int* lengths, const Aint* offsets, const Datatype* members,
-                  Datatype* made) {
-  // The program may give one variable as a member and for the result.
-  const std::vector<Datatype> handles(members, members + (members ? std::max(count, 0) : 0));
-  const int error = native.ask<Call::Type_create_struct>(count, lengths, offsets, members, made);
-  if (error == kSuccess && runtime) prepare_struct(*made, handles, lengths, offsets);
-  return error;
+                  Datatype* result) {
+  Datatype made{};  // `result` may point to one of `members`.
+  const int error = native.ask<Call::Type_create_struct>(count, lengths, offsets, members,
+                                                         result ? &made : nullptr);
+  if (error != kSuccess) return error;
+  if (runtime) {
+    auto flat = with_layout(made, struct_layout(count, lengths, offsets, members));
+    if (flat) runtime->datatypes.prepare(made, std::move(*flat));
+  }
+  *result = made;
+  return kSuccess;
+}
+
+std::optional<FlatType> find_member(Datatype type) {
+  const EngineGuard guard;
+  const FlatType* flat = runtime->datatypes.find_flat(type);
+  return flat ? std::optional(*flat) : std::nullopt;
+}
+
+void prepare_with_same_layout(Datatype made, Datatype handle) {
+  auto member = find_member(handle);
+  if (!member && runtime->datatypes.learn(handle)) member = find_member(handle);
+  auto flat = member ? with_layout(made, std::move(member->layout)) : std::nullopt;
+  if (flat) runtime->datatypes.prepare(made, std::move(*flat));
+}
+
+void prepare_if_member_is(Datatype made, Datatype handle) {
+  const auto member = find_member(handle);
+  auto flat = member && member->prepared ? flatten_around(made, *member) : std::nullopt;
+  if (flat) runtime->datatypes.prepare(made, std::move(*flat));
 }
 
 // The new type is the last argument. The member comes just before it, or else first.
@@ -62,13 +71,16 @@ int create_from_one(const Words& words) {
   }
   (std::make_index_sequence<kLast + 1>());
   if (error != kSuccess || runtime == nullptr) return error;
-  const auto handle = word_as<Datatype>(words[call == Call::Type_create_resized ? 0 : kLast - 1]);
+  constexpr bool kKeepsLayout = call == Call::Type_dup || call == Call::Type_create_resized;
+  const auto member = word_as<Datatype>(words[kKeepsLayout ? 0 : kLast - 1]);
   const Datatype made = *word_as<Datatype*>(words[kLast]);
-  const auto member = runtime->datatypes.find_prepared(handle);
-  if (auto flat = member ? flatten_around(made, *member) : std::nullopt) {
-    runtime->datatypes.prepare(made, std::move(*flat));
-  }
+  kKeepsLayout ? prepare_with_same_layout(made, member) : prepare_if_member_is(made, member);
   return kSuccess;
+}
+
+int free_type(Datatype* type) {
+  if (type) Datatypes::forget(*type);
+  return native.ask<Call::Type_free>(type);
 }
 
 template <Call... calls>
@@ -81,6 +93,7 @@ void set_type_constructors(CallTable& table) {
 void implement_type_constructors(CallTable& table) {
   using enum Call;
   if (!kCopiesMemberTypes) return;
+  set<Type_free>(table, free_type);
   set<Type_create_struct>(table, create_struct);
   set_type_constructors<Type_create_resized, Type_dup, Type_contiguous, Type_vector,
                         Type_create_hvector, Type_indexed, Type_create_hindexed,
