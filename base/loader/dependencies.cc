@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <map>
 #include <optional>
-#include <unordered_map>
 
 namespace pinion {
 namespace {
@@ -47,7 +47,7 @@ std::optional<size_t> find_by_file(const Objects& objects, const LoadedObject& n
 // has found under that name before.
 Dependencies work_out(const Objects& objects) {
   const auto file_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
-  std::unordered_map<std::string, size_t> by_name;
+  std::map<std::string, size_t> by_name;
   for (size_t index = 0; index < objects.size(); ++index) {
     if (const char* soname = objects[index].soname()) by_name.emplace(soname, index);
     by_name.emplace(objects[index].path(), index);
