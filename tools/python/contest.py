@@ -22,6 +22,10 @@ SOURCES = ROOT / "tools/benchmarks"
 FEWEST_BATCHES = 5  # For a median.
 
 
+class JobFailed(SystemExit):
+    """Unless it is caught, it ends the benchmark with the job's own messages."""
+
+
 @dataclass(frozen=True)
 class Stack:
     name: str
@@ -35,19 +39,20 @@ class Stack:
     def with_variable(self, name: str, value: str) -> "Stack":
         return replace(self, variables=(*self.variables, (name, value)))
 
-    def run(self, count: int, *program: object, folder: Optional[str] = None) -> str:
+    def run(self, count: int, *program: object, folder: Optional[str] = None,
+            most_seconds: int = 600) -> str:
         """The job's output. Two ranks are bound to cores."""
         with tempfile.TemporaryDirectory() as stats:
             variables: dict[str, object] = dict(self.variables)
             if self.preloaded:
                 variables.update(LD_PRELOAD=LIBRARY, PINION_STATS=stats)
-            limited = ranks(count, variables, "timeout", "-s", "KILL", 600, *program)
+            limited = ranks(count, variables, "timeout", "-s", "KILL", most_seconds, *program)
             job = subprocess.run(self.host.launch(limited, bind=count == 2), check=False,
                                  capture_output=True, stdin=subprocess.DEVNULL, text=True,
                                  cwd=folder or stats)
             carried = sum(rank["bytes_sent_shm"] for rank in read_counters(Path(stats)))
         if job.returncode != 0:
-            raise SystemExit(f"{job.stderr}{program[0]} failed on {self.name}")
+            raise JobFailed(f"{job.stderr}{program[0]} failed on {self.name}")
         if self.preloaded and carried == 0:
             raise SystemExit(f"{self.name} carried nothing")
         return job.stdout
