@@ -107,7 +107,8 @@ def add_job(outcome: Outcome, case: Case, stack: Stack, program: Path) -> None:
             outcome.gap = f"takes over {MOST_SECONDS} s"
         else:
             outcome.error = str(failure).strip()
-            outcome.gap = f'fails with "{outcome.error.splitlines()[0]}"'
+            said = outcome.error.splitlines()[:-1]  # The last line is Stack.run's own.
+            outcome.gap = f'fails with "{said[0]}"' if said else "fails without a message"
     else:
         outcome.costs.append(cost_of(case, output))
 
