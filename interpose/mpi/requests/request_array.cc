@@ -84,7 +84,7 @@ void RequestArray::advance_all(Status* statuses) {
 
 // A request without a task can finish only in the engine, which counts its changes.
 bool RequestArray::is_walk_due() {
-  if (!has_own_) return false;
+  if (!has_own_ || runtime == nullptr) return false;
   const uint64_t changes = runtime->engine.unguarded().changes();
   if ((changes == changes_at_walk_ && !has_tasks_) || !pace_.is_due()) return false;
   changes_at_walk_ = changes;

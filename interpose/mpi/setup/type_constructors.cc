@@ -34,7 +34,7 @@ int create_struct(int count, const int* lengths, const Aint* offsets, const Data
   Datatype made{};  // `result` may point to one of `members`.
   const int error = native.ask<Call::Type_create_struct>(count, lengths, offsets, members,
                                                          result ? &made : nullptr);
-  if (error != kSuccess) return error;
+  if (error != kSuccess || result == nullptr) return error;
   if (runtime) {
     auto flat = with_layout(made, struct_layout(count, lengths, offsets, members));
     if (flat) runtime->datatypes.prepare(made, std::move(*flat));
