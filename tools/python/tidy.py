@@ -20,8 +20,9 @@ from hosts import ROOT
 ALONE = (
     "*.c", "tests/fuzz/*", "tests/programs/*", "tools/benchmarks/*",  # Programs.
     "cuda/driver_absent.cc",  # It defines what its neighbours do.
-    # Or hundreds of entry points are each followed into these.
-    "interpose/mpi/staging/staged_call.cc", "interpose/mpi/observe/observer.cc")
+    # Or the path analysis would follow hundreds of entry points each into the same functions.
+    "interpose/mpi/staging/staged_call.cc", "interpose/mpi/observe/observer.cc",
+    "interpose/mpi/exports.cc")
 # The path analysis would spend minutes inside GoogleTest's macros and the containers that the
 # doubles are made of, and would see the sources that the fuzzers include twice.
 NOT_ANALYSED = ("*_test.cc", "tests/fake_cuda/*", "tests/fake_verbs/*", "tests/fuzz/*")
