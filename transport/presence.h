@@ -23,6 +23,7 @@ struct Presence {
   };
 
   bool has(uint8_t kinds) const { return (work.load(std::memory_order_relaxed) & kinds) != 0; }
+  bool has_work() const { return has(UINT8_MAX); }
   bool is_in_native() const { return native_calls.load(std::memory_order_relaxed) != 0; }
 
   // Whether some thread is driving the engine already, though it may be slow to answer.

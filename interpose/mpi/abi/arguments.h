@@ -145,7 +145,7 @@ void set(CallTable& table) {
 
 // The same, with all that `function` calls inlined too. For the calls that start a small message.
 template <Call call, int (*function)(const Words&)>
-void set_flat(CallTable& table) {
+void set_inlined(CallTable& table) {
   [&]<size_t... each>(std::index_sequence<each...>) {
     struct Entry {
       [[gnu::flatten]] static int run(WordAt<each>... words) { return function({words...}); }

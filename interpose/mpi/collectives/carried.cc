@@ -116,33 +116,33 @@ class BlocksByRank {
 };
 
 // Both give the native MPI `out` for both buffers.
-bool native_refuses_alias(const Collective& call, const Elements& out, const Elements& in) {
-  return call.native_refuses_alias(out.data.address, out.count.value, out.type, out.data.address,
-                                   in.count.value, in.type);
+bool native_refuses_alias(const Collective& collective, const Elements& out, const Elements& in) {
+  return collective.native_refuses_alias(out.data.address, out.count.value, out.type,
+                                         out.data.address, in.count.value, in.type);
 }
 
 // With two arrays of counts the blocks may well lie apart, and no native MPI looks further.
-bool native_refuses_alias(const Collective& call, const Blocks& out, const Blocks& in) {
+bool native_refuses_alias(const Collective& collective, const Blocks& out, const Blocks& in) {
   return out.counts.start == in.counts.start &&
-         call.native_refuses_alias(out.data.address, out.counts.start, out.displacements.start,
-                                   out.type, out.data.address, in.counts.start,
-                                   in.displacements.start, in.type);
+         collective.native_refuses_alias(out.data.address, out.counts.start,
+                                         out.displacements.start, out.type, out.data.address,
+                                         in.counts.start, in.displacements.start, in.type);
 }
 
 template <class Side>
-std::optional<int> carry_alltoall(Call which, const Alltoall<Side>& given) {
+std::optional<int> carry_alltoall(Call call, const Alltoall<Side>& given) {
   constexpr bool kVaries = std::is_same_v<Side, Blocks>;
-  const Collective call(which, given.comm);
-  if (!call.is_ours()) return std::nullopt;
+  const Collective collective(call, given.comm);
+  if (!collective.is_ours()) return std::nullopt;
   const bool in_place = is_in_place(given.out.data);
-  const BlocksByRank out(in_place ? given.in : given.out, call.size());
-  const BlocksByRank in(given.in, call.size());
+  const BlocksByRank out(in_place ? given.in : given.out, collective.size());
+  const BlocksByRank in(given.in, collective.size());
   if (!out.valid() || !in.valid()) return std::nullopt;
   if (!kVaries && out.empty() && in.empty()) return kSuccess;
   const bool aliased = given.out.data.address == given.in.data.address &&
                        given.out.data.address != 0 && !out.empty() && !in.empty();
-  if (aliased && native_refuses_alias(call, given.out, given.in)) return std::nullopt;
-  return call.run(algorithms::Kind::kAlltoall, [&](Team& team) {
+  if (aliased && native_refuses_alias(collective, given.out, given.in)) return std::nullopt;
+  return collective.run(algorithms::Kind::kAlltoall, [&](Team& team) {
     // Where the native MPI sends empty blocks, a program may give a receive count that is only a
     // bound.
     team.skips_empty_blocks = kVaries && kSkipsEmptyBlocks;
@@ -156,7 +156,7 @@ Reductions::Found known_reduction(const Operands<Count>& operands) {
 }
 
 // Nothing for a bad argument. `root` is there for MPI_Reduce.
-std::optional<algorithms::Reduction> reduction_of(const Collective& call,
+std::optional<algorithms::Reduction> reduction_of(const Collective& collective,
                                                   const Operands<Count>& operands,
                                                   Reductions::Found found, bool gets_result,
                                                   auto... root) {
@@ -166,7 +166,8 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
   if (count.value > 0) {
     if (input == 0 || (gets_result && in.address == 0)) return std::nullopt;
     if (gets_result && out.address == in.address &&
-        call.native_refuses_alias(out.address, in.address, count.value, type, operation, root...)) {
+        collective.native_refuses_alias(out.address, in.address, count.value, type, operation,
+                                        root...)) {
       return std::nullopt;
     }
   }
@@ -176,65 +177,67 @@ std::optional<algorithms::Reduction> reduction_of(const Collective& call,
 
 }  // namespace
 
-std::optional<int> carry(Call which, const Barrier& given) {
-  const Collective call(which, given.comm);
-  if (!call.is_ours()) return std::nullopt;
-  return call.run(algorithms::Kind::kBarrier, algorithms::barrier);
+std::optional<int> carry(Call call, const Barrier& given) {
+  const Collective collective(call, given.comm);
+  if (!collective.is_ours()) return std::nullopt;
+  return collective.run(algorithms::Kind::kBarrier, algorithms::barrier);
 }
 
-std::optional<int> carry(Call which, const Bcast& given) {
-  const Collective call(which, given.comm);
+std::optional<int> carry(Call call, const Bcast& given) {
+  const Collective collective(call, given.comm);
   Buffer buffer;
-  if (!call.is_ours() || !call.has_rank(given.root) || !lay_out(buffer, given.elements)) {
+  if (!collective.is_ours() || !collective.has_rank(given.root) ||
+      !lay_out(buffer, given.elements)) {
     return std::nullopt;
   }
-  return call.run(algorithms::Kind::kBroadcast,
-                  [&](Team& team) { algorithms::broadcast(team, buffer, given.root); });
+  return collective.run(algorithms::Kind::kBroadcast,
+                        [&](Team& team) { algorithms::broadcast(team, buffer, given.root); });
 }
 
-std::optional<int> carry(Call which, const Reduce& given) {
+std::optional<int> carry(Call call, const Reduce& given) {
   const Reductions::Found found = known_reduction(given.operands);
   if (found.combine == nullptr) return std::nullopt;
-  const Collective call(which, given.comm);
-  if (!call.is_ours() || !call.has_rank(given.root)) return std::nullopt;
-  const auto reduction = reduction_of(call, given.operands, found, given.root == call.rank(), 0);
+  const Collective collective(call, given.comm);
+  if (!collective.is_ours() || !collective.has_rank(given.root)) return std::nullopt;
+  const auto reduction =
+      reduction_of(collective, given.operands, found, given.root == collective.rank(), 0);
   if (!reduction) return std::nullopt;
-  return call.run(algorithms::Kind::kReduce,
-                  [&](Team& team) { algorithms::reduce(team, *reduction, given.root); });
+  return collective.run(algorithms::Kind::kReduce,
+                        [&](Team& team) { algorithms::reduce(team, *reduction, given.root); });
 }
 
-std::optional<int> carry(Call which, const Allreduce& given) {
+std::optional<int> carry(Call call, const Allreduce& given) {
   const Reductions::Found found = known_reduction(given.operands);
   if (found.combine == nullptr) return std::nullopt;
-  const Collective call(which, given.comm);
-  if (!call.is_ours()) return std::nullopt;
-  const auto reduction = reduction_of(call, given.operands, found, true);
+  const Collective collective(call, given.comm);
+  if (!collective.is_ours()) return std::nullopt;
+  const auto reduction = reduction_of(collective, given.operands, found, true);
   if (!reduction) return std::nullopt;
-  return call.run(algorithms::Kind::kAllreduce,
-                  [&](Team& team) { algorithms::allreduce(team, *reduction); });
+  return collective.run(algorithms::Kind::kAllreduce,
+                        [&](Team& team) { algorithms::allreduce(team, *reduction); });
 }
 
-std::optional<int> carry(Call which, const Allgather<Elements>& given) {
-  const Collective call(which, given.comm);
-  if (!call.is_ours()) return std::nullopt;
+std::optional<int> carry(Call call, const Allgather<Elements>& given) {
+  const Collective collective(call, given.comm);
+  if (!collective.is_ours()) return std::nullopt;
   const bool in_place = is_in_place(given.out.data);
-  const BlocksByRank in(given.in, call.size());
+  const BlocksByRank in(given.in, collective.size());
   Buffer own;
   if (!in.valid() || (!in_place && !lay_out(own, given.out))) return std::nullopt;
-  const Buffer own_place = in(call.rank());
+  const Buffer own_place = in(collective.rank());
   const bool aliased = own.size > 0 && own_place.contiguous() && own.base == own_place.base;
-  if (aliased && native_refuses_alias(call, given.out, given.in)) return std::nullopt;
-  return call.run(algorithms::Kind::kAllgather, [&](Team& team) {
+  if (aliased && native_refuses_alias(collective, given.out, given.in)) return std::nullopt;
+  return collective.run(algorithms::Kind::kAllgather, [&](Team& team) {
     algorithms::allgather(team, in_place ? nullptr : &own, std::cref(in));
   });
 }
 
-std::optional<int> carry(Call which, const Alltoall<Elements>& given) {
-  return carry_alltoall(which, given);
+std::optional<int> carry(Call call, const Alltoall<Elements>& given) {
+  return carry_alltoall(call, given);
 }
 
-std::optional<int> carry(Call which, const Alltoall<Blocks>& given) {
-  return carry_alltoall(which, given);
+std::optional<int> carry(Call call, const Alltoall<Blocks>& given) {
+  return carry_alltoall(call, given);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

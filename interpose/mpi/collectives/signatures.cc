@@ -1,6 +1,6 @@
 // Which buffers of a collective matter on this rank.
 //
-// Programs give receive counts that are only bounds. So an output is Flow::kInOut, and keeps its
+// Programs give receive counts that are only bounds. So an output is Flow::kUpdated, and keeps its
 // old contents, unless the call is sure to fill it.
 
 #include "interpose/mpi/collectives/signatures.h"
@@ -85,67 +85,67 @@ void add_side(CallBuffers& buffers, Flow flow, const auto& blocks, int peers) {
 // The flow of `in`, whose blocks are filled from the ranks' `out`.
 Flow flow_of(const Elements& out, const Elements& in) {
   const bool alike = out.count.value == in.count.value && out.type == in.type;
-  return alike && !is_in_place(out.data) ? Flow::kOut : Flow::kInOut;
+  return alike && !is_in_place(out.data) ? Flow::kWritten : Flow::kUpdated;
 }
-Flow flow_of(const auto& /*out*/, const auto& /*in*/) { return Flow::kInOut; }
+Flow flow_of(const auto& /*out*/, const auto& /*in*/) { return Flow::kUpdated; }
 
 // This rank gives and gets so many elements. In place, the receive buffer holds all that it gives.
 void add_operands(CallBuffers& buffers, const auto& operands, long long given, long long got,
-                  Flow flow = Flow::kOut) {
+                  Flow flow = Flow::kWritten) {
   const bool in_place = is_in_place(operands.out);
-  buffers.add(Flow::kIn, operands.out, given, operands.type);
-  buffers.add(in_place ? Flow::kInOut : flow, operands.in, in_place ? given : got, operands.type);
+  buffers.add(Flow::kRead, operands.out, given, operands.type);
+  buffers.add(in_place ? Flow::kUpdated : flow, operands.in, in_place ? given : got, operands.type);
 }
 
 }  // namespace
 
 void Bcast::describe(CallBuffers& buffers) const {
   const CommInfo info(buffers, comm);
-  if (info.is_root(root)) return buffers.add(Flow::kIn, elements);
-  if (info.has_share(root)) buffers.add(Flow::kOut, elements);
+  if (info.is_root(root)) return buffers.add(Flow::kRead, elements);
+  if (info.has_share(root)) buffers.add(Flow::kWritten, elements);
 }
 
 template <class Side>
 void Gather<Side>::describe(CallBuffers& buffers) const {
   const CommInfo info(buffers, comm);
-  if (info.has_share(root) && !is_in_place(out.data)) buffers.add(Flow::kIn, out);
+  if (info.has_share(root) && !is_in_place(out.data)) buffers.add(Flow::kRead, out);
   if (!info.is_root(root)) return;
-  add_side(buffers, info.has_share(root) ? flow_of(out, in) : Flow::kInOut, in, info.peers);
+  add_side(buffers, info.has_share(root) ? flow_of(out, in) : Flow::kUpdated, in, info.peers);
 }
 
 template <class Side>
 void Scatter<Side>::describe(CallBuffers& buffers) const {
   const CommInfo info(buffers, comm);
-  if (info.is_root(root)) add_side(buffers, Flow::kIn, out, info.peers);
-  if (info.has_share(root) && !is_in_place(in.data)) buffers.add(Flow::kInOut, in);
+  if (info.is_root(root)) add_side(buffers, Flow::kRead, out, info.peers);
+  if (info.has_share(root) && !is_in_place(in.data)) buffers.add(Flow::kUpdated, in);
 }
 
 template <class Side>
 void Allgather<Side>::describe(CallBuffers& buffers) const {
   const CommInfo info(buffers, comm);
-  if (!is_in_place(out.data)) buffers.add(Flow::kIn, out);
+  if (!is_in_place(out.data)) buffers.add(Flow::kRead, out);
   add_side(buffers, flow_of(out, in), in, info.peers);
 }
 
 template <class Side>
 void Alltoall<Side>::describe(CallBuffers& buffers) const {
   const CommInfo info(buffers, comm);
-  if (!is_in_place(out.data)) add_side(buffers, Flow::kIn, out, info.peers);
+  if (!is_in_place(out.data)) add_side(buffers, Flow::kRead, out, info.peers);
   add_side(buffers, flow_of(out, in), in, info.peers);
 }
 
 template <class Side>
 void NeighborAllgather<Side>::describe(CallBuffers& buffers) const {
   const Neighbourhood around(buffers, this->comm);
-  buffers.add(Flow::kIn, this->out, around.targets.empty() ? 0 : 1);
-  buffers.add_blocks(Flow::kInOut, this->in, Neighbourhood::peers_of(around.sources));
+  buffers.add(Flow::kRead, this->out, around.targets.empty() ? 0 : 1);
+  buffers.add_blocks(Flow::kUpdated, this->in, Neighbourhood::peers_of(around.sources));
 }
 
 template <class Side>
 void NeighborAlltoall<Side>::describe(CallBuffers& buffers) const {
   const Neighbourhood around(buffers, this->comm);
-  buffers.add_blocks(Flow::kIn, this->out, Neighbourhood::peers_of(around.targets));
-  buffers.add_blocks(Flow::kInOut, this->in, Neighbourhood::peers_of(around.sources));
+  buffers.add_blocks(Flow::kRead, this->out, Neighbourhood::peers_of(around.targets));
+  buffers.add_blocks(Flow::kUpdated, this->in, Neighbourhood::peers_of(around.sources));
 }
 
 void Reduce::describe(CallBuffers& buffers) const {
@@ -164,7 +164,7 @@ void Allreduce::describe(CallBuffers& buffers) const {
 void Exscan::describe(CallBuffers& buffers) const {
   const CommInfo info(buffers, comm);
   const long long count = buffers.use(operands.count);
-  add_operands(buffers, operands, count, count, info.rank == 0 ? Flow::kInOut : Flow::kOut);
+  add_operands(buffers, operands, count, count, info.rank == 0 ? Flow::kUpdated : Flow::kWritten);
 }
 
 void ReduceScatterBlock::describe(CallBuffers& buffers) const {

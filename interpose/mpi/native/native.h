@@ -1,5 +1,5 @@
 // Calls into the native MPI. None may be made with the engine's lock held: the native MPI calls
-// back.
+// back. The exception is `is_revoked`, which only reads a flag.
 #pragma once
 
 #include <climits>

@@ -9,7 +9,7 @@ namespace pinion::mpi::PINION_ABI {
 CheckedBuffer::CheckedBuffer(const BufferCheck& plan, const check::Site& site, bool blocking,
                              bool nested)
     : buffer_(plan.use.buffer),
-      reads_(plan.use.flow == Flow::kIn),
+      reads_(plan.use.flow == Flow::kRead),
       steady_(plan.steady),
       link_(plan.link),
       site_(site),

@@ -72,12 +72,12 @@ std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion comple
   for_each_buffer(call, [&](BufferUse use) {
     BufferCheck plan{std::move(use), std::nullopt};
     plan.lent = completion != Completion::kEpoch && completion != Completion::kRequestOrEpoch &&
-                !(replaces && plan.use.flow == Flow::kIn);
+                !(replaces && plan.use.flow == Flow::kRead);
     // Partitions are filled after the start, and a blocking collective is not worth the sums.
     plan.steady =
         call.call != Psend_init && (plan.use.point_to_point || completion != Completion::kReturn);
     if (plan.use.message) {
-      const bool receives = plan.use.flow != Flow::kIn;
+      const bool receives = plan.use.flow != Flow::kRead;
       if (checksum_channel) plan.link = checksum_channel->link_of(*plan.use.message, receives);
       // MPICH 4.0 gives such a request the status of an earlier one.
       if (exchanges && receives && plan.link) plan.has_status = plan.link->carried;

@@ -7,7 +7,8 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// Such a send from a device is copied at once, and can then go without waiting for its receive.
+// A send from a device up to this size is copied at once, and can then go without waiting for its
+// receive.
 constexpr size_t kSmallDeviceSend = 16 * kKiB;
 
 bool needs_bounce_buffer(const Message& message) {
@@ -25,11 +26,12 @@ class StagedMessage final : public StagedTask {
   AttachedBuffer::Claim claim;
 };
 
-// Makes `message` one of the bytes in a bounce buffer. The task has failed if there is no memory.
+// Points `message` at a packed bounce buffer, as MPI_BYTEs. The task has failed if there is no
+// memory.
 std::unique_ptr<StagedMessage> stage(Message& message) {
   auto bounce_buffers = std::make_shared<BounceBuffers>();
-  const std::byte* packed = bounce_buffers->add_packed(message.receives() ? Flow::kOut : Flow::kIn,
-                                                       message.buffer, message.memory);
+  const std::byte* packed = bounce_buffers->add_packed(
+      message.receives() ? Flow::kWritten : Flow::kRead, message.buffer, message.memory);
   Outcome outcome = message.outcome();
   if (packed == nullptr) outcome.fail(kErrNoMem);
   message.buffer = Buffer::of(packed, message.buffer.size);

@@ -18,7 +18,7 @@ struct Direct {
   }
 
   [[gnu::always_inline]] void start_receive(Request& request, Comm comm) const PINION_NEEDS_LOCK {
-    request.is_direct = true;
+    request.took_short_way = true;
     request.direction = Direction::kReceive;
     request.comm = comm;
     request.address = address;
@@ -53,7 +53,7 @@ struct Lookup {
   }
 
   const Communicator* communicator = nullptr;  // Null unless it is a carried one.
-  const KnownType* type = nullptr;             // Null if it is new.
+  const KnownType* type = nullptr;             // Null until its first use, or for a bad count.
 };
 
 enum class Route : uint8_t {
@@ -114,8 +114,8 @@ namespace detail {
 }
 
 template <class LongWay>
-[[gnu::noinline]] int go_on(LongWay long_way, const Arguments& given,
-                            Lookup found) PINION_RELEASES_LOCK {
+[[gnu::noinline]] int take_long_way(LongWay long_way, const Arguments& given,
+                                    Lookup found) PINION_RELEASES_LOCK {
   Message message(given, found);
   engine_lock.unlock();
   message.resolve();
@@ -123,8 +123,8 @@ template <class LongWay>
 }
 
 template <class LongWay>
-[[gnu::noinline]] int go_on(LongWay long_way, const Arguments& out, Lookup found_out,
-                            const Arguments& in, Lookup found_in) PINION_RELEASES_LOCK {
+[[gnu::noinline]] int take_long_way(LongWay long_way, const Arguments& out, Lookup found_out,
+                                    const Arguments& in, Lookup found_in) PINION_RELEASES_LOCK {
   Message send(out, found_out);
   Message receive(in, found_in);
   engine_lock.unlock();
@@ -146,7 +146,7 @@ template <class ShortWay, class LongWay>
     engine_lock.unlock();
     return std::nullopt;
   }
-  return detail::go_on(long_way, detail::copy_of(given), found);
+  return detail::take_long_way(long_way, detail::copy_of(given), found);
 }
 
 // The same for a send and a receive together. Both ways take the two halves.
@@ -163,7 +163,8 @@ template <class ShortWay, class LongWay>
     engine_lock.unlock();
     return std::nullopt;
   }
-  return detail::go_on(long_way, detail::copy_of(out), found_out, detail::copy_of(in), found_in);
+  return detail::take_long_way(long_way, detail::copy_of(out), found_out, detail::copy_of(in),
+                               found_in);
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -88,7 +88,7 @@ template <Call call, Mode mode>
       direct.start_receive(request, given.message.comm);
       *given.result = request.handle;
     } else {
-      const Request* sent = requests->sent();
+      const Request* sent = requests->completed_send();
       if (sent == nullptr || !direct.send_at_once()) return false;
       *given.result = sent->handle;
     }
@@ -112,9 +112,9 @@ void set_mode(CallTable& table) {
   if constexpr (mode == Mode::kReceive) {
     set<blocking_call, receive<blocking_call>>(table);
   } else {
-    set_flat<blocking_call, send<blocking_call, mode>>(table);
+    set_inlined<blocking_call, send<blocking_call, mode>>(table);
   }
-  set_flat<nonblocking_call, nonblocking<nonblocking_call, mode>>(table);
+  set_inlined<nonblocking_call, nonblocking<nonblocking_call, mode>>(table);
   set<persistent_call, persistent<persistent_call, mode>>(table);
   if constexpr (!is_large_form(blocking_call)) {
     set_message_spec<blocking_call, SendOrRecv<mode>>(Completion::kReturn);

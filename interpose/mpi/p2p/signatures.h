@@ -33,7 +33,7 @@ struct SendOrRecv {
 
   Arguments arguments() const { return arguments_of(mode, elements, message); }
   void describe(CallBuffers& buffers) const {
-    buffers.add_message(mode == Mode::kReceive ? Flow::kOut : Flow::kIn, elements, message);
+    buffers.add_message(mode == Mode::kReceive ? Flow::kWritten : Flow::kRead, elements, message);
   }
 };
 
@@ -48,8 +48,8 @@ struct Sendrecv {
   Arguments receive() const { return arguments_of(Mode::kReceive, in, from); }
   MessageArguments to() const { return {target, send_tag, from.comm}; }
   void describe(CallBuffers& buffers) const {
-    buffers.add_message(Flow::kIn, out, to());
-    buffers.add_message(Flow::kOut, in, from);
+    buffers.add_message(Flow::kRead, out, to());
+    buffers.add_message(Flow::kWritten, in, from);
   }
 };
 
@@ -70,7 +70,7 @@ struct Mrecv {
   MessageHandle* message;
 
   void describe(CallBuffers& buffers) const {
-    buffers.add_message(Flow::kOut, elements, std::nullopt);
+    buffers.add_message(Flow::kWritten, elements, std::nullopt);
   }
 };
 

@@ -97,7 +97,7 @@ struct Request {
   Lifetime lifetime = Lifetime::kSpare;
   Direction direction = Direction::kSend;
   bool active = false;
-  bool is_direct = false;  // It took the short way, and leaves nothing to clear for the next use.
+  bool took_short_way = false;  // It then leaves nothing to clear for its next use.
   Request* next_spare = nullptr;
   std::unique_ptr<Task> task;
   Comm comm{};

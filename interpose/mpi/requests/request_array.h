@@ -21,7 +21,8 @@ class RequestArray {
   // Whether the native MPI can have the whole call. If not, the rest of the class may be used.
   bool leave_to_native(Call call) {
     // A bad count is the native MPI's to report.
-    if (native.has(call) && !has_own_ && (handles_.empty() || !must_keep_waits())) return true;
+    if (native.has(call) && !has_own_ && (handles_.empty() || !must_poll_native_requests()))
+      return true;
     if (has_native_) list_native();
     return false;
   }

@@ -42,17 +42,17 @@ RequestTable::~RequestTable() {
   delete &request;
 }
 
-void RequestTable::make_sent_request() {
+void RequestTable::make_completed_send() {
   Request& request = create(Lifetime::kShared);
   request.active = true;
   request.transfer.finish();
   const EngineGuard guard;
-  sent_ = &request;
+  completed_send_ = &request;
 }
 
-void RequestTable::free_sent_request() {
+void RequestTable::free_completed_send() {
   EngineGuard guard;
-  Request* request = std::exchange(sent_, nullptr);
+  Request* request = std::exchange(completed_send_, nullptr);
   guard.unlock();
   if (request) destroy(*request);
 }
@@ -78,8 +78,8 @@ int RequestTable::hand_over(Call call, Request& request, RequestHandle& handle) 
     return kSuccess;
   }
   EngineGuard guard;
-  if (sent_ == nullptr) return kSuccess;
-  handle = sent_->handle;
+  if (completed_send_ == nullptr) return kSuccess;
+  handle = completed_send_->handle;
   guard.unlock();
   request.active = false;
   recycle(request);

@@ -44,11 +44,11 @@ class RequestTable {
   }
 
   // The request of Lifetime::kShared, or null.
-  const Request* sent() const PINION_NEEDS_LOCK { return sent_; }
-  void make_sent_request() PINION_WITHOUT_LOCK;
-  void free_sent_request() PINION_WITHOUT_LOCK;
+  const Request* completed_send() const PINION_NEEDS_LOCK { return completed_send_; }
+  void make_completed_send() PINION_WITHOUT_LOCK;
+  void free_completed_send() PINION_WITHOUT_LOCK;
 
-  // Gives the program a new request, or raises the error with which that began.
+  // Gives the program a new request, or if that has failed to start, raises its error.
   int hand_over(Call call, Request& request, RequestHandle& handle) PINION_WITHOUT_LOCK;
 
   // Ends a request that is done, as a wait does. Unless it is persistent, it is then gone and
@@ -83,7 +83,7 @@ class RequestTable {
   // Whether an abandoned request may be left on that communicator.
   bool has_abandoned_on(uint64_t context) const PINION_NEEDS_LOCK;
 
-  // Before the communicator goes on which the handles were made.
+  // Before freeing the communicator that the handles were made on.
   void free_spare_handles() PINION_WITHOUT_LOCK;
 
  private:
@@ -91,7 +91,7 @@ class RequestTable {
   static constexpr size_t kMostSpares = 8192;
 
   [[gnu::always_inline]] void recycle(Request& request) PINION_WITHOUT_LOCK {
-    if (!std::exchange(request.is_direct, false)) clear(request);
+    if (!std::exchange(request.took_short_way, false)) clear(request);
     request.direction = Direction::kSend;
     EngineGuard guard;
     if (spares_ == kMostSpares) [[unlikely]] {
@@ -110,7 +110,7 @@ class RequestTable {
   PointerMap<Request> by_handle_ PINION_GUARDED;  // It owns them.
   Request* spare_ PINION_GUARDED = nullptr;
   size_t spares_ PINION_GUARDED = 0;
-  Request* sent_ PINION_GUARDED = nullptr;
+  Request* completed_send_ PINION_GUARDED = nullptr;
   std::vector<Request*> abandoned_ PINION_GUARDED;
   size_t reap_at_ PINION_GUARDED = 0;
   int reaping_threads_ PINION_GUARDED = 0;  // Each has taken some of `abandoned_` away.

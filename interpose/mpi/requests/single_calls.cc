@@ -42,7 +42,7 @@ int request_free(RequestHandle* handle) {
 }
 
 int wait_for_native(RequestHandle* handle, Status* status) {
-  if (!must_keep_waits()) return native.run<Call::Wait>(handle, status);
+  if (!must_poll_native_requests()) return native.run<Call::Wait>(handle, status);
   int error = kSuccess;
   wait_until([&] {
     int done = 0;

@@ -1,7 +1,7 @@
 // Waiting and testing on the program's behalf.
 //
-// Whatever completes may be what tells the program that the data of a receive has come whose
-// request it has freed. So each of these calls ends by delivering such receives.
+// A program may free the request of a receive, and infer from some other completion that its data
+// has come. So each of these calls ends by delivering such abandoned receives.
 #pragma once
 
 #include "interpose/mpi/requests/request_table.h"
@@ -48,10 +48,10 @@ inline int after_native_receive(int error) {
 }
 
 // Whether a wait for the native MPI's requests had better stay in Pinion, which then tests them.
-inline bool must_keep_waits() {
+inline bool must_poll_native_requests() {
   return runtime != nullptr &&
-         (requests->awaits_deliveries() || (showing_native_calls.load(std::memory_order_relaxed) &&
-                                            runtime->presence.has(UINT8_MAX)));
+         (requests->awaits_deliveries() ||
+          (showing_native_calls.load(std::memory_order_relaxed) && runtime->presence.has_work()));
 }
 
 // Null for a request of the native MPI's.

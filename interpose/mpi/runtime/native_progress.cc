@@ -129,13 +129,13 @@ ShownNativeCall::ShownNativeCall(Call call) : call_(call) {
   if (own == nullptr || !own->progress_threads) return;
   presence_ = &own->presence;
   const CallTraits traits = kCallTraits[index_of(call_)];
-  const bool has_work = presence_->has(UINT8_MAX);
-  if (has_work && traits.tests && !own->poll()) pass_time_of_test();
+  const bool has_work = presence_->has_work();
+  if (has_work && traits.tests && !own->poll()) count_test();
   if (has_work && traits.may_wait && !own->wait_policy.yields)
     lingers[index_of(call_)].before_call();
   threads_work_ = own->progress_threads->work_in_native();
   count_native_calls(*presence_, 1);
-  if (traits.may_wait && presence_->has(UINT8_MAX)) hand_over_to_thread();
+  if (traits.may_wait && presence_->has_work()) hand_over_to_thread();
 }
 
 ShownNativeCall::~ShownNativeCall() {

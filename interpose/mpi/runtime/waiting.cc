@@ -49,14 +49,14 @@ Clock::time_point do_chores() {
   return now;
 }
 
-void pass_time_of_test() {
+void count_test() {
   const bool may_have_to_wake_a_peer = runtime->presence.has(transport::Presence::kTransfers);
-  pass_time(may_have_to_wake_a_peer ? kPollsPerChores / 4 : kPollsPerTest);
+  count_polls(may_have_to_wake_a_peer ? kPollsPerChores / 4 : kPollsPerTest);
 }
 
 void after_failed_test() {
   static constinit thread_local unsigned failed_tests = 0;
-  pass_time_of_test();
+  count_test();
   if (native_in_use.load(std::memory_order_relaxed)) give_native_a_turn();
   if (runtime->wait_policy.yields) {
     sched_yield();

@@ -23,7 +23,7 @@ inline void give_native_a_turn() {
 Clock::time_point do_chores() PINION_WITHOUT_LOCK;
 
 // Counts across calls, so that the chores are also done under a loop of calls that end quickly.
-inline void pass_time(unsigned polls) {
+inline void count_polls(unsigned polls) {
   static constinit thread_local unsigned polls_since_chores = 0;
   if ((polls_since_chores += polls) < kPollsPerChores) return;
   polls_since_chores = 0;
@@ -83,12 +83,12 @@ void drive_until(Condition done) PINION_WITHOUT_LOCK {
   constexpr unsigned kPollsPerWait = 4;
   Idling idling;
   for (bool first = true; !done(); first = false) {
-    if (first) pass_time(kPollsPerWait);
+    if (first) count_polls(kPollsPerWait);
     runtime->poll() ? idling.restart() : idling.after_empty_poll();
   }
 }
 
-void pass_time_of_test();
+void count_test();
 void after_failed_test();
 
 // The same for a call that must not wait: goes on only while that achieves something, and returns
@@ -104,7 +104,7 @@ template <class Condition>
       return false;
     }
   }
-  if (polls > 0) pass_time(1);
+  if (polls > 0) count_polls(1);
   return true;
 }
 

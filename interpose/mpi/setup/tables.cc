@@ -18,14 +18,14 @@ void make_tables() {
 
 void start_world_tables() {
   requests->free_spare_handles();  // They are a session's, which may end first.
-  if (!check::is_running()) requests->make_sent_request();  // The checks tell sends by handle.
+  if (!check::is_running()) requests->make_completed_send();  // The checks tell sends by handle.
   reductions = new Reductions(runtime->datatypes);
 }
 
 void release_native_objects(Runtime& ending, Comm successor) {
   requests->free_spare_handles();
   if (ending.model == Runtime::Model::kWorld) {
-    requests->free_sent_request();
+    requests->free_completed_send();
     matched_messages->free_spare_handles();
   }
   ending.release_native_objects(successor);

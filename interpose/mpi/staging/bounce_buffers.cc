@@ -15,7 +15,7 @@ std::optional<ptrdiff_t> BounceBuffers::add(Flow flow, Buffer original,
   if (start == nullptr) return std::nullopt;
   const ptrdiff_t distance = address_of(start) - span.begin;
   entry.copy.base += distance;
-  has_output_ |= flow != Flow::kIn;
+  has_output_ |= flow != Flow::kRead;
   entries_.push_back(std::move(entry));
   return distance;
 }
@@ -25,7 +25,7 @@ std::byte* BounceBuffers::add_packed(Flow flow, Buffer original, const cache::Me
   std::byte* const start = block.get();
   if (start == nullptr) return nullptr;
   const Buffer packed = Buffer::of(start, original.size);
-  has_output_ |= flow != Flow::kIn;
+  has_output_ |= flow != Flow::kRead;
   entries_.push_back({flow, std::move(original), type, packed, std::move(block), {}});
   return start;
 }
@@ -67,7 +67,7 @@ std::optional<Failure> BounceBuffers::copy_partition(int partition) {
 std::optional<Failure> BounceBuffers::fill() {
   const std::lock_guard guard(mutex_);
   for (const Entry& entry : entries_) {
-    if (entry.flow == Flow::kOut || !copied_.empty()) continue;
+    if (entry.flow == Flow::kWritten || !copied_.empty()) continue;
     if (auto failure = copy(entry, false, 0, entry.original.size)) return failure;
   }
   copied_.assign(copied_.size(), false);
@@ -82,7 +82,7 @@ std::optional<Failure> BounceBuffers::deliver(size_t most) {
     if (auto failure = copy_if_due(partition)) return failure;
   }
   for (const Entry& entry : entries_) {
-    if (entry.flow == Flow::kIn || !copied_.empty()) continue;
+    if (entry.flow == Flow::kRead || !copied_.empty()) continue;
     if (auto failure = copy(entry, true, 0, std::min(most, entry.original.size))) return failure;
   }
   return std::nullopt;

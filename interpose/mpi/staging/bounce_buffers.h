@@ -1,5 +1,6 @@
-// Host copies of the buffers of one operation: of device buffers, for the native MPI, and of sends
-// that must not read the program's buffer after their start. Thread-safe once all are added.
+// Host copies of the buffers of one operation: of device buffers, for the native MPI or a
+// collective, and of sends that must not read the program's buffer after their start. Thread-safe
+// once all are added.
 #pragma once
 
 #include <mutex>
@@ -10,8 +11,9 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-// kInOut is also for an output that the call may leave partly untouched.
-enum class Flow { kIn, kOut, kInOut };
+// What a call does with a buffer. kUpdated is also for an output that it may leave partly
+// untouched.
+enum class Flow { kRead, kWritten, kUpdated };
 
 class BounceBuffers {
  public:

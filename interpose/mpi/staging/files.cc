@@ -37,8 +37,8 @@ void set_access(CallTable& table) {
 // A read may meet the end of the file, and leave the rest of its buffer as it was.
 template <Call read, Call write, template <Flow> class Signature, Completion completion>
 void set_pair(CallTable& table) {
-  set_access<read, Signature<Flow::kInOut>, completion>(table);
-  set_access<write, Signature<Flow::kIn>, completion>(table);
+  set_access<read, Signature<Flow::kUpdated>, completion>(table);
+  set_access<write, Signature<Flow::kRead>, completion>(table);
 }
 
 template <Call call>

@@ -14,8 +14,8 @@ struct ReduceLocal {
   Op operation;
 
   void describe(CallBuffers& buffers) const {
-    buffers.add(Flow::kIn, {in, count, type});
-    buffers.add(Flow::kInOut, {in_and_out, count, type});
+    buffers.add(Flow::kRead, {in, count, type});
+    buffers.add(Flow::kUpdated, {in_and_out, count, type});
   }
 };
 
@@ -33,7 +33,7 @@ struct Packing {
       native.Pack_external_size(representation, 1, elements.type, &each);
       size = elements.count.value * each;
     }
-    buffers.add(elements_flow == Flow::kIn ? Flow::kOut : Flow::kIn, packed,
+    buffers.add(elements_flow == Flow::kRead ? Flow::kWritten : Flow::kRead, packed,
                 std::min(room - position, size), native.byte, position);
   }
 
@@ -53,7 +53,7 @@ struct Pack {
 
   void describe(CallBuffers& buffers) const {
     buffers.owner = comm;
-    Packing{in, packed, buffers.use(room), buffers.use(position)}.describe(buffers, Flow::kIn);
+    Packing{in, packed, buffers.use(room), buffers.use(position)}.describe(buffers, Flow::kRead);
   }
 };
 
@@ -66,7 +66,8 @@ struct Unpack {
 
   void describe(CallBuffers& buffers) const {
     buffers.owner = comm;
-    Packing{out, packed, buffers.use(room), buffers.use(position)}.describe(buffers, Flow::kOut);
+    Packing{out, packed, buffers.use(room), buffers.use(position)}.describe(buffers,
+                                                                            Flow::kWritten);
   }
 };
 
@@ -80,7 +81,7 @@ struct PackExternal {
 
   void describe(CallBuffers& buffers) const {
     Packing{in, packed, room, position ? *position : -1, representation}.describe(buffers,
-                                                                                  Flow::kIn);
+                                                                                  Flow::kRead);
   }
 };
 
@@ -93,7 +94,7 @@ struct UnpackExternal {
 
   void describe(CallBuffers& buffers) const {
     Packing{out, packed, room, position ? *position : -1, representation}.describe(buffers,
-                                                                                   Flow::kOut);
+                                                                                   Flow::kWritten);
   }
 };
 

@@ -48,7 +48,7 @@ struct Accumulation {
   Win window;
 
   void describe(CallBuffers& buffers) const {
-    if (target.describe(buffers, window)) buffers.add(Flow::kIn, origin);
+    if (target.describe(buffers, window)) buffers.add(Flow::kRead, origin);
   }
 };
 
@@ -61,8 +61,8 @@ struct GetAccumulate {
 
   void describe(CallBuffers& buffers) const {
     if (!target.describe(buffers, window)) return;
-    if (operation != native.no_op) buffers.add(Flow::kIn, origin);
-    buffers.add(Flow::kInOut, result);
+    if (operation != native.no_op) buffers.add(Flow::kRead, origin);
+    buffers.add(Flow::kUpdated, result);
   }
 };
 
@@ -76,8 +76,8 @@ struct FetchAndOp {
 
   void describe(CallBuffers& buffers) const {
     if (!target.describe(buffers, window)) return;
-    if (operation != native.no_op) buffers.add(Flow::kIn, origin, 1, type);
-    buffers.add(Flow::kOut, result, 1, type);
+    if (operation != native.no_op) buffers.add(Flow::kRead, origin, 1, type);
+    buffers.add(Flow::kWritten, result, 1, type);
   }
 };
 
@@ -91,9 +91,9 @@ struct CompareAndSwap {
 
   void describe(CallBuffers& buffers) const {
     if (!target.describe(buffers, window)) return;
-    buffers.add(Flow::kIn, origin, 1, type);
-    buffers.add(Flow::kIn, compared, 1, type);
-    buffers.add(Flow::kOut, result, 1, type);
+    buffers.add(Flow::kRead, origin, 1, type);
+    buffers.add(Flow::kRead, compared, 1, type);
+    buffers.add(Flow::kWritten, result, 1, type);
   }
 };
 
@@ -161,8 +161,8 @@ int attach_to_window(Win window, void* base, Aint size) {
 
 void implement_one_sided(CallTable& table) {
   using enum Call;
-  set_accesses<Put, Rput, PutOrGet<Flow::kIn>>(table);
-  set_accesses<Get, Rget, PutOrGet<Flow::kInOut>>(table);
+  set_accesses<Put, Rput, PutOrGet<Flow::kRead>>(table);
+  set_accesses<Get, Rget, PutOrGet<Flow::kUpdated>>(table);
   set_accesses<Accumulate, Raccumulate, Accumulation>(table);
   set_accesses<Get_accumulate, Rget_accumulate, GetAccumulate>(table);
   set_forwarded<Fetch_and_op, FetchAndOp, Completion::kEpoch>(table);

@@ -80,8 +80,8 @@ int arrived(RequestHandle handle, int partition, int* flag) {
 }  // namespace
 
 void implement_partitioned(CallTable& table) {
-  set_forwarded<Call::Psend_init, PartitionedInit<Flow::kIn>, Completion::kPersistent>(table);
-  set_forwarded<Call::Precv_init, PartitionedInit<Flow::kOut>, Completion::kPersistent>(table);
+  set_forwarded<Call::Psend_init, PartitionedInit<Flow::kRead>, Completion::kPersistent>(table);
+  set_forwarded<Call::Precv_init, PartitionedInit<Flow::kWritten>, Completion::kPersistent>(table);
   set<Call::Pready>(table, ready);
   set<Call::Pready_range>(table, ready_range);
   set<Call::Pready_list>(table, ready_list);

@@ -12,7 +12,8 @@ class StagedCall {
  public:
   StagedCall(Call call, const Words& words);
 
-  // Returns an error that it has raised. The call is then over.
+  // Narrows the counts and copies the device inputs to the host. If that fails, it raises the error
+  // and returns it, and the call is over.
   int prepare();
 
   // The call as it is to be performed, after `prepare`.
