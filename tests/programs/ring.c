@@ -9,7 +9,9 @@ static void ring(void) {
   CHECK(received == previous);
 }
 
+// The manual gives it arguments that name no case.
 int main(int argc, char** argv) {
   const struct Case cases[] = {CASE(ring)};
-  return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
+  (void)argc;
+  return run_cases(1, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }
