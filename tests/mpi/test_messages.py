@@ -57,11 +57,19 @@ def test_a_rank_that_no_lane_reaches_makes_only_its_communicators_forwarded(host
     assert [rank["bytes_sent_shm"] > 0 for rank in result.counters] == [False, True, True, True]
 
 
+# The bytes that each case of flood.c sends.
+FLOODS = {"a_million_messages_and_a_late_receiver": 400_000_000,
+          "slow_consumer_of_small_messages": 419_428_000,
+          "distracted_consumer_of_larger_messages": 420_000_000,
+          "the_last_message_is_wanted_first": 48_000_000, "receiver_behind_a_barrier": 4_000_000}
+
+
 @pytest.mark.alone
-def test_floods_neither_deadlock_nor_pile_up(job, host):
-    result = job(2, pinion(), program(host, "flood.c"))
-    result.assert_cases_passed()
-    assert result.total("bytes_sent_shm") > 800 << 20
+@pytest.mark.parametrize("case", FLOODS)
+def test_floods_neither_deadlock_nor_pile_up(job, host, case):
+    result = job(2, pinion(), program(host, "flood.c"), case)
+    result.assert_cases_passed(case)
+    assert result.total("bytes_sent_shm") == FLOODS[case]
 
 
 def test_messages_over_4_gib(job, host):
@@ -154,8 +162,15 @@ def test_the_pool(job, host):
 
 
 def test_alloc_mem_can_be_left_to_the_host(job, host):
-    result = job(2, pinion(alloc_mem="host"), program(host, "pool.c"), "idle_memory_goes_back")
-    assert "failed: still_mapped" in result.err  # Only the pool keeps freed memory.
+    case = "print_what_stays_mapped"
+    alone, left, pooled = (job(2, variables, program(host, "pool.c"), case)
+                           for variables in ({}, pinion(alloc_mem="host"), pinion()))
+    for result in left, pooled:
+        result.assert_cases_passed(case)
+        assert result.total("bytes_sent_shm") == 2 * 16 << 20
+        assert result.total("alloc_mem_calls") == 2 * 25
+    assert "still mapped: 16\n" in pooled.out  # Only the pool keeps freed memory.
+    assert left.out == alone.out != pooled.out
 
 
 def test_the_adapter_agrees_with_the_header(job, host):

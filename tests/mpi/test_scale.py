@@ -16,9 +16,13 @@ def kibibytes(result):
 
 @pytest.mark.alone
 def test_64_ranks_on_shared_memory(job, host):
-    result = job(64, pinion(), program(host, "patterns.c"), "print_memory", "all_to_all")
+    """Both bounds are those of docs/cluster.md, under "Memory"."""
+    binary = program(host, "patterns.c")
+    [host_alone] = kibibytes(job(64, {}, binary, "print_memory"))
+    result = job(64, pinion(), binary, "print_memory", "all_to_all")
     before, after = kibibytes(result)
-    assert after - before < 12 << 10  # Of the 16 MiB, the rest is for what MPI_Init takes.
+    assert after - before < 12 << 10
+    assert after - host_alone < 16 << 10  # Pinion's own share, with what it takes in MPI_Init.
     assert result.total("bytes_sent_shm") >= 64 * 63 * 3 << 14
 
 

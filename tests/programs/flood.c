@@ -5,6 +5,14 @@
 
 #include "harness.h"
 
+// The manual's bound of 32 MiB on the receiver, with room for the rings, the overshoot of one poll
+// and the pool's unused chunks. The peak never falls, so each case needs a process of its own.
+enum { kMostMebibytes = 48 };
+
+// Message `i` is the part of one pattern that starts at `i % kStarts`. Each can so be checked
+// without slowing the flood down.
+enum { kStarts = 4093 };
+
 static long peak_mebibytes(void) {
   struct rusage usage;
   getrusage(RUSAGE_SELF, &usage);
@@ -12,21 +20,25 @@ static long peak_mebibytes(void) {
 }
 
 static void send_all(int count, int size) {
-  char* buffer = filled(size, 1);
-  for (int i = 0; i < count; ++i) MPI_Send(buffer, size, MPI_BYTE, 1, i % 100, WORLD);
-  free(buffer);
+  char* contents = filled(size + kStarts, 1);
+  for (int i = 0; i < count; ++i) {
+    MPI_Send(contents + i % kStarts, size, MPI_BYTE, 1, i % 100, WORLD);
+  }
+  free(contents);
 }
 
 static void receive_all(int count, int size, int slowly) {
+  char* contents = filled(size + kStarts, 1);
   char* buffer = malloc(size);
   for (int i = 0; i < count; ++i) {
     MPI_Status status;
     MPI_Recv(buffer, size, MPI_BYTE, 0, MPI_ANY_TAG, WORLD, &status);
-    CHECK(status.MPI_TAG == i % 100);
+    CHECK(status.MPI_TAG == i % 100 && count_of(&status, MPI_BYTE) == size);
+    CHECK(memcmp(buffer, contents + i % kStarts, size) == 0);
     if (slowly && i % 1000 == 0) nanosleep(&(struct timespec){0, 20000000}, NULL);
   }
-  CHECK(holds(buffer, size, 1));
   free(buffer);
+  free(contents);
 }
 
 // 400 MiB in all.
@@ -34,7 +46,7 @@ static void slow_consumer(int size) {
   const long before = peak_mebibytes();
   if (rank == 0) send_all((400 << 20) / size, size);
   if (rank == 1) receive_all((400 << 20) / size, size, 1);
-  CHECK(peak_mebibytes() - before < 150);
+  CHECK(peak_mebibytes() - before < kMostMebibytes);
 }
 
 static void slow_consumer_of_small_messages(void) { slow_consumer(4000); }
@@ -50,10 +62,10 @@ static void distracted_consumer_of_larger_messages(void) {
   }
   if (rank == 1) receive_all(kCount, kSize, 0);
   if (skipped_on("Intel", "the bound on larger messages, all of which it buffers")) return;
-  CHECK(peak_mebibytes() - before < 150);
+  CHECK(peak_mebibytes() - before < kMostMebibytes);
 }
 
-// 400 MiB in all, of which neither rank may hold much more than the bound of 32.
+// 400 MB in all.
 static void a_million_messages_and_a_late_receiver(void) {
   enum { kCount = 1000000, kSize = 400 };
   const long before = peak_mebibytes();
@@ -63,7 +75,7 @@ static void a_million_messages_and_a_late_receiver(void) {
     MPI_Iprobe(0, 100, WORLD, &(int){0}, MPI_STATUS_IGNORE);
   }
   if (rank == 1) receive_all(kCount, kSize, 0);
-  CHECK(peak_mebibytes() - before < 48);
+  CHECK(peak_mebibytes() - before < kMostMebibytes);
 }
 
 // These two need more than the bound.

@@ -73,14 +73,26 @@ static void a_loop_takes_no_new_faults(void) {
   CHECK(page_faults() - before < kRounds);  // A fresh buffer would take hundreds a round.
 }
 
-static void idle_memory_goes_back(void) {
-  enum { kBlocks = 24, kEach = 16 * kMiB };  // One and a half times the cap.
+enum { kBlocks = 24, kEach = 16 * kMiB };  // One and a half times the cap.
+
+static int blocks_mapped_after_their_free(void) {
   char* blocks[kBlocks];
   int still_mapped = 0;
   for (int i = 0; i < kBlocks; ++i) blocks[i] = allocate(kEach, MPI_INFO_NULL);
   for (int i = 0; i < kBlocks; ++i) MPI_Free_mem(blocks[i]);
   for (int i = 0; i < kBlocks; ++i) still_mapped += msync(blocks[i], kEach, MS_ASYNC) == 0;
-  CHECK(still_mapped == 16);
+  return still_mapped;
+}
+
+static void idle_memory_goes_back(void) { CHECK(blocks_mapped_after_their_free() == 16); }
+
+// For a comparison between allocators. A block of either must then be able to carry a message.
+static void print_what_stays_mapped(void) {
+  const int still_mapped = blocks_mapped_after_their_free();
+  if (rank == 0) printf("still mapped: %d\n", still_mapped);
+  char* block = allocate(kEach, MPI_INFO_NULL);
+  there_and_back(block, kEach);
+  CHECK(MPI_Free_mem(block) == MPI_SUCCESS);
 }
 
 static void* allocate_and_check(void* seed) {
@@ -120,13 +132,9 @@ static void as_a_window(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(from_nothing_to_gibibytes),
-      CASE(alignment_hint),
-      CASE(misuse_is_an_error),
-      CASE(a_loop_takes_no_new_faults),
-      CASE(idle_memory_goes_back),
-      CASE(from_several_threads),
-      CASE(as_a_window),
+      CASE(from_nothing_to_gibibytes),  CASE(alignment_hint),        CASE(misuse_is_an_error),
+      CASE(a_loop_takes_no_new_faults), CASE(idle_memory_goes_back), CASE(print_what_stays_mapped),
+      CASE(from_several_threads),       CASE(as_a_window),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }
