@@ -26,7 +26,8 @@ class Doorbell {
     errno = saved_errno;
   }
 
-  // Returns at once if it has rung since `seen`. A signal ends the wait too.
+  // Sleeps for at most `longest`. Returns at once if the bell has rung since `rings` returned
+  // `seen`. A signal ends the wait too.
   void wait(uint32_t seen, Clock::duration longest) {
     const int saved_errno = errno;
     const timespec limit = as_timespec(longest);

@@ -20,7 +20,8 @@ bool have_membarrier() {
 
 }  // namespace
 
-// ThreadSanitizer hears of the SpinLock, but not of the owner's plain stores.
+// No bias under ThreadSanitizer: it is told about the SpinLock, but cannot see that the owner's
+// plain stores are a lock.
 void EngineLock::add_bias() { biased_ = !thread_sanitizer::is_present() && have_membarrier(); }
 
 void EngineLock::lock_contended() {
@@ -33,7 +34,8 @@ void EngineLock::prepare_visits() {
   if (!registered_) registered_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
 }
 
-// With `spin_` held. Afterwards, either the owner's flag shows here or the owner sees it held.
+// Call it with `spin_` held. Afterwards, either this thread sees `owner_inside_` set, or the owner
+// sees that `spin_` is held.
 bool EngineLock::order_with_owner() {
   return !is_biased() || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) == 0;
 }

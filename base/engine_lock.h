@@ -1,11 +1,11 @@
 // The one lock around the engine, its lanes and the registration cache.
 //
-// Unless the program calls MPI from several threads at once, the only rivals of its thread are the
-// progress threads, which come rarely. The lock is then biased: the program's side is plain loads
-// and stores, and a visitor pays for the ordering with a membarrier call. An atomic exchange would
-// make every MPI call wait for the previous message's cache miss.
+// Unless the program calls MPI from several threads at once, its thread (the owner) competes only
+// with Pinion's own threads (the visitors), which come rarely. The lock is then biased: the owner
+// takes it with plain loads and stores, and a visitor pays for the ordering with a membarrier call.
+// An atomic exchange would make every MPI call wait for the previous message's cache miss.
 //
-// A biased lock that is taken twice does not hang, so a mistake would go unseen. Two machines check
+// A biased lock that is taken twice does not hang, so a mistake would go unseen. Two tools check
 // the rules instead: Clang's thread-safety analysis in the lint, by the macros below, and
 // assertions in the builds that define PINION_CHECK_LOCKS.
 #pragma once
@@ -36,7 +36,8 @@ namespace pinion {
 
 class PINION_ANALYSIS(capability("mutex")) EngineLock {
  public:
-  // Before any use, if one thread of the program's at a time will use it.
+  // Biases the lock. Call it before any use, and only if the program's threads use the lock one at
+  // a time.
   void add_bias();
 
   // For the program's threads. Not recursive.
@@ -54,7 +55,8 @@ class PINION_ANALYSIS(capability("mutex")) EngineLock {
     owner_inside_.store(false, std::memory_order_release);
   }
 
-  // Whether the calling thread holds it. Both do nothing without PINION_CHECK_LOCKS.
+  // These abort unless the calling thread holds the lock, or does not hold it. Both do nothing
+  // without PINION_CHECK_LOCKS.
   void assert_held() const { expect_holding(true); }
   void assert_not_held() const { expect_holding(false); }
 
@@ -64,8 +66,8 @@ class PINION_ANALYSIS(capability("mutex")) EngineLock {
   // holding the lock.
   void remove_bias();
 
-  // Before the first visit, which would otherwise do it. It takes some milliseconds unless the
-  // process has only one thread.
+  // Registers the process for membarrier, which the first `try_visit` would otherwise do. That
+  // takes some milliseconds unless the process has only one thread.
   void prepare_visits();
 
   // For a progress thread.
@@ -118,7 +120,8 @@ class PINION_ANALYSIS(capability("mutex")) EngineLock {
 // One for the process, since a thread may be in a call while one runtime replaces another.
 inline constinit EngineLock engine_lock;
 
-// Holds it for a scope, as std::unique_lock would, in a way that the analysis can follow.
+// Holds the engine's lock for a scope, as std::unique_lock would, in a way that the analysis can
+// follow.
 class PINION_ANALYSIS(scoped_lockable) EngineGuard {
  public:
   [[gnu::always_inline]] EngineGuard() PINION_ANALYSIS(acquire_capability(engine_lock)) {
@@ -143,7 +146,7 @@ class PINION_ANALYSIS(scoped_lockable) EngineGuard {
   bool held_ = true;
 };
 
-// An object whose calls need the lock, so that both machines check each of them.
+// An object whose calls need the lock, so that Clang's analysis and the assertions check each call.
 template <class T>
 class Guarded {
  public:

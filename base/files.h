@@ -9,16 +9,16 @@
 
 namespace pinion {
 
-// 16 digits.
+// `number` as 16 hexadecimal digits.
 std::string hexadecimal(uint64_t number);
 
-// With the folders above it.
+// Makes the folder at `path`, and any missing folders above it.
 bool make_folders(const std::string& path);
 
 // Fails with EFBIG where the kernel would send SIGXFSZ.
 bool write_whole(const Descriptor& file, size_t offset, std::span<const std::byte> bytes);
 
-// To `size`, which is no more than the file has.
+// Truncates the file to `size`, which must not exceed its present size.
 bool cut_file(const Descriptor& file, size_t size);
 
 // The absolute path of the file that is mapped at `address`.

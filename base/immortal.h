@@ -12,7 +12,7 @@ namespace pinion {
 template <class T>
 class Immortal {
  public:
-  // Before any use. A later call destroys the object and makes a new one.
+  // Makes the object; call it before any use. A later call destroys the object and makes a new one.
   void renew() {
     if (made_) std::destroy_at(operator->());
     new (room_.data()) T;

@@ -1,4 +1,4 @@
-// Pinion's only way to stderr: whole lines, prefixed "pinion: ". Only `log_lines` is for a hook.
+// Pinion's only way to stderr: whole lines, prefixed "pinion: ". A hook may call only `log_lines`.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ void set_log_level(LogLevel level);
 
 [[gnu::format(printf, 2, 3)]] void log(LogLevel level, const char* format, ...);
 
-// Whole lines that have their prefix, in one write. Allocates nothing.
+// Writes whole lines, which have their prefix already, in one system call. Allocates nothing.
 void log_lines(std::string_view lines);
 
 // Logs an error and ends the process with status 1; the launcher then ends the job.

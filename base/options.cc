@@ -174,7 +174,8 @@ const char* nearest_name(Text name) {
   const std::string wanted = normalized(name);
   const auto distance = [&](const OptionSpec& spec) {
     const std::string known = normalized(spec.name);
-    // A name that was cut short or added to counts before a misspelt one.
+    // Prefers a variable whose name starts with the given one, or the other way round, to one that
+    // is merely spelt alike.
     const bool shares_stem = known.starts_with(wanted) || wanted.starts_with(known);
     return std::pair(!shares_stem, edit_distance(wanted, known));
   };

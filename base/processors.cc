@@ -14,8 +14,8 @@ namespace {
 
 constexpr uint64_t kWholeProcessor = 1000;
 
-// In thousandths of a processor; 0 for no limit, which version 2 writes as "max" and version 1
-// as -1.
+// In thousandths of a processor; 0 for no limit, which cgroup v2 writes as "max" and cgroup v1 as
+// -1.
 uint64_t quota_in(const std::string& folder, bool version_2) {
   const std::string text = version_2 ? read_short_file(folder + "/cpu.max")
                                      : read_short_file(folder + "/cpu.cfs_quota_us") +
@@ -47,8 +47,9 @@ Processors Processors::own() {
   return processors;
 }
 
-// A line is "ID:CONTROLLERS:PATH", with no controllers for version 2. A container may see its own
-// group at the root, whatever the path says; the walk upwards ends there.
+// A line of /proc/self/cgroup is "ID:CONTROLLERS:PATH", with no controllers for cgroup v2. A
+// container may see its own group at the root of the file system, whatever PATH says, so the walk
+// upwards includes the root.
 void Processors::read_quota(const std::string& membership, const std::string& root) {
   for (std::string_view lines = membership; !lines.empty();) {
     const std::string line = take_field(lines, '\n');
@@ -75,7 +76,8 @@ Crowding crowding_of(const Processors& own, std::span<const Processors> node) {
     return std::ranges::count_if(
         node, [&](const Processors& each) { return (each.mask & ~cores).none(); });
   };
-  auto nearby = own.mask;  // With the cores of the processes that it shares one with.
+  // The cores of this process, and of every process that shares a core with it.
+  auto nearby = own.mask;
   for (const Processors& each : node) {
     if ((each.mask & own.mask).any()) nearby |= each.mask;
   }

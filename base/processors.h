@@ -26,7 +26,7 @@ enum class Crowding {
   kOverQuota,    // They have cores, but may not keep them all busy.
 };
 
-// Of the process `own`, which is among the processes of `node`.
+// How crowded the process `own` is. `node` lists all processes of its node, `own` included.
 Crowding crowding_of(const Processors& own, std::span<const Processors> node);
 
 }  // namespace pinion

@@ -9,7 +9,7 @@
 namespace pinion {
 namespace {
 
-// Of the first of the processes, which have these masks.
+// The crowding of the first of some processes that have these affinity masks.
 Crowding crowding_with(const std::vector<uint64_t>& masks, uint64_t quota = 0) {
   std::vector<Processors> node;
   node.reserve(masks.size());

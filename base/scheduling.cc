@@ -34,8 +34,8 @@ void allow_every_core() {
 void run_promptly_when_woken() {
   const int policy = sched_getscheduler(0);
   if (policy == SCHED_FIFO || policy == SCHED_RR) {
-    // A real-time thread is preempted only by a higher priority. Without the right to one, this
-    // thread has to run elsewhere, as an ordinary one.
+    // A real-time thread is preempted only by one of higher priority. If this thread may not raise
+    // its priority, it runs as an ordinary thread on any core.
     sched_param parameters{};
     sched_getparam(0, &parameters);
     ++parameters.sched_priority;

@@ -3,8 +3,8 @@
 
 namespace pinion {
 
-// For the calling thread, which sleeps mostly, runs briefly, and may share its only core with a
-// thread that spins. It does what the kernel and the user's limits allow.
+// Applies to the calling thread, which should mostly sleep and run only briefly, and may share its
+// only core with a thread that spins. Does as much as the kernel and the user's limits allow.
 void run_promptly_when_woken();
 
 }  // namespace pinion

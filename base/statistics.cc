@@ -38,7 +38,7 @@ bool write_file(const std::string& path, std::string_view content) {
   return file && write_whole(file, 0, std::as_bytes(std::span(content)));
 }
 
-// A random one for a file that names none.
+// The job id in the statistics file at `path`, or a random id if the file has none.
 std::string job_in(const std::string& path) {
   std::string job = hexadecimal(random_number());
   const std::string text = read_short_file(path);
@@ -49,7 +49,8 @@ std::string job_in(const std::string& path) {
                                                                    : job;
 }
 
-// Whoever moves a file away has it alone, and only then reads whose it is.
+// Moves an existing statistics file out of the way. It renames the file first and reads its job id
+// afterwards, so that no other process can replace the file in between.
 bool displace(const std::string& path, const std::string& folder, const Identity& identity) {
   const std::string stem = folder + "/earlier." + std::to_string(identity.rank) + ".";
   const std::string taken = stem + hexadecimal(random_number()) + ".json";
@@ -63,7 +64,8 @@ bool displace(const std::string& path, const std::string& folder, const Identity
   return true;
 }
 
-// Unlike rename, link replaces nothing. Not every file system has it.
+// Uses link, since rename would replace another job's file. Falls back to rename on a file system
+// without hard links.
 bool publish(const std::string& draft, const std::string& folder, const Identity& identity) {
   const std::string path = folder + "/stats." + std::to_string(identity.rank) + ".json";
   while (link(draft.c_str(), path.c_str()) != 0) {

@@ -24,8 +24,8 @@ struct Identity {
 
 std::string statistics_json(const Identity& identity, const Notes& notes);
 
-// Makes `folder` if it is missing. A reader sees the whole file or none of it. Another job's
-// file of that name is kept, under another.
+// Makes `folder` if it is missing. A reader sees the whole file or none of it. If another job's
+// file has that name, it is kept as earlier.RANK.JOB.json.
 std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
                                         const Notes& notes);
 

@@ -16,7 +16,7 @@ uint64_t random_number() {
   return Clock::now().time_since_epoch().count() * getpid() ^ address_of(&number);
 }
 
-// The folder has a link for each thread, besides its own two.
+// The link count of /proc/self/task is 2, plus one for each thread.
 bool has_one_thread() {
   struct stat status {};
   return stat("/proc/self/task", &status) == 0 && status.st_nlink == 3;

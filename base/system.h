@@ -36,7 +36,7 @@ uint64_t random_number();
 
 bool has_one_thread();
 
-// The first page of a file of the kernel's. Empty if it cannot be read.
+// The first page of a file, such as one in /proc or /sys. Empty if it cannot be read.
 std::string read_short_file(const std::string& path);
 
 // Fresh private zero pages, or null.
@@ -63,7 +63,7 @@ class Descriptor {
   int fd_;
 };
 
-// Memory that is unmapped through libc, so that the native MPI's own hooks hear of it.
+// Memory that is unmapped through libc, so that the native MPI's own memory hooks see the munmap.
 class Mapping {
  public:
   Mapping() = default;

@@ -1,7 +1,7 @@
 // Tells ThreadSanitizer, in a program that was built with it, about Pinion's locks.
 //
-// It sees Pinion's calls of memcpy and malloc but not its atomics, and would take two threads that
-// drive the engine in turn for a race.
+// ThreadSanitizer sees Pinion's calls of memcpy and malloc, but not its atomics. Without these
+// calls it would report a race between two threads that drive the engine in turn.
 #pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier)

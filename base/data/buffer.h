@@ -16,7 +16,7 @@ struct Buffer {
   bool contiguous() const { return !layout; }
   uintptr_t first_address() const { return layout ? base + layout->first_offset() : base; }
 
-  // Some bytes of a contiguous one.
+  // Some bytes of this buffer, which must be contiguous.
   Buffer part(size_t position, size_t length) const { return {base + position, length, nullptr}; }
 
   void pack(size_t position, size_t length, std::byte* packed) const {

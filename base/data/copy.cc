@@ -9,7 +9,8 @@
 namespace pinion {
 namespace {
 
-// Copies whole cache lines if the processor has a better way than memcpy. Returns their bytes.
+// Copies whole cache lines if the processor has a better way than memcpy. Returns how many bytes it
+// copied.
 #if defined(__x86_64__)
 
 template <bool past_caches>

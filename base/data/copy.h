@@ -8,9 +8,9 @@
 
 namespace pinion {
 
-// From here on glibc's memcpy uses `rep movsb`, which on AMD processors is four times slower when
-// the target lies a few bytes further into its page than the source. A large malloc block and a
-// ring do lie so.
+// From this size on, glibc's memcpy uses `rep movsb`, which on AMD processors is four times slower
+// when the target lies a few bytes further into its page than the source. That is the case between
+// a large malloc block and a shared-memory ring.
 constexpr size_t kLongCopy = 2 * kKiB;
 
 void copy_long(std::byte* to, const std::byte* from, size_t size);
@@ -27,10 +27,10 @@ inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
   }
 }
 
-// Copies to memory, past the caches where the processor can. `to` starts a cache line, and has room
-// for whole ones.
+// Copies with non-temporal stores, which bypass the caches, where the processor has them. `to` must
+// start a cache line, and have room for `size` rounded up to whole lines.
 void copy_past_caches(std::byte* to, const std::byte* from, size_t size);
-// Orders later stores after those copies.
+// Orders later stores after the non-temporal stores of `copy_past_caches`.
 void end_copies_past_caches();
 
 }  // namespace pinion

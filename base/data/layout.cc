@@ -37,7 +37,8 @@ Layout::Ref Layout::repeat(const Ref& element, size_t count, ptrdiff_t stride) {
 }
 
 void Layout::append(ptrdiff_t offset, const Ref& element, size_t count, ptrdiff_t stride) {
-  if (element->pieces_.size() == 1) {  // Two loops become one where the outer continues the inner.
+  // Two nested strided loops become one if the outer stride continues the inner one.
+  if (element->pieces_.size() == 1) {
     Piece inner = element->pieces_[0];
     if (inner.count == 1) inner.stride = stride;
     if (count == 1 || static_cast<ptrdiff_t>(inner.count) * inner.stride == stride) {
@@ -46,8 +47,9 @@ void Layout::append(ptrdiff_t offset, const Ref& element, size_t count, ptrdiff_
       return append(inner);
     }
   }
-  // A type that grows by one field at a time would make a chain as long as its fields are many.
-  // Copying a short element's pieces keeps the depth near the square root of that.
+  // A datatype that is built by adding one field at a time would give a tree as deep as the number
+  // of its fields. Copying the pieces of an element that has few keeps the depth near the square
+  // root of that number.
   if (count == 1 && element->pieces_.size() <= element->depth_) {
     for (Piece piece : element->pieces_) {
       piece.offset += offset;

@@ -34,7 +34,7 @@ class Layout {
   // Adds `count` copies of `element`, `stride` apart, the first at `offset`.
   void append(ptrdiff_t offset, const Ref& element, size_t count = 1, ptrdiff_t stride = 0);
 
-  // Before about so many calls of `append`.
+  // Makes room for about `pieces` calls of `append`.
   void reserve(size_t pieces) { pieces_.reserve(pieces); }
 
   // The bytes of data.
@@ -75,7 +75,8 @@ class Layout {
 
   std::vector<Piece> pieces_;
   size_t size_ = 0;
-  size_t depth_ = 0;  // Of the tree below. Walking it and freeing it recurse so deep.
+  // The depth of the tree below this layout, and so of the recursion that walks or frees it.
+  size_t depth_ = 0;
 };
 
 template <class Visit>

@@ -23,7 +23,8 @@ template <Operator operation, class Vector>
   if constexpr (operation == kLogicalXor) a = reinterpret_cast<Vector>((a != 0) ^ (b != 0)) & 1;
 }
 
-// Steps of `step` bytes from `at`, while they fit. Returns where they end.
+// Combines `step` bytes at a time from `at` on, while whole steps fit. Returns the position
+// reached.
 template <Operator operation, class Number, size_t step>
 [[gnu::always_inline]] inline size_t combine_steps(std::byte* to, const std::byte* left,
                                                    const std::byte* right, size_t at, size_t size) {
@@ -74,7 +75,8 @@ ReduceFunction* for_real(Operator operation) {
   }
 }
 
-// Only the order depends on the sign. The rest is unsigned, and so wraps.
+// Only kMax and kMin depend on the sign. The other operators use unsigned numbers, so that an
+// overflow wraps round.
 template <class Bits>
 ReduceFunction* for_integer(Operator operation, bool is_signed) {
   using Signed = std::make_signed_t<Bits>;

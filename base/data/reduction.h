@@ -20,7 +20,7 @@ enum class Operator : uint8_t {
 };
 constexpr size_t kOperators = 10;
 
-// Which operators a type has.
+// The classes of predefined datatypes. The class decides which operators MPI defines for a type.
 enum class NumberKind : uint8_t { kSigned, kUnsigned, kFortranInteger, kBits, kReal, kComplex };
 
 // Combines the whole elements among `size` bytes. `to` may be one of the inputs, but must not

@@ -30,7 +30,8 @@ std::vector<std::string> search_path_of(const LoadedObject& object) {
   return folders;
 }
 
-// For a name that no object has: the loader found a link to a file that it had loaded already.
+// For a needed name that matches no loaded object. The loader has then followed a link to a file
+// that it had loaded already, so this compares devices and inodes.
 std::optional<size_t> find_by_file(const Objects& objects, const LoadedObject& needing,
                                    const std::string& name) {
   auto wanted = name.find('/') == std::string::npos ? std::nullopt : identity_of(name);
@@ -74,7 +75,7 @@ Dependencies work_out(const Objects& objects) {
 
 }  // namespace
 
-// The lock of the loader's list covers what is kept here.
+// The result is cached in static variables, which the loader's lock (held by the caller) protects.
 std::shared_ptr<const Dependencies> dependencies_among(const Objects& objects) {
   static constinit std::shared_ptr<const Dependencies>* known = nullptr;
   static constinit uint64_t added_then = 0;

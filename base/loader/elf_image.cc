@@ -45,8 +45,9 @@ ElfImage::ElfImage(uintptr_t base, const ElfW(Dyn) * dynamic) : base_(base), dyn
   size_t call_count = 0;
   for (const auto* entry = dynamic; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
     const uintptr_t value = entry->d_un.d_val;
-    // glibc adds the base to the entries in place, but not to these two, and not where the section
-    // is read-only, as in the vDSO. Old kernels linked that at a negative address.
+    // glibc adds the load address to the dynamic section's entries in place. It does not for
+    // DT_VERDEF and DT_VERNEED, nor where the section is read-only, as in the vDSO. Old kernels
+    // linked the vDSO at a negative address.
     const bool lacks_base = entry->d_tag == DT_VERDEF || entry->d_tag == DT_VERNEED ||
                             value < base || static_cast<intptr_t>(value) < 0;
     const auto* table = reinterpret_cast<const void*>(lacks_base ? base + value : value);

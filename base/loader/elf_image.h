@@ -14,7 +14,9 @@ namespace pinion {
 // What is looked up, and by which of the loader's rules for symbol versions.
 struct Symbol {
   enum class Rule {
-    kReference,   // As a call binds: `version` or an unversioned definition. Without one, as dlsym.
+    // As the loader binds a call: to `version`, or to an unversioned definition. If `version` is
+    // null, as dlsym does.
+    kReference,
     kExact,       // As dlvsym.
     kAnyVersion,  // The default version if there is one, otherwise any.
   };
@@ -53,7 +55,8 @@ class ElfImage {
     }
   }
 
-  // Also those of symbols that the object defines, but lets others replace.
+  // Visits each import, including references to symbols that this object defines but lets other
+  // objects replace.
   template <class Visit>
   void for_each_import(Visit visit) const {
     for (const auto* table : {&relocations_, &call_relocations_}) {
@@ -90,7 +93,8 @@ class ElfImage {
   bool has_init_function_ = false;
 };
 
-// strcmp may be a sanitizer's, which cannot run while that sanitizer looks libc's up with dlsym.
+// In place of strncmp and strcmp. Those may be a sanitizer's, which cannot run while the sanitizer
+// is still looking up libc's versions with dlsym.
 constexpr bool has_prefix(const char* text, const char* prefix) {
   while (*prefix != '\0' && *text == *prefix) ++text, ++prefix;
   return *prefix == '\0';

@@ -30,8 +30,8 @@ const ElfW(Phdr) * LoadedObject::segment_with(const void* address, uint32_t type
   return nullptr;
 }
 
-// Not by strlen and memcpy, where ThreadSanitizer would see a race with a later dlclose: it does
-// not know the loader's lock.
+// Copies letter by letter. In strlen and memcpy, ThreadSanitizer would report a race with a later
+// dlclose, because it does not know the loader's lock.
 std::string LoadedObject::path() const {
   std::string copy;
   for (const char* letter = path_; *letter != '\0'; ++letter) copy += *letter;
@@ -79,10 +79,11 @@ ElfImage own_image() {
   return {object->l_addr, object->l_ld};
 }
 
-// The list is read without its lock. The search ends at glibc, among the objects that came with the
-// program, and those never leave.
+// Reads the loader's list without its lock. That is safe because the search ends at glibc, among
+// the objects that were loaded with the program, which are never unloaded.
 void* next_libc_definition(const char* name) {
-  void* found = nullptr;  // One before Pinion serves if Pinion was loaded after glibc.
+  // If Pinion was loaded after glibc, the last definition before Pinion is used.
+  void* found = nullptr;
   bool is_after_pinion = false;
   for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
     if (object->l_ld == _DYNAMIC) {

@@ -35,8 +35,8 @@ class LoadedObject : public ElfImage {
   Segments segments_;
 };
 
-// In the order of loading, while no object can come or go. `visit` must not call dlsym, dlopen or
-// dladdr, which take the loader's two locks in the other order.
+// Visits the objects in the order of loading, while no object can come or go. `visit` must not call
+// dlsym, dlopen or dladdr, which take the loader's two locks in the other order.
 template <class Visit>
 void for_each_object(Visit visit) {
   dl_iterate_phdr(
@@ -50,14 +50,14 @@ void for_each_object(Visit visit) {
 // How many objects the loader has ever added.
 uint64_t objects_added();
 
-// Runs `work` once under that lock, at a moment when no other thread's dlopen has listed an object
-// that it has yet to relocate.
+// Runs `work` once under the lock of the loader's list, at a moment when no other thread's dlopen
+// has listed an object that it has yet to relocate.
 template <class Work>
 void with_objects_held(Work work) {
   for (bool done = false; !done;) {
     const uint64_t added = objects_added();
     Dl_info ignored{};
-    dladdr(nullptr, &ignored);  // Which waits for the dlopen of those objects to end.
+    dladdr(nullptr, &ignored);  // dladdr waits for any dlopen in progress to end.
     auto attempt = [&](uint64_t added_now) {
       done = added_now == added;
       if (done) work();
@@ -85,7 +85,8 @@ ElfImage own_image();
 // such as libc_malloc_debug.so.
 void* next_libc_definition(const char* name);
 
-// dlsym itself. The one that libpinion.so exports gives Pinion's MPI functions for the MPI's own.
+// Calls the real dlsym. The dlsym that libpinion.so exports would return Pinion's MPI functions in
+// place of the native MPI's.
 void* real_dlsym(void* handle, const char* name);
 
 }  // namespace pinion

@@ -32,7 +32,7 @@ Range find_loader_code() {
 
 const Range LoaderMark::loader_code_ = find_loader_code();
 
-// The callback runs under the lock of the list.
+// Walks the list inside a callback of dl_iterate_phdr, which holds the list's lock.
 const link_map* LoaderMark::last_object() {
   const link_map* last = nullptr;
   dl_iterate_phdr(

@@ -1,12 +1,14 @@
-// Tells with no lock and no call that no shared object has been loaded since a moment.
+// Tells, without a lock or a function call, that no shared object has been loaded since the mark
+// was set.
 //
-// The loader appends to a list, so it is enough to look at what was then the last entry. That entry
-// must not go away. So a mark is set only on an object that the program would never unload: one
-// that came with it, or one that its MPI or Pinion loaded.
+// The loader appends to a list, so it is enough to check that the entry which was last then is
+// still last. That entry must stay loaded. So the mark is set only on an object that the program
+// would never unload: one that was loaded with the program, or by the native MPI or Pinion.
 //
-// When the program loads more, that mark is void, and a second one takes over: the number of times
-// that the loader has called calloc. glibc's does so for the symbol versions of each object that it
-// has just listed. If an allocator precedes Pinion's hooks the number stays 0, and proves nothing.
+// Once the program loads another object, that mark is void, and a second one takes over: the number
+// of times that the loader has called calloc. glibc's loader calls calloc for the symbol versions
+// of each object that it adds to the list. If another allocator precedes Pinion's hooks, the number
+// stays 0 and proves nothing.
 #pragma once
 
 #include <link.h>
@@ -21,9 +23,11 @@ class LoaderMark {
  public:
   static const link_map* last_object();
 
-  // `programs_last` is the last object from before Pinion's or the MPI's loading.
+  // Sets the first mark. `programs_last` is the object that was last in the list before Pinion or
+  // the native MPI loaded any.
   void set(const link_map* programs_last);
-  // Lets the object go. No other thread may be using the mark.
+  // Removes the first mark, and drops the reference to its object. No other thread may be using the
+  // mark.
   void clear();
 
   // Moves the second mark to a moment before the caller last looked at the loaded objects.

@@ -18,7 +18,7 @@ void* next_definition(Symbol symbol, const void* caller) {
       });
     }
     Scope scope = scopes.global(symbol.name) + scopes.local(object) + scopes.all();
-    // What lies before Pinion has had its turn, and may be the caller.
+    // An object that was loaded before Pinion has seen the call already, and may be the caller.
     std::erase_if(scope, [&](const LoadedObject* each) { return each <= scopes.pinion(); });
     const Definition found = first_definition(scope, symbol);
     function = found.address;

@@ -10,12 +10,12 @@
 
 namespace pinion {
 
-// For the code at `caller`. Without a version in `symbol`, the one that the caller asks for counts.
-// After a tail call `caller` may see no definition; it then gets the first that was loaded after
-// Pinion. The result stays loaded, and is null if there is none.
+// The next definition for the code at `caller`. Without a version in `symbol`, it uses the version
+// that the caller's object imports. After a tail call `caller` may see no definition; it then gets
+// the first that was loaded after Pinion. The result stays loaded, and is null if there is none.
 void* next_definition(Symbol symbol, const void* caller);
 
-// Remembers that for each call site.
+// Caches the result of `next_definition` for each call site.
 class NextDefinition {
  public:
   explicit constexpr NextDefinition(Symbol symbol) : symbol_(symbol) {}

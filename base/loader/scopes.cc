@@ -37,7 +37,7 @@ void Scopes::inspect(const std::vector<std::string>& names,
     if (void* next = real_dlsym(RTLD_NEXT, name.c_str())) {
       probes[name] = next;
     } else {
-      dlerror();  // Failed look-ups are not the program's to hear of.
+      dlerror();  // Clears the error, so that the program's dlerror does not report it.
     }
   }
   with_objects_held([&] { work(Scopes(probes)); });
@@ -57,8 +57,8 @@ Scopes::Scopes(const Probes& probes) {
   std::sort(later_global_.begin(), later_global_.end());
 }
 
-// A dlopen appends its object, and then the dependencies that were missing. So an object that lies
-// beyond all that its predecessors need is the root of a new dlopen.
+// A dlopen appends its object, and then the dependencies that were missing. So if no earlier object
+// needs this object or a later one, this object is the one that a dlopen named.
 void Scopes::find_roots() {
   size_t reach = 0;
   for (size_t index = 0; index < objects_.size(); ++index) {

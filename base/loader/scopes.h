@@ -32,14 +32,15 @@ Scope operator+(Scope first, const Scope& second);
 
 class Scopes {
  public:
-  // Runs `work` as `with_objects_held` does. An object that was opened at run time is known to be
-  // global if the global scope after Pinion leads to it for one of `names`.
+  // Runs `work` as `with_objects_held` does. glibc does not tell which objects were opened with
+  // RTLD_GLOBAL, so an object counts as global if Pinion's dlsym(RTLD_NEXT) finds one of `names` in
+  // it.
   static void inspect(const std::vector<std::string>& names,
                       const std::function<void(const Scopes&)>& work);
 
   const LoadedObject* pinion() const { return pinion_; }
   const LoadedObject* holder_of(const void* address) const;  // Or null.
-  // Whether it came with the program, and so is global, and never unloaded.
+  // Whether the object was loaded with the program, and so is global, and never unloaded.
   bool is_initial(const LoadedObject* object) const { return index_of(object) < initial_count_; }
 
   Scope all() const;

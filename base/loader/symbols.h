@@ -20,7 +20,7 @@ struct Symbols {
   }
 
   void* library;
-  const char* missing = nullptr;  // A required one that the library lacks.
+  const char* missing = nullptr;  // The name of a required function that the library lacks.
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
