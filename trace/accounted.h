@@ -3,7 +3,7 @@
 
 namespace pinion::trace {
 
-// Covers what its thread calls while it exists.
+// While an Accounted exists, the hooks record none of its thread's calls.
 class Accounted {
  public:
   Accounted() { depth = depth + 1; }

@@ -1,4 +1,4 @@
-// The call of the program's that a thread is in, while tracing or checking.
+// The program's MPI call that a thread is in, while tracing or checking.
 #pragma once
 
 #include <algorithm>
@@ -17,10 +17,12 @@ struct CurrentCall {
                                [&](uintptr_t word) { return range.contains(word); });
   }
 
-  const char* name = nullptr;         // A literal. Null outside any call.
-  Reason purpose = Reason::kUnknown;  // Of what it registers or deregisters, if that is plain.
-  uintptr_t frame = 0;                // A call with a lower one is made from within this one.
-  uintptr_t caller = 0;               // The return address.
+  const char* name = nullptr;  // A literal. Null outside any call.
+  // Why the call registers or deregisters memory, if the call itself tells that.
+  Reason purpose = Reason::kUnknown;
+  // The address of its stack frame. A call with a lower one is nested in this call.
+  uintptr_t frame = 0;
+  uintptr_t caller = 0;  // The return address.
   std::array<uintptr_t, 13> arguments{};
 };
 

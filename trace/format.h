@@ -112,10 +112,11 @@ enum class Reason : uint8_t {
   kUnknown = 0,  // The native MPI does not say why.
 
   // Of a registration.
-  kFirstUse = 1,     // No cached region covered the buffer.
-  kOneTransfer = 2,  // The memory cannot be watched, so it is not cached. Also of its end.
-  kMoreRights = 3,   // A cached region lacked a right, such as that to write.
-  kAllocMem = 4,     // MPI_Alloc_mem, under PINION_ALLOC_MEM=register.
+  kFirstUse = 1,  // No cached region covered the buffer.
+  // The memory cannot be watched, so it is not cached. Also the reason of its deregistration.
+  kOneTransfer = 2,
+  kMoreRights = 3,  // A cached region lacked a right, such as that to write.
+  kAllocMem = 4,    // MPI_Alloc_mem, under PINION_ALLOC_MEM=register.
 
   // Of a deregistration.
   kEviction = 16,    // To stay within a limit.
@@ -131,7 +132,7 @@ enum class Reason : uint8_t {
 
   // Of a refusal.
   kOverLimit = 32,  // The buffer alone exceeds the cache's limit.
-  kCacheFull = 33,  // Of regions that are in use.
+  kCacheFull = 33,  // The cache is full of regions that are in use.
   kSystem = 34,     // The adapter or the kernel refused; see `error`.
 };
 

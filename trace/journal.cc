@@ -10,7 +10,8 @@ namespace {
 constinit thread_local volatile bool unwinding_in_hook = false;
 
 Journal* create_journal() {
-  Backtrace::in_hook();  // libgcc sets itself up at its first use, which no hook must be.
+  // libgcc's unwinder initialises itself at its first use, which must not be inside a hook.
+  Backtrace::in_hook();
   return reinterpret_cast<Journal*>(raw_map(sizeof(Journal)));
 }
 

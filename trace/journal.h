@@ -19,7 +19,7 @@ struct Journal {
   void add_release(Range range, Reason reason);
 
   std::atomic<uint64_t> stamps;
-  std::atomic<int64_t> live_registrations;  // With none, no release can matter.
+  std::atomic<int64_t> live_registrations;  // While this is 0, releases are not noted.
   StackTable stacks;
   StackTable event_stacks;  // The recorder's, which a program's allocations must not crowd out.
   MarkIndex allocations;

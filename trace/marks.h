@@ -14,12 +14,13 @@ struct Mark {
   Range range;
   uint64_t stamp = 0;          // Orders the marks of all tables.
   const char* name = nullptr;  // Of the function that was called; a literal.
-  uint64_t detail = 0;         // Its table's own.
+  uint64_t detail = 0;         // Its meaning depends on the table: see Journal.
   Stack stack = Stack::kNone;
-  StackId written_as = 0;  // If the stack is in the trace already.
+  StackId written_as = 0;  // The stack's id, if it is in the trace file already.
 };
 
-// A sequence lock for which nobody waits: a second writer gives up, and a reader finds nothing.
+// A sequence lock for which nobody waits. During a write, a second writer gives up, and a reader
+// gets an empty mark.
 class MarkCell {
  public:
   void store(const Mark& mark);
@@ -41,7 +42,7 @@ class MarkIndex {
 
   // The mark with just that range.
   std::optional<Mark> find(Range range) const;
-  // The latest that contains `address`, passing over most of those below `least_size`.
+  // The latest mark that contains `address`. It skips most marks of fewer than `least_size` bytes.
   std::optional<Mark> find(uintptr_t address, size_t least_size) const;
 
  private:
@@ -62,8 +63,8 @@ class MarkRing {
  public:
   void add(const Mark& mark) { cells_[count_.fetch_add(1) % cells_.size()].store(mark); }
 
-  // Of those that overlap `range` and are later than `stamp`: the first that `is_final`, or else
-  // the latest.
+  // Of the marks that overlap `range` and are later than `stamp`: the earliest for which `is_final`
+  // holds, or else the latest.
   std::optional<Mark> find(Range range, uint64_t stamp, bool (*is_final)(const Mark&)) const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace pinion::trace {
 
-// Empty if it cannot be told.
+// The path of the executable. Empty if it is not known.
 std::string program_path();
 
 class Modules {
@@ -17,8 +17,8 @@ class Modules {
   // the place of one that `describe` has met.
   bool refresh();
 
-  // Adds the object at `address` to `file`, unless it is there. One that has been unloaded is known
-  // until its place is taken.
+  // Writes the object at `address` to `file`, unless it has been written already. An object that
+  // has been unloaded stays known until another takes its addresses.
   void describe(uintptr_t address, TraceFile& file);
 
  private:

@@ -16,8 +16,8 @@ uint64_t nanoseconds(std::chrono::nanoseconds time) { return std::max<int64_t>(t
 
 uint64_t caller_fingerprint() { return scramble(current_call.caller) ^ current_call.frame; }
 
-// A deregistration may come so late that the address has had other owners. The pages of a block
-// that is freed may stay, so that alone settles nothing.
+// Whether a release surely took the pages away; those of a freed block may stay. The first such
+// release explains a deregistration, which may come so late that the address has had other owners.
 bool takes_pages(const Mark& release) {
   const auto reason = static_cast<Reason>(release.detail);
   return reason == Reason::kUnmap || reason == Reason::kDiscard;
@@ -40,7 +40,8 @@ class Turn {
   std::mutex& mutex_;
 };
 
-// The file is the parent's, and another thread may have held the lock.
+// A forked child is not traced: the file is its parent's, and another thread may have held the lock
+// at the fork.
 void stop_in_child() {
   the_recorder = nullptr;
   hooks_journal = nullptr;
@@ -107,7 +108,8 @@ void Recorder::record(const Event& event) {
   errno = saved_errno;
 }
 
-// The native MPI tells only of whole pages, so it is their middle that is looked up.
+// The native MPI registers whole pages, which may start before the buffer, so this looks up the
+// middle of the range.
 void Recorder::explain_registration(const Event& event, EventRecord& record) {
   const Range wanted = event.cause;
   const uintptr_t middle = wanted.begin + wanted.size() / 2;
@@ -115,7 +117,8 @@ void Recorder::explain_registration(const Event& event, EventRecord& record) {
   if (allocation) {
     record.allocation_stack = id_of(*allocation);
     record.allocator = id_of(allocation->name);
-    if (allocation->written_as != 0) record.memory = Memory::kPool;  // Only blocks have that.
+    // Among allocations, only the blocks from MPI_Alloc_mem have `written_as`.
+    if (allocation->written_as != 0) record.memory = Memory::kPool;
   }
   if (current_call.purpose == Reason::kAllocMem) {
     if (event.action == Action::kRegister) record.reason = Reason::kAllocMem;
@@ -136,7 +139,7 @@ void Recorder::explain_registration(const Event& event, EventRecord& record) {
 }
 
 void Recorder::explain_deregistration(const Event& event, EventRecord& record) {
-  // The native MPI may have made this one before the trace began.
+  // The native MPI may have made this registration before the trace began.
   if (journal_.live_registrations > 0) --journal_.live_registrations;
   if (event.reason == Reason::kUnknown && current_call.purpose != Reason::kAllocMem) {
     record.reason = current_call.purpose;

@@ -10,7 +10,8 @@
 
 namespace pinion::trace {
 
-// What the one who registers knows. The recorder adds the end time, the call and the stacks.
+// A registration, deregistration or refusal, as its caller knows it. The recorder adds the end
+// time, the call and the stacks.
 struct Event {
   Action action;
   Reason reason;
@@ -25,7 +26,7 @@ struct Event {
 
 class Recorder {
  public:
-  // Sets `the_recorder`, for good but for a forked child. Events wait in memory until `open`.
+  // Sets `the_recorder`, which only a forked child clears. Events wait in memory until `open`.
   static void start();
   explicit Recorder(Journal& journal);
 
@@ -35,8 +36,9 @@ class Recorder {
   // Keeps errno.
   void record(const Event& event);
 
-  // The current call hands over `buffer`, which a later call or another thread may register.
-  // Takes no backtrace if the same caller did so last, and it was not registered since.
+  // The current call hands over `buffer`, which a later call or another thread may register. Takes
+  // no backtrace if the same caller was the last to hand it over, and it has not been registered
+  // since.
   void note_posting(Range buffer);
 
   // The current call gives the program a block, or is about to take one back.

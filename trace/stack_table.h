@@ -22,7 +22,8 @@ class StackTable {
  private:
   static constexpr size_t kWords = 24 * kCapacity;  // 12 MiB.
 
-  // 0, or where in `words_` a stack lies and how long it is. Its frames are there first.
+  // 0, or where in `words_` a stack lies and how long it is. The frames are written before this
+  // entry.
   std::array<std::atomic<uint32_t>, kCapacity> places_;
   std::atomic<size_t> used_;
   std::array<uintptr_t, kWords> words_;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kMostWaitingBytes = 4 * kMiB;
 
-// Until its end, the file keeps room for this after its records, so a full disk can be told of.
+// Until `finish`, the file keeps room for an Epilogue after its records, so that it can record the
+// lost events even on a full disk.
 struct Epilogue {
   LostRecord lost;
   EndRecord end;

@@ -1,8 +1,8 @@
 // Appends records to a trace file, so that a failure costs the records and nothing else.
 //
 // Each flush is one write: the kernel then has the records even if the process is killed, and a
-// full disk is an error code, where a mapped file would give a signal. Until the file has its name,
-// which takes the rank, records wait in memory. Not thread-safe.
+// full disk is an error code, where a mapped file would give a signal. Records wait in memory until
+// the rank, which is part of the file's name, is known. Not thread-safe.
 #pragma once
 
 #include <optional>
@@ -35,8 +35,8 @@ class TraceFile {
   void write(const EventRecord& event);
   void flush();
 
-  // Once MPI has ended a program may close all descriptors, and get this one's number for a file of
-  // its own. Each write then looks first, which takes a system call.
+  // After MPI_Finalize a program may close all descriptors, and then get this descriptor's number
+  // for a file of its own. So from this call on, each write first checks the descriptor with fstat.
   void expect_closing() { may_be_closed_ = true; }
 
   // Later events are still written.

@@ -55,7 +55,8 @@ Backtrace::Backtrace(bool may_lock) {
 bool use_libunwind() {
   void* library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
   void* function = library ? dlsym(library, "unw_backtrace") : nullptr;
-  if (function == nullptr) dlerror();  // Not the program's to hear of.
+  // Clears the error, so that the program's dlerror does not report it.
+  if (function == nullptr) dlerror();
   fast_unwinder = reinterpret_cast<FastUnwinder*>(function);
   return function != nullptr;
 }

@@ -1,7 +1,8 @@
 // Takes backtraces, less Pinion's own frames at their inner end.
 //
-// libunwind is loaded at run time and privately, so its _Unwind_* functions take the place of no
-// one's. It is many times faster than the linked-in unwinder of libgcc, but may lock and allocate.
+// libunwind is loaded at run time and privately, so its _Unwind_* functions do not replace those
+// that the program uses. It is many times faster than the linked-in unwinder of libgcc, but may
+// lock and allocate.
 #pragma once
 
 #include <array>
@@ -32,11 +33,11 @@ class Backtrace {
   size_t count_ = 0;
 };
 
-// False if it is not installed.
+// Loads libunwind for `Backtrace::here`. False if it is not installed.
 bool use_libunwind();
 
-// libunwind remembers the shape of a frame by its address for good, so it must not meet other code
-// at an address that it has seen.
+// Call it when a library has been loaded in the place of another. libunwind caches the layout of a
+// frame by code address for good, and would misread the new code's frames.
 void stop_using_libunwind();
 
 // Whether `address` lies in the object that Pinion is linked into.
