@@ -2,7 +2,7 @@
 //
 // Once the native MPI has called ibv_fork_init, each registration marks its pages MADV_DONTFORK. A
 // child then crashes on the heap blocks that share those pages, and the split mappings break the
-// program's mremap. Where the kernel copies pinned pages at fork, the mark serves nothing.
+// program's mremap. Where the kernel copies pinned pages at fork, the mark is not needed.
 #pragma once
 
 namespace pinion::hooks {

@@ -2,8 +2,9 @@
 // management.
 //
 // NVIDIA's driver refuses a GPU's page fault on a mapping that has userfaultfd armed
-// (uvm_hmm_vma_is_valid in uvm_hmm.c), which ends the kernel with an illegal address. A program may
-// load CUDA and launch a kernel between two MPI calls, so the machine is asked, not only CUDA.
+// (uvm_hmm_vma_is_valid in uvm_hmm.c), which ends the GPU kernel with an illegal address. A program
+// may load CUDA and launch a kernel between two MPI calls, so Pinion looks for a GPU in /sys and
+// /dev, and does not only ask CUDA.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +18,10 @@ enum class Hmm {
   kNoGpuFound,  // Also where /sys and /dev hide it.
 };
 
-// `root` stands before each path.
+// `root` is a prefix for the paths in /sys and /dev, for tests.
 Hmm hmm_on_this_machine(const std::string& root = "");
 
-// Looks for CUDA's driver among the loaded libraries. Never from a hook.
+// Looks for CUDA's driver among the loaded libraries. A hook must not call it.
 class DriverSearch {
  public:
   // Cheap while the loader has added nothing. Takes no lock that a library's constructor holds.

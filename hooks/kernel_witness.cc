@@ -18,7 +18,9 @@ namespace pinion::hooks {
 namespace {
 
 std::atomic<int> event_fd{-1};
-std::atomic<int> companion_fd{-1};  // A pipe's writing end. A child inherits both descriptors.
+// The writing end of a pipe. A child that inherits `event_fd` inherits this too, which shows in
+// `a_child_has_the_descriptor`.
+std::atomic<int> companion_fd{-1};
 std::atomic<pid_t> watched_process{0};
 
 // The watches last as long as any copy of the descriptor does. With a copy left in a forked child
@@ -35,7 +37,8 @@ int open_userfaultfd() {
   return static_cast<int>(fd < 0 && errno == EINVAL ? syscall(SYS_userfaultfd, kFlags) : fd);
 }
 
-// The kernel refuses this call with EAGAIN from the start of a release until its event is read.
+// The kernel refuses UFFDIO_WRITEPROTECT with EAGAIN from the start of a release until its event is
+// read.
 bool release_in_flight() {
   uffdio_writeprotect nothing{};
   return ioctl(event_fd, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
@@ -92,8 +95,9 @@ KernelWitness::~KernelWitness() {
   close_events();
 }
 
-// Spares most processes `unwatch_all`, which walks their page tables twice. It misses only a child
-// that another thread makes between this call and the reader's end.
+// If no child has it, the destructor can skip `unwatch_all`, which walks the page tables twice.
+// This misses only a child that another thread makes between this call and the end of the reader
+// thread.
 bool KernelWitness::a_child_has_the_descriptor() {
   close(companion_fd.exchange(-1));
   pollfd pipe{copies_.get(), POLLIN, 0};
@@ -117,16 +121,16 @@ bool KernelWitness::unwatch(Range pages) {
   return done;
 }
 
-// Asks the kernel, since a watch follows its mapping through growth and mremap. Other threads may
-// cause either meanwhile, so it asks again until none is left.
+// Asks the kernel which mappings are watched, since a watch follows its mapping through growth and
+// mremap. Other threads may grow or move a mapping meanwhile, so it asks again until none is left.
 void KernelWitness::unwatch_all() {
   constexpr int kMostPasses = 16;
   bool found = true;
   for (int pass = 0; found && pass < kMostPasses; ++pass) {
     found = false;
     for (const Range vma : mappings_with_userfaultfd()) {
-      // `watch` fails on a mapping of another userfaultfd, which many kernels would let this one
-      // unregister.
+      // Calls `watch` first, which fails on a mapping of another userfaultfd. Many kernels would
+      // let UFFDIO_UNREGISTER end that other watch.
       if (watch(vma) && unwatch(vma)) found = true;
     }
   }

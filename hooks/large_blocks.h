@@ -1,8 +1,8 @@
 // The live malloc blocks that are large enough to be worth registering.
 //
 // It lets `free` tell such a block from a small one with a single load, and lets the cache trust a
-// block where the kernel cannot watch it. A block that finds no room is simply not known.
-// Everything here may run inside a hook: no lock, no allocation.
+// block where the kernel cannot watch it. A block whose bucket is full is not recorded. Everything
+// here may run inside a hook: no lock, no allocation.
 #pragma once
 
 #include <array>

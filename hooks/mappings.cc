@@ -36,7 +36,7 @@ struct MapQuery {
   std::array<uint64_t, 3> name_and_build_id{};
 };
 
-// Asks for one mapping at a time. Nothing where the kernel lacks the call.
+// Asks for one mapping at a time with the PROCMAP_QUERY ioctl. Nothing if the kernel lacks it.
 std::optional<std::vector<Vma>> query(const Descriptor& maps, Range range) {
   std::vector<Vma> found;
   while (!range.empty()) {
@@ -69,7 +69,7 @@ std::optional<Vma> parse_line(const std::string& line) {
              !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w'};
 }
 
-// Until `visit(line)` returns false.
+// Visits the lines of `file` until `visit(line)` returns false.
 template <class Visit>
 void for_each_line(const Descriptor& file, Visit visit) {
   std::string text;

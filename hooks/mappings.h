@@ -1,4 +1,4 @@
-// The process's mappings (VMAs), as the kernel sees them. Never from a hook.
+// The process's mappings (VMAs), as the kernel sees them. A hook must not call these functions.
 #pragma once
 
 #include <vector>

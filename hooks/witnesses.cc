@@ -55,7 +55,7 @@ std::optional<Failure> prove_unmap_hook() {
 
 std::optional<Failure> prove_blind_spot_hooks() {
   const auto discard = [](void* page, size_t size) { madvise(page, size, MADV_DONTNEED); };
-  // The call fails, with no segment; the hook announces it all the same.
+  // This shmat fails, since no segment has the id -1, but the hook announces the release first.
   const auto attach = [](void* page, size_t) { shmat(-1, page, SHM_REMAP); };
   auto failure = prove_page_hook("madvise", discard);
   return failure ? failure : prove_page_hook("shmat", attach);

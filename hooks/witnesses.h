@@ -12,13 +12,13 @@ namespace pinion::hooks {
 // At most one exists at a time; its owner is the consumer of `releases`.
 class Witnesses {
  public:
-  // With a reason against userfaultfd, that is not even tried.
+  // If `against_kernel` gives a reason not to use userfaultfd, it is not even tried.
   explicit Witnesses(std::optional<Failure> against_kernel = std::nullopt);
   Witnesses(const Witnesses&) = delete;
   Witnesses& operator=(const Witnesses&) = delete;
   ~Witnesses();
 
-  // Null, with a failure below, unless userfaultfd passed its proof.
+  // Null unless userfaultfd passed its proof.
   KernelWitness* kernel() const { return kernel_.get(); }
   const std::optional<Failure>& kernel_failure() const { return kernel_failure_; }
 
@@ -30,7 +30,8 @@ class Witnesses {
   // Empty if the program's malloc, free, munmap, madvise and shmat all reach the hooks.
   const std::optional<Failure>& symbols_failure() const { return symbols_failure_; }
 
-  // Whether the last two do. They can replace pages in ways that the kernel does not report.
+  // Whether madvise and shmat reach the hooks. Both can replace pages in ways that userfaultfd does
+  // not report.
   bool blind_spots_covered() const { return blind_spots_covered_; }
 
  private:
