@@ -3,7 +3,8 @@
 namespace pinion::cache {
 namespace {
 
-// The GPU's window on the bus is the real limit, and a refusal for that reason evicts.
+// The real limit is the GPU's BAR window on the PCI bus. When a registration fails with ENOMEM
+// because that is full, the cache evicts.
 constexpr Limits kLimits{SIZE_MAX / 2, 1024};
 
 // The most memory that registrations may keep from the program between a free and the next sweep.
@@ -12,7 +13,8 @@ constexpr size_t kMostHeldUnseen = 256 * kMiB;
 // Below this, staging is quicker than a registration for one transfer.
 constexpr size_t kWorthRegisteringOnce = 8 * kMiB;
 
-// All that exist, for the hooks. Never destroyed: programs free memory in their own destructors.
+// Every DeviceRegions of the process, for the hooks on CUDA's frees. Never destroyed: programs free
+// memory in their own destructors.
 struct Instances {
   std::mutex mutex;
   std::vector<DeviceRegions*> all;
@@ -59,7 +61,7 @@ void DeviceRegions::release(Region& region) {
   cache_.release(region);
 }
 
-// Null if it must not stay registered.
+// The record of `allocation`, made if it is new. Null if the allocation must not stay registered.
 DeviceRegions::Known* DeviceRegions::learn(const DeviceMemory::Allocation& allocation) {
   const auto found = allocations_.find(allocation.range.end);
   if (found != allocations_.end() && found->second.allocation.id == allocation.id) {

@@ -1,9 +1,9 @@
 // Registrations of device memory, for GPUDirect RDMA: by dma-buf, else as peer memory.
 //
-// The buffer id is the truth: it is compared before every use, so a free that no hook saw never
-// leaves a stale registration in service. But a registration also keeps freed memory from being
-// reused. Hence `forget`, for the hooks, `sweep`, and a limit where no hook sees the frees.
-// Thread-safe.
+// CUDA's buffer id is compared before every use, so a free that no hook saw never leaves a stale
+// registration in service. But a registration also keeps freed memory from being reused. So the
+// hooks call `forget`, `sweep` finds the frees that passed no hook, and the registered bytes are
+// limited until a hook has seen a free. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -24,7 +24,8 @@ class DeviceMemory : public PointerQuery {
     uint64_t id;
   };
 
-  // Only one whose pages are the same for as long as its id is: not a pool's, nor VMM memory.
+  // The allocation at `address`, but only if its pages stay the same for as long as its id does. So
+  // nothing for memory from a stream-ordered pool or from CUDA's virtual memory management (VMM).
   virtual std::optional<Allocation> allocation_at(uintptr_t address) = 0;
   virtual Result<Descriptor> export_dma_buf(const MemoryType& type, Range pages) = 0;
 };
@@ -37,7 +38,8 @@ class DeviceRegistrar : public Registrar {
                                                        Access access) = 0;
 };
 
-// Whether the program's frees are known to pass the hooks. Those of a static runtime do not.
+// Set once a free of device memory has reached Pinion's hooks. The frees of a statically linked
+// CUDA runtime never do.
 inline constinit std::atomic<bool> device_frees_are_seen{false};
 
 class DeviceRegions final : private Registrar, private Watcher {
@@ -49,9 +51,10 @@ class DeviceRegions final : private Registrar, private Watcher {
   Result<Region*> acquire(const MemoryType& type, Range buffer, Access access);
   void release(Region& region);
 
-  // Before the allocations that overlap `range` are freed. It acts on every adapter's regions.
+  // Call it before the allocations that overlap `range` are freed. It acts on every adapter's
+  // regions.
   static void forget(Range range);
-  // Lets go of allocations that were freed unseen.
+  // Deregisters the allocations that were freed without passing a hook.
   void sweep();
 
  private:
@@ -78,7 +81,7 @@ class DeviceRegions final : private Registrar, private Watcher {
   Allocations allocations_;
   size_t held_bytes_ = 0;
 
-  // Of the `acquire` in progress.
+  // The state of the `acquire` in progress, for the calls that `cache_` makes back to this object.
   MemoryType type_;
   bool caching_ = false;
   Failure refusal_;

@@ -1,9 +1,11 @@
-// Pages of live malloc blocks that the driver has called host memory.
+// Remembers the pages of live malloc blocks that the CUDA driver has reported as host memory. Each
+// such record is a Fact.
 //
-// A fact ends with its block. It also ends with any mmap, since an address can become a device's
-// only by a new mapping: that covers a block that was freed or unmapped past the hooks.
+// A fact ends when its block is freed. It also ends at any mmap, since an address can become device
+// memory only through a new mapping. That covers a block whose free or munmap passed no hook.
 //
-// A fixed table with one place for each page, so a fact may be crowded out.
+// The table has a fixed size, and each page has one possible place, so a new fact may evict
+// another.
 #pragma once
 
 #include <vector>

@@ -12,12 +12,14 @@
 namespace pinion::cache {
 namespace {
 
-// A watched mapping no longer merges with its neighbours, and a process may have only 65,530.
+// A watched mapping no longer merges with its neighbours, and by default a process may have only
+// 65,530 mappings (vm.max_map_count).
 constexpr size_t kMostWatchedMappings = 8192;
 
 constexpr const char* kHmmReason = "a GPU may reach the memory through HMM";
 
-// Before Linux 5.12 a write after fork can move the parent off a pinned page.
+// Empties the parent's cache. Before Linux 5.12, a write after fork can give the parent a copy of a
+// pinned page, and so make its registration stale.
 void after_fork() { hooks::announce(Range::everything(), hooks::Release::Kind::kDiscard); }
 
 }  // namespace
@@ -49,7 +51,7 @@ void HostWatcher::settle_scope() {
   if (driver_search_.finds_driver()) give_up_userfaultfd();
 }
 
-// What was cached relied on the watches, so all of it goes before the next look-up.
+// Every cached registration relied on userfaultfd, so all are invalidated before the next look-up.
 void HostWatcher::give_up_userfaultfd() {
   witnesses_.stop_kernel({kHmmReason});
   settle_scope();
@@ -90,8 +92,8 @@ bool HostWatcher::watch_mappings(Range pages) {
   return pages.empty();
 }
 
-// When the program commits more of a reservation, it merges with the mapping beside it only if both
-// are watched or neither is.
+// Watches the PROT_NONE mappings next to `vma`. When the program makes more of such a reservation
+// accessible, the kernel merges that part with `vma` only if both are watched or neither is.
 void HostWatcher::watch_reservations_beside(Range vma) {
   for (const hooks::Vma& neighbour : hooks::mappings_over({vma.begin - 1, vma.end + 1})) {
     if (neighbour.private_anonymous && !neighbour.accessible) {

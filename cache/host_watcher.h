@@ -1,11 +1,12 @@
 // Decides which host memory may be cached, from the witnesses that passed their proof.
 //
-// With both: private anonymous memory. With the symbol hooks alone: the pool, and the large malloc
-// blocks that they saw. Otherwise only the pool. Shared and file-backed pages can change through
-// another process or a descriptor with no event here, so they are never cached.
+// With both userfaultfd and the symbol hooks: private anonymous memory. With the symbol hooks
+// alone: the pool, and the large malloc blocks that they saw. Otherwise only the pool. Shared and
+// file-backed pages can change through another process or a descriptor with no event here, so they
+// are never cached.
 //
-// Where a GPU may use HMM it does without userfaultfd (hooks/hmm.h), for the pool too, since a
-// kernel can be given that memory like any other.
+// Where a GPU may use HMM (hooks/hmm.h), userfaultfd is not used, not even for the pool: a GPU
+// kernel can be given pool memory like any other.
 //
 // Not thread-safe: the engine's lock covers it.
 #pragma once
@@ -34,14 +35,15 @@ class HostWatcher {
   // The kernel ends a watch with its mapping.
   void note_unmapped(Range range) { watched_.remove(range); }
 
-  // Every poll of a lane comes here, so it asks the loader for a CUDA driver only after an mmap. A
-  // driver makes one when it starts.
+  // Every poll of the verbs lane calls this, so it asks the loader for a CUDA driver only after an
+  // mmap. The driver calls mmap when it starts.
   void look_for_new_driver() {
     if (looks_for_driver_ && mappings_seen_ != hooks::mappings_made.load()) [[unlikely]]
       look_for_driver();
   }
 
-  // A CUDA driver is loaded. Ends all watches if the machine did not show its GPU at the start.
+  // Call it when a CUDA driver is loaded. Ends all watches if userfaultfd was in use only because
+  // no GPU was found at the start.
   void notice_driver() {
     if (looks_for_driver_) give_up_userfaultfd();
   }

@@ -22,7 +22,8 @@ std::string MemoryDomain::conclude_start() {
   return sentence + ", but no lane registers any";
 }
 
-// Remembering host pages takes the symbol hooks, but never userfaultfd.
+// HostPages needs the symbol hooks but not userfaultfd, so a watcher that is made here has only the
+// hooks.
 MemoryType MemoryDomain::classify(uintptr_t address, PointerQuery& driver) {
   if (!may_watch_) return driver.query(address);
   if (!watcher_) watcher_.emplace(pool_, Dereg::kEager, Userfaultfd::kOff);

@@ -1,8 +1,9 @@
 // What a process knows about its memory: the witnesses, the registration caches, and the memory
 // types.
 //
-// The queue of releases has one consumer, and this is it: whoever asks, a release reaches every
-// cache. So a lane owns no cache, but borrows one for its adapter. Needs the engine's lock.
+// This class is the only consumer of hooks::releases, and passes each release to every cache,
+// whichever of them called `collect`. So a lane owns no cache, but borrows one for its adapter.
+// Needs the engine's lock.
 #pragma once
 
 #include <list>
@@ -44,7 +45,8 @@ class MemoryDomain final : public Watcher {
   // Without witnesses. Such a domain lends nothing, and remembers no memory type.
   explicit MemoryDomain(Pool& pool) : pool_(pool), may_watch_(false) {}
 
-  // The end of the loan deregisters everything, so it must come before that of `registrar`.
+  // Makes the caches for one adapter. Destroying the Loan deregisters everything, so `registrar`
+  // must outlive it.
   Loan lend(Registrar& registrar, Limits limits);
 
   // The cache of host memory that was lent first, or null.
@@ -59,7 +61,7 @@ class MemoryDomain final : public Watcher {
 
   // Needs no lock.
   bool is_surely_host(uintptr_t address) const { return types_.is_surely_host(address); }
-  // For any other address.
+  // For an address that `is_surely_host` does not recognise.
   MemoryType classify(uintptr_t address, PointerQuery& driver);
 
   bool watch(Range buffer) override { return watcher_->watch(buffer); }

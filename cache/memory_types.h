@@ -18,10 +18,10 @@ struct MemoryType {
   bool device = false;
   bool managed = false;
   int ordinal = 0;          // Of the device.
-  void* context = nullptr;  // One of the driver's that reaches the memory.
+  void* context = nullptr;  // A CUDA context that can reach the memory.
 };
 
-// Whoever hands out device memory.
+// Asks the GPU's driver what kind of memory an address is.
 class PointerQuery {
  public:
   virtual ~PointerQuery() = default;
@@ -35,14 +35,15 @@ class MemoryTypes {
   // Thread-safe.
   bool is_surely_host(uintptr_t address) const;
 
-  // For any other address. `knows_blocks` says that hooks::large_blocks can be trusted. Needs the
-  // engine's lock.
+  // For an address that `is_surely_host` does not recognise. `knows_blocks` says that
+  // hooks::large_blocks can be trusted. Needs the engine's lock.
   MemoryType classify(uintptr_t address, PointerQuery& driver, Pool& pool, bool knows_blocks);
 
  private:
-  // The search for an address's block reads the whole table of blocks. A program whose buffers are
-  // in none gets this many queries for each search, after a first allowance. It is a prime, so that
-  // in a loop over several buffers each has its turn.
+  // Finding the malloc block around an address reads the whole table of blocks. So after a first
+  // allowance, one search is allowed for this many queries of the driver, which bounds the cost for
+  // a program whose buffers are in no block. It is a prime, so that in a loop over several buffers
+  // each has its turn.
   static constexpr int64_t kQueriesPerSearch = 127;
   static constexpr int64_t kMostCredit = 256 * kQueriesPerSearch;
 

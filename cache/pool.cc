@@ -11,7 +11,8 @@
 namespace pinion::cache {
 namespace {
 
-// Through libc, because the native MPI may have registered these pages and has hooks of its own.
+// Unmaps through libc, because the native MPI may have registered these pages and has hooks of its
+// own.
 void unmap(Range pages) {
   if (!pages.empty()) munmap(pointer_to(pages.begin), pages.size());
 }

@@ -41,8 +41,9 @@ class Pool {
   static size_t footprint_of(size_t size);
 
  private:
-  // Every chunk starts on such a boundary, so the bits above it identify a chunk. Small blocks
-  // share a chunk of one granule; a block over half a granule has a chunk to itself.
+  // Every chunk starts at a multiple of kGranule, so an address divided by kGranule identifies its
+  // chunk. Small blocks share a chunk of one granule; a block over half a granule has a chunk to
+  // itself.
   static constexpr size_t kGranule = 2 * kMiB;
   static constexpr size_t kClassesPerDoubling = 4;
   static constexpr int kLargestShift = 46;

@@ -20,7 +20,7 @@ using trace::Reason;
 
 Clock::time_point now_if_traced() { return trace::recorder() ? Clock::now() : Clock::time_point{}; }
 
-// Buffers often lie at regular distances, which would crowd the table.
+// Scrambled, because buffers often lie at regular distances, and their keys would then collide.
 uint64_t hint_key(Range buffer) { return scramble(buffer.begin); }
 
 bool serves(const Region* region, Range buffer, Access access) {
@@ -36,7 +36,8 @@ Limits Limits::for_this_node(int local_ranks, size_t lane_bytes) {
   size_t bytes = sysconf(_SC_PHYS_PAGES) * page_size() / 2 / local_ranks;
   rlimit locked{};
   if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
-    // A quarter of the rest stays free for the native MPI, which aborts when it cannot pin.
+    // A quarter of what the lane leaves of `ulimit -l` stays free for the native MPI, which aborts
+    // when it cannot pin.
     const size_t rest = locked.rlim_cur - std::min<size_t>(locked.rlim_cur, lane_bytes);
     bytes = std::min(bytes, rest / 4 * 3);
   }
@@ -113,7 +114,8 @@ Region* RegistrationCache::find_covering(Range buffer) const {
     retire(inner, Reason::kReplaced);
   }
   Region* region = pin(buffer, pages, rights, covering ? Reason::kMoreRights : Reason::kFirstUse);
-  if (!region) {  // The program may have protected some of those pages since.
+  // The program may have protected some of the covering region's pages since they were registered.
+  if (!region) {
     return pages == exact && rights == access ? nullptr : pin_once(buffer, access);
   }
   region->cached = true;
@@ -140,7 +142,7 @@ Region* RegistrationCache::pin(Range buffer, Range pages, Access access, Reason 
   };
   const auto evict = [&] {
     const bool evicted = evict_one();
-    if (evicted) start = now_if_traced();  // That has an event of its own.
+    if (evicted) start = now_if_traced();  // The eviction is timed as an event of its own.
     return evicted;
   };
   const auto refuse = [&](Reason why, const char* cause, int error = 0) -> Region* {

@@ -50,9 +50,10 @@ class Watcher {
   virtual ~Watcher() = default;
   // True if every later release of the pages under `buffer` will be reported.
   virtual bool watch(Range buffer) = 0;
-  // Waits for the reports that are on their way. False if some may still be.
+  // Waits until the releases that have begun are reported. False if some may still be unreported.
   virtual bool settle() = 0;
-  // Invalidates what has been reported, in every cache that it serves. Cheap when that is nothing.
+  // Invalidates the reported ranges in every cache that this watcher serves. Cheap when there are
+  // none.
   virtual void collect() = 0;
 
   // For the trace: what `pages` are, and why a region that was never cached ends.
@@ -77,16 +78,16 @@ struct Region {
   trace::Memory memory = trace::Memory::kUnknown;
   trace::Reason ending = trace::Reason::kFinalize;  // Why it left the cache, or never entered.
   Link<Region> idle;
-  Range released;  // The memory whose release ended it, if that did.
+  Range released;  // If a release ended the region: the part of it that was released.
 };
 
-// Has a second opinion on hits.
+// Checks each cache hit independently, for PINION_CHECK.
 class Auditor {
  public:
   virtual ~Auditor() = default;
   virtual void on_pinned(const Region& region) = 0;
   virtual void on_unpinned(const Region& region) = 0;
-  // If not, `buffer` is registered anew.
+  // Whether `region` still has the pages of `buffer`. If not, `buffer` is registered anew.
   virtual bool approves(const Region& region, Range buffer) = 0;
 };
 
@@ -102,15 +103,16 @@ class RegistrationCache {
   Region* acquire(Range buffer, Access access);
   void release(Region& region);
 
-  // Gives back the pages that the program has released.
+  // Invalidates the regions whose pages the program has released.
   void collect() { watcher_.collect(); }
 
   void invalidate(Range range, trace::Reason reason = trace::Reason::kUnmap);
 
-  // Gives back the region that has been idle longest. False if none is idle.
+  // Deregisters the region that has been idle longest. False if none is idle.
   bool evict_one();
 
-  // Before the first `acquire`. The cache then keeps no hints, so their path needs no test for it.
+  // Call it before the first `acquire`. With an auditor the cache keeps no `hints_`, so the fast
+  // path through them need not test for one.
   void set_auditor(std::unique_ptr<Auditor> auditor) { auditor_ = std::move(auditor); }
 
   const Limits& limits() const { return limits_; }
@@ -133,8 +135,8 @@ class RegistrationCache {
   std::unique_ptr<Auditor> auditor_;
   std::map<uintptr_t, Region*> by_start_;
   List<Region, &Region::idle> idle_;  // Cached and unused, the least recently used first.
-  // What last served a buffer at each address. Regions are recycled, never freed, so a stale hint
-  // is safe to examine.
+  // The region that last served a buffer at each start address. Regions are recycled, never freed,
+  // so a stale hint is safe to examine.
   PointerMap<Region> hints_;
   std::deque<Region> storage_;
   std::vector<Region*> spare_;

@@ -160,7 +160,8 @@ TEST_F(Cache, IsNeverStaleAndNeverOverItsLimits) {
   EXPECT_GT(hits, 10000);
 }
 
-// As the caches of host and of device memory, when a thread of the program frees device memory.
+// Two threads use two caches at once. That happens to the caches of host and device memory when a
+// thread of the program frees device memory.
 TEST(TwoCaches, LoseNoCountWithoutACommonLock) {
   constexpr uint64_t kRounds = 50000;
   const auto churn = [] {

@@ -1,5 +1,5 @@
-// Gives back the registrations of memory that the program has released, even if it never calls MPI
-// again. Its thread sleeps until a witness reports a release, and touches no buffer.
+// Deregisters memory that the program has released, even if it never calls MPI again. Its thread
+// sleeps until a witness reports a release, and touches no buffer.
 #pragma once
 
 #include "base/engine_lock.h"
