@@ -10,7 +10,8 @@
 namespace pinion::check {
 namespace {
 
-// Far cheaper than a listing of the mappings, but it gives every page memory. Since Linux 5.14.
+// Tests access with MADV_POPULATE_READ or MADV_POPULATE_WRITE (Linux 5.14), and returns 0 or errno.
+// That is far cheaper than listing the mappings, but it faults every page in.
 int populate(Range pages, bool writing) {
   constexpr int kPopulateRead = 22;
   constexpr int kPopulateWrite = 23;

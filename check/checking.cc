@@ -13,7 +13,8 @@ void start() {
   if (!prepare_findings()) return log(LogLevel::kError, "there is no memory for the checks");
   LentBuffer::prepare();
   PageAudit::prepare();
-  // Another thread may have held a lock, and the child has no operations.
+  // A forked child is not checked: another thread may have held a lock at the fork, and the child
+  // has no MPI operations.
   pthread_atfork(nullptr, nullptr, [] { running = false; });
   running = true;
   hooks::large_blocks.suspect_every_block();
@@ -24,7 +25,8 @@ void before_block_goes(Range block, const char* function) {
 }
 
 void before_pages_go(Range pages, const char* function) {
-  if (pages.empty() || pages == Range::everything()) return;  // Which stands for "not known".
+  // Range::everything() means that the hook does not know which pages go.
+  if (pages.empty() || pages == Range::everything()) return;
   LentBuffer::before_release(pages, function);
   PageAudit::before_release(pages, function);
 }

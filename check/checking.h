@@ -7,11 +7,11 @@
 
 namespace pinion::check {
 
-// Set from the first MPI call under PINION_CHECK, for good but for a forked child.
+// Set at the first MPI call under PINION_CHECK. Only a forked child clears it.
 inline constinit std::atomic<bool> running{false};
 inline bool is_running() { return running.load(std::memory_order_acquire); }
 
-// Sets it, if there is memory for that.
+// Sets `running`, unless there is no memory for the checks.
 void start();
 
 // Both may run inside a hook, while the checks are running. `function` is a literal.

@@ -47,8 +47,8 @@ size_t ChecksumMatcher::open_for(const Channel& channel) const {
   return count;
 }
 
-// Changed messages stay until it is known which checksums were theirs, so a verdict may be
-// repeated.
+// Reports the messages of a channel that have surely changed. They stay on the page until it is
+// known which checksums were theirs, so a message may be reported again.
 void ChecksumMatcher::judge(Pages::iterator at) {
   auto& [channel, page] = *at;
   if (page.sent.size() + page.arrived.size() > kMostUnpaired) page.kind = Notice::Kind::kUnknown;
@@ -66,7 +66,8 @@ void ChecksumMatcher::judge(Pages::iterator at) {
 
 void ChecksumMatcher::conclude() {
   for (const auto& [channel, page] : std::exchange(pages_, {})) {
-    if (page.sent.size() < page.arrived.size()) continue;  // Some came by a way that is not seen.
+    // The sender of some of these messages sent no checksum.
+    if (page.sent.size() < page.arrived.size()) continue;
     for (const Arrival& arrival : page.arrived) on_changed_(channel, arrival);
   }
 }

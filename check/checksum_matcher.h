@@ -1,9 +1,10 @@
 // Pairs the messages that a rank has received with the checksums that their senders took.
 //
 // Checksums travel apart from the messages, and receives end in any order, so nothing is numbered:
-// equal checksums of one channel cancel out. A message that is left over may only be ahead of its
-// checksum. But a channel keeps both in order, so once it has more checksums left than open
-// receives could account for, the message's own is among them, and differs. Not thread-safe.
+// equal checksums of one channel cancel out. A message that is left over may just have arrived
+// before its checksum. But a channel keeps messages in order, and checksums too. So once more
+// checksums are left than the open receives could account for, the message's own checksum has
+// arrived, and the message has changed. Not thread-safe.
 #pragma once
 
 #include <deque>
@@ -30,12 +31,13 @@ struct Checksum {
   uint64_t sum = 0;
 };
 
-// What a sender says of a message before it sends that.
+// What a sender reports about a message before sending it.
 struct Notice {
   enum class Kind : uint64_t {
     kInOrder,
-    kUnordered,  // Other threads may send on the channel, so it proves nothing before the end.
-    kUnknown,    // Its message has no checksum, or was not sent. That ends the channel's checks.
+    // Other threads may send on the channel, so nothing can be judged before `conclude`.
+    kUnordered,
+    kUnknown,  // Its message has no checksum, or was not sent. That ends the channel's checks.
   };
 
   Channel channel;
@@ -52,20 +54,21 @@ class ChecksumMatcher {
   };
   using Verdict = void(const Channel& channel, const Arrival& arrival);
 
-  // More end a channel's checks. They pile up where one side of its messages is never seen.
+  // A channel with more unpaired checksums and messages than this is no longer checked. They pile
+  // up where the checks see only the sends of a channel, or only its receives.
   static constexpr size_t kMostUnpaired = 1 << 14;
 
   explicit ChecksumMatcher(Verdict* on_changed) : on_changed_(on_changed) {}
 
-  // A receive is open from before it can match. One whose message is never known stays so.
+  // Call `open` before a receive can match. A receive whose message is never known stays open.
   void open(const Channel& accepted) { ++open_[accepted]; }
   void close(const Channel& accepted);
 
   void add(const Notice& notice);
-  // Closes the receive.
+  // Adds a message that has arrived, and closes the receive that was opened with `accepted`.
   void add(const Channel& accepted, const Channel& channel, const Arrival& arrival);
 
-  // Once every notice is here.
+  // Judges the remaining messages. Call it once every notice has arrived.
   void conclude();
 
  private:

@@ -18,7 +18,7 @@ extern "C" int demangle_by_parts(const char* name, void (*take)(const char*, siz
 namespace pinion::check {
 namespace {
 
-// Returns how many it got.
+// Returns the number of items read.
 template <class T>
 size_t read_at(const Descriptor& file, size_t offset, T* items, size_t count = 1) {
   return std::max<ssize_t>(pread(file.get(), items, count * sizeof(T), offset), 0) / sizeof(T);
@@ -40,7 +40,8 @@ std::optional<size_t> name_in(const Descriptor& file, const ElfW(Shdr) & table, 
   return std::nullopt;
 }
 
-// dladdr would know only the exported functions, and a program has few. Leaves a terminator.
+// Reads the name of the function at `address` from the ELF file, as a terminated string. dladdr
+// would know only the exported functions, and a program exports few.
 bool read_symbol(const char* path, uintptr_t address, std::span<char> name) {
   const Descriptor file(open(path, O_RDONLY | O_CLOEXEC));
   ElfW(Ehdr) header;
@@ -91,7 +92,8 @@ CodePlace CodePlace::of(uintptr_t return_address) {
   const auto take = [](const char* part, size_t size, void* state) {
     append_cut(static_cast<CodePlace*>(state)->function, {part, size});
   };
-  // A short name such as "f" would be read as a type.
+  // Only names that start with "_Z" are demangled: the demangler would read a name such as "f" as a
+  // type.
   if (!std::string_view(symbol.data()).starts_with("_Z") ||
       demangle_by_parts(symbol.data(), take, &place) != 0) {
     place.function[0] = '\0';

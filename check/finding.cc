@@ -20,7 +20,7 @@ constexpr std::array kFaultNames = {"buffer released in flight", "send buffer ch
 
 constexpr size_t kMostFramesShown = 24;
 
-// A bit for each Fault, by Stack.
+// For each trace::Stack, a bit for each Fault that has been reported there.
 constinit std::array<std::atomic<uint8_t>, trace::StackTable::kCapacity + 1> reported{};
 constinit std::atomic<int> own_rank{0};
 

@@ -1,5 +1,5 @@
 // What PINION_CHECK says on stderr. Nothing here allocates, so a hook may report a release before
-// that crashes the process. Thread-safe.
+// the release crashes the process. Thread-safe.
 #pragma once
 
 #include <initializer_list>
@@ -38,7 +38,7 @@ struct Frame {
 bool prepare_findings();
 void set_rank(int rank);
 
-// Says it, and returns true, unless that fault has been reported for the first frame's site.
+// Prints the finding and returns true, unless `fault` has been reported for the first frame's site.
 [[gnu::format(printf, 3, 4)]] bool report(Fault fault, std::initializer_list<Frame> frames,
                                           const char* format, ...);
 

@@ -24,7 +24,7 @@ bool Footprint::Comb::overlaps(Range range) const {
   return phase < size || range.size() > stride - phase;
 }
 
-// With equal strides the pattern repeats, so the first block of the later one decides.
+// With equal strides the pattern repeats, so the first block of the comb that starts later decides.
 bool Footprint::Comb::overlaps(const Comb& other) const {
   if (stride == other.stride) {
     const Comb& later = span.begin < other.span.begin ? other : *this;

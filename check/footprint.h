@@ -1,4 +1,5 @@
-// Exactly the bytes that a buffer covers, in a space that follows its runs, not its blocks.
+// Exactly the bytes that a buffer covers. It stores one entry for each strided run, however many
+// blocks the run has.
 #pragma once
 
 #include <vector>
@@ -9,7 +10,7 @@ namespace pinion::check {
 
 class Footprint {
  public:
-  // `buffer` has some bytes.
+  // `buffer` must not be empty.
   explicit Footprint(const Buffer& buffer);
 
   Range span() const { return {combs_.front().span.begin, combs_.back().reach}; }
@@ -19,7 +20,7 @@ class Footprint {
   bool overlaps(const Footprint& other) const;
 
  private:
-  // Blocks at equal distances, with gaps between them; or one block, which is then its own stride.
+  // Blocks at equal distances, with gaps between them; or one block, whose stride is then its size.
   struct Comb {
     bool overlaps(Range range) const;
     bool overlaps(const Comb& other) const;

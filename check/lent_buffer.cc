@@ -37,8 +37,9 @@ LentBuffer::LentBuffer(const Buffer& buffer, const Terms& terms)
   }
 }
 
-// In an exchange along the row and the column of a grid, CP2K sends a rank its own piece twice.
-// That is harmless unless the two differ, and then a payload has changed.
+// Whether both are receives from this rank itself into the same bytes, on different communicators.
+// CP2K posts such pairs when it exchanges along the row and the column of a grid. That is harmless
+// unless the two messages differ, which the check of payloads reports.
 bool LentBuffer::repeats(const LentBuffer& other) const {
   return terms_.self_context && other.terms_.self_context &&
          terms_.self_context != other.terms_.self_context && size_ == other.size_ &&

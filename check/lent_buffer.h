@@ -18,11 +18,11 @@ class LentBuffer {
     bool exclusive = false;    // MPI writes it.
     bool blocking = false;     // The thread stays in the call until the end.
     uintptr_t allocation = 0;  // Of device memory: the address that frees it, if that is known.
-    std::optional<uint64_t>
-        self_context;  // Of a receive from its own rank whose payload is checked.
+    // The context, for a receive from this rank itself whose payload is checked.
+    std::optional<uint64_t> self_context;
   };
 
-  // `buffer` has some bytes.
+  // `buffer` must not be empty.
   LentBuffer(const Buffer& buffer, const Terms& terms);
   LentBuffer(const LentBuffer&) = delete;
   LentBuffer& operator=(const LentBuffer&) = delete;
@@ -36,7 +36,8 @@ class LentBuffer {
   static void before_release(Range range, const char* function);
 
  private:
-  // Then an error handler has left that call by an exception or a jump, or is running.
+  // Whether the calling thread lent this buffer in a blocking call. If so, it is in an error
+  // handler, or a handler has left that call by an exception or longjmp.
   bool is_own_blocking_call() const { return thread_ == std::this_thread::get_id(); }
 
   bool repeats(const LentBuffer& other) const;

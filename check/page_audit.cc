@@ -7,7 +7,8 @@ namespace {
 
 SpanIndex<PageAudit::Pin>* pinned_spans = nullptr;  // Never destroyed: hooks fire after exit.
 
-// Reclaim may unmap a pinned page into the swap cache, from which the same one comes back.
+// Compares two entries of /proc/self/pagemap. A swapped page has not moved: reclaim may unmap a
+// pinned page into the swap cache, from which the same page comes back.
 bool has_moved(uint64_t before, uint64_t now) {
   constexpr uint64_t kPresent = uint64_t{1} << 63;
   constexpr uint64_t kSwapped = uint64_t{1} << 62;

@@ -1,6 +1,6 @@
 // Checks each hit of the registration cache by evidence that does not pass through invalidation:
-// the releases that a hook saw, and the kernel's page map. That tells everyone which pages are
-// present, and a process with CAP_SYS_ADMIN their frames. Needs the engine's lock.
+// the releases that a hook saw, and the kernel's page map. The page map tells any process which
+// pages are present, and their frame numbers only with CAP_SYS_ADMIN. Needs the engine's lock.
 #pragma once
 
 #include <fcntl.h>
@@ -27,7 +27,7 @@ class PageAudit final : public cache::Auditor {
     Site site;
     std::vector<uint64_t> page_map;
     SpanIndex<Pin>::Entry entry;
-    // Under the index's lock.
+    // The lock of the SpanIndex covers these two.
     Range released;
     Site release;
   };

@@ -28,14 +28,15 @@ class SpanIndex {
   }
 
   void remove(Entry entry) {
-    typename Level::node_type node;  // Freed after the lock.
+    typename Level::node_type node;  // Freed only after the lock is released.
     const Hold hold(lock_);
     const int level = level_of(entry->second.first);
     node = levels_[level].extract(entry);
     if (levels_[level].empty()) used_.fetch_and(~(uint64_t{1} << level));
   }
 
-  // Whether `test(Object&)` holds for one whose span overlaps `range`. It runs under the lock.
+  // Whether `test(Object&)` holds for an object whose span overlaps `range`. `test` runs under the
+  // lock.
   template <class Test>
   bool any_of(Range range, Test test) {
     if (used_.load() == 0 || holding) return false;
