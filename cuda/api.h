@@ -23,8 +23,8 @@ struct Api : Symbols {
   // Nothing for CUDA_SUCCESS.
   std::optional<Failure> check(CUresult result, const char* what) const;
 
-  // Asks all in one call, which is the fast one for host memory: it answers that with zeros. False
-  // if the driver is not initialised, or no longer.
+  // Reads all attributes in one call of cuPointerGetAttributes, which is the fast query for host
+  // memory: it answers with zeros. False if the driver is not initialised, or has shut down.
   template <size_t kCount>
   bool ask(uintptr_t address, const Attribute (&attributes)[kCount]) const {
     std::array<CUpointer_attribute, kCount> names;
@@ -36,7 +36,8 @@ struct Api : Symbols {
     return pointer_attributes(kCount, names.data(), values.data(), address) == CUDA_SUCCESS;
   }
 
-  // Of the allocation at `address`; 0 if there is none, also after the driver has shut down.
+  // The buffer id of the allocation at `address`; 0 if there is none, also after the driver has
+  // shut down.
   uint64_t buffer_id(uintptr_t address) const;
 
   PINION_REQUIRED(pointer_attributes, cuPointerGetAttributes);
@@ -81,8 +82,8 @@ CUresult call(CUresult (*function)(Parameters...), Arguments... arguments) {
   return function ? function(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
 }
 
-// Makes a context current and restores the caller's afterwards. Meanwhile another thread's graph
-// capture does not forbid allocations.
+// Makes a context current and restores the caller's afterwards. Meanwhile the thread's capture mode
+// is relaxed, so that another thread's graph capture does not forbid allocations.
 class ContextScope {
  public:
   ContextScope(const Api& api, void* context)

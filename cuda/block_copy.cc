@@ -56,7 +56,8 @@ unsigned unit_shift(const std::vector<TableEntry>& table, CUdeviceptr packed) {
   return bits % 8 == 0 ? 3 : bits % 4 == 0 ? 2 : 0;
 }
 
-// Copies the `bytes` that `table` describes, through the scratch memory if `packed` is the host's.
+// Copies the `bytes` that `table` describes, through the scratch memory if `packed` is in host
+// memory.
 CUresult launch(const BlockCopy& copy, const Workspace& workspace, CUfunction kernel,
                 const std::vector<TableEntry>& table, Packed packed, uint64_t bytes) {
   constexpr unsigned kThreads = 256;

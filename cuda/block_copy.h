@@ -10,13 +10,15 @@ struct BlockCopy {
   // Whether a copy for each block is as quick as the kernel.
   bool has_few_blocks() const;
 
-  // Whether no block is in plain host memory, where a kernel would fault.
+  // Whether the driver knows the memory of every block. The kernel would fault on plain host
+  // memory.
   bool is_all_known() const;
 
   // One launch for each 4 MiB or 131,072 irregular blocks, however the bytes are scattered.
   CUresult by_kernel(const Workspace& workspace, CUfunction kernel) const;
 
-  // A two-dimensional copy for each run of blocks where the driver does that, else one a block.
+  // A two-dimensional copy for each run of blocks where the driver does that, or else one copy for
+  // each block.
   CUresult by_copies() const;
 
   const Api& api;

@@ -26,8 +26,8 @@ void* open_loaded_driver() {
   return path.empty() ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
 }
 
-// A GPU that reaches pageable memory through the CPU's own page tables (ATS, as on GH200) takes
-// another path in the driver. Any failure counts as "may".
+// A GPU that reaches pageable memory through the CPU's own page tables (ATS, as on GH200) does not
+// use HMM. If the driver cannot answer, the result is true.
 bool may_use_hmm(const Api& api, int ordinal) {
   CUdevice device = 0;
   if (api.get_device(&device, ordinal) != CUDA_SUCCESS) return true;
@@ -42,7 +42,8 @@ bool may_use_hmm(const Api& api, int ordinal) {
 
 }  // namespace
 
-// A hook on dlopen would be simpler, but would change whose run path it searches.
+// Polls the loader's list. A hook on dlopen would be simpler, but dlopen would then search Pinion's
+// run path in place of its caller's.
 Gpu* Driver::search() {
   const LoaderMark::Moment before = LoaderMark::now();
   const uint64_t objects = objects_added();
@@ -57,17 +58,18 @@ Gpu* Driver::search() {
 
 void Driver::adopt_loaded_driver() {
   if (void* library = open_loaded_driver()) {
-    static auto* const gpu = new DriverGpu(library);  // Programs call MPI from their destructors.
+    // Never destroyed: programs call MPI from their own destructors.
+    static auto* const gpu = new DriverGpu(library);
     if (gpu->api().missing == nullptr) {
       gpu_.store(gpu, std::memory_order_release);
     } else {
       log(LogLevel::kInfo, "cuda: ignoring a driver that lacks %s", gpu->api().missing);
     }
-    dlerror();  // Failed look-ups are not the program's to hear of.
+    dlerror();  // Clears the error, so that the program's dlerror does not report it.
   }
 }
 
-// The toolkit's stub of the driver fails even this call, which needs no cuInit.
+// cuDriverGetVersion needs no cuInit, and tells the toolkit's stub of libcuda from a real driver.
 bool Driver::usable() {
   if (gpu() == nullptr && dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) dlerror();
   const auto* found = static_cast<DriverGpu*>(gpu());

@@ -20,10 +20,12 @@ class Driver {
     return gpu || absent() ? gpu : search();
   }
 
-  // True only if there is no driver, and most of the time that there is none. It takes no lock.
+  // A quick test that takes no lock. True means that no driver is loaded. False may also mean that
+  // the loaded objects have to be searched again.
   bool absent() const { return searched_.holds(); }
 
-  // Makes `absent` work, between the MPI's start and its end. See LoaderMark::set.
+  // Sets the mark that `absent` tests, from the native MPI's start until `clear_mark`. See
+  // LoaderMark::set.
   void mark_absence(const link_map* programs_last) {
     searched_.set(programs_last);
     if (search() != nullptr) searched_.clear();
@@ -36,8 +38,8 @@ class Driver {
   // Whether device pointers will work. It loads the driver if the program has not done so yet.
   bool usable();
 
-  // Whether a driver is loaded and says that no GPU of this process uses HMM (hooks/hmm.h). It can
-  // say so only after the program's cuInit.
+  // Whether a driver is loaded and says that no GPU of this process uses HMM (hooks/hmm.h). The
+  // driver can say so only after the program's cuInit.
   bool rules_out_hmm();
 
   std::string describe();

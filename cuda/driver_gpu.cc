@@ -20,7 +20,8 @@ cache::MemoryType DriverGpu::query(uintptr_t address) {
   return type;
 }
 
-// For pool and VMM memory, which belongs to none. Retaining an inactive context would create it.
+// A context for stream-ordered pool memory and VMM memory, which belong to no context. It takes the
+// device's primary context only if that is active, since cuDevicePrimaryCtxRetain would create it.
 void* DriverGpu::context_reaching(int ordinal) const {
   CUdevice device = 0;
   unsigned flags = 0;
@@ -82,14 +83,16 @@ std::optional<Failure> DriverGpu::copy(const MemoryType& type, const BlockCopy& 
   CUresult result = CUDA_SUCCESS;
   if (copy.has_few_blocks() || !copy.is_all_known() || !copy_by_kernel(type, copy))
     result = copy.by_copies();
-  // Only a copy to the host has arrived when it returns.
+  // A copy to host memory is complete when the driver's call returns; any other may still be
+  // running.
   if (result == CUDA_SUCCESS && (copy.unpacking || copy.packed.on_device)) {
     result = api_.synchronize_stream(nullptr);
   }
   return api_.check(result, copy.unpacking ? "a copy to the device" : "a copy from the device");
 }
 
-// The stream keeps a later user of the workspace behind the work that is queued here.
+// The workspace may be used again at once: the default stream runs a later user's work after the
+// work that is queued here.
 bool DriverGpu::copy_by_kernel(const MemoryType& type, const BlockCopy& copy) {
   return use_workspace<bool>(type, "pack kernel", [&](Workspace& own) -> Result<bool> {
     auto kernel = own.kernel();
@@ -111,7 +114,7 @@ Result<Workspace*> DriverGpu::workspace(const MemoryType& type) {
   return own.get();
 }
 
-// Returns what `use` does, or notes its failure and returns an empty value.
+// Returns the result of `use`, or notes its failure and returns an empty value.
 template <class T, class Use>
 T DriverGpu::use_workspace(const MemoryType& type, const char* path, Use use) {
   const std::lock_guard guard(mutex_);

@@ -15,7 +15,7 @@
 
 namespace pinion::cuda {
 
-// Where bytes lie in sending order.
+// The address of a message's bytes in packed form, in host or device memory.
 struct Packed {
   static Packed on_host(const void* start) { return {address_of(start), false}; }
   Packed operator+(size_t offset) const { return {address + offset, on_device}; }
@@ -25,15 +25,17 @@ struct Packed {
 };
 
 // Device memory of Pinion's own that the other ranks of a node may map. They never map the
-// program's, so that is gone when it is freed, and every kind of it takes the same path.
+// program's own memory. So a free really releases that memory, and every kind of allocation takes
+// the same path.
 struct IpcBuffer {
   static constexpr size_t kSlots = 4;
-  // Processes that share a GPU take turns on it, and a turn costs as much as copying this.
+  // Processes that share a GPU take turns on it, and a switch between them takes as long as copying
+  // this many bytes.
   static constexpr size_t kSlotSize = 8 * kMiB;
 
   explicit operator bool() const { return id != 0; }
 
-  uint64_t id = 0;  // Its buffer id: a reset gives it a new one.
+  uint64_t id = 0;  // CUDA's buffer id, which changes after a device reset.
   uint64_t address = 0;
   std::array<char, 64> handle{};
 };
@@ -48,20 +50,22 @@ class Gpu : public cache::DeviceMemory {
   virtual std::optional<Failure> unpack(const MemoryType& type, const Buffer& device,
                                         size_t position, size_t size, Packed from) = 0;
 
-  // Makes copies to and from whole pages of the host's faster, if it can. They must stay mapped.
+  // Pins pages of host memory with cuMemHostRegister if it can, which makes copies faster. The
+  // pages must stay mapped.
   virtual void pin(const MemoryType& type, Range pages) = 0;
 
-  // That of the buffer's context. Empty if IPC cannot be had.
+  // The IPC buffer in the context of `type`. Empty if CUDA IPC is not available.
   virtual IpcBuffer ipc_buffer(const MemoryType& type) = 0;
-  // Where the buffer's context sees the IPC buffer of rank `owner`, or 0.
+  // Maps the IPC buffer of rank `owner` into the context of `type`. Returns its address there, or
+  // 0.
   virtual uintptr_t map(const MemoryType& type, int owner, const IpcBuffer& ipc_buffer) = 0;
 
-  // Ends all that `map` has given.
+  // Closes every mapping that `map` has made.
   virtual void close_imports() = 0;
 
   // Before an adapter touches the memory: waits for the program's work on it.
   virtual std::optional<Failure> wait_for_program(const MemoryType& type) = 0;
-  // After an adapter has written to it: makes that visible to kernels.
+  // After an adapter has written to the memory: makes the writes visible to kernels.
   virtual std::optional<Failure> flush_remote_writes(const MemoryType& type) = 0;
 
   // Gives back what Pinion holds on the devices.

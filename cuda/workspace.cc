@@ -59,7 +59,8 @@ Result<uintptr_t> Workspace::map(int owner, const IpcBuffer& ipc_buffer) {
   const std::pair key(owner, ipc_buffer.address);
   if (const auto known = imports_.find(key); known != imports_.end()) {
     if (known->second.id == ipc_buffer.id) return known->second.address;
-    // The owner was reset. The driver refuses to map its address again while the old one is open.
+    // The owner has reset its device. cuIpcOpenMemHandle refuses the new buffer at the same address
+    // while the old mapping is open.
     if (known->second.address) call(api_.close_memory, *known->second.address);
     imports_.erase(known);
   }

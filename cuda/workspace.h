@@ -30,7 +30,7 @@ class Workspace {
   Result<IpcBuffer> ipc_buffer();
   Result<uintptr_t> map(int owner, const IpcBuffer& ipc_buffer);
 
-  // Only while alive.
+  // Call these two only while `alive` is true.
   void close_imports();
   void release();
 
