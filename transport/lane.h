@@ -65,7 +65,7 @@ class Sink {
   // `size` more bytes of a started read have arrived.
   virtual void on_read(uint64_t token, size_t size) = 0;
   // From now on the lane takes no packet for `peer`, brings none from it, and touches no memory on
-  // its behalf. `was_sent_to` is false if it never took one.
+  // its behalf. `was_sent_to` is false if the lane never took a packet for `peer`.
   virtual void on_lost(Peer peer, const Failure& cause, bool was_sent_to) = 0;
 };
 
@@ -94,11 +94,11 @@ class Lane {
     size_t fragment_size;  // The most payload in a packet.
     size_t eager_limit;    // Larger messages wait for their receive.
     Counter& bytes_sent;
-    // Where the receiver copies one packet while the sender copies the next: a message of several
-    // times this goes in more packets than it needs.
+    // For a lane whose receiver copies one packet while the sender copies the next. A message of
+    // several times this size is split into more packets than it needs, so that the copies overlap.
     size_t overlap_size = 0;
-    // Where exposing memory takes time: a message of several times this goes in such pieces, of
-    // which one is exposed while another travels.
+    // For a lane on which exposing memory takes time. A message of several times this size goes in
+    // pieces of this size, so that one is exposed while another travels.
     size_t piece_size = 0;
 
     // The payload of each packet of a message.
@@ -153,11 +153,12 @@ class NodeLane : public Lane {
  public:
   explicit NodeLane(Traits lane_traits) : Lane(lane_traits, this, nullptr) {}
 
-  // Now and then while this rank waits: wakes the peers that hold it up.
+  // Call it now and then while this rank waits. It wakes the peers that hold it up.
   virtual void wake_peers(Clock::time_point now) = 0;
 
-  // Packets may beat a direct transfer, but need the sender's help. The sender promises that with
-  // `attend`, and the receiver asks `prefers_packets` before it reads.
+  // Packets may be faster than a direct transfer, but only while the sender drives its engine. The
+  // sender promises to do so with `attend`, and the receiver asks `prefers_packets` before it
+  // reads.
   virtual void attend(Peer to, uint64_t send_id) = 0;
   virtual bool prefers_packets(Peer from, uint64_t send_id, size_t size) = 0;
 

@@ -1,5 +1,6 @@
 // What a rank shows the other ranks of its node, so that they wake its progress thread only when
-// something can move. It starts as zeros. All of it is a hint: whoever waits asks again.
+// something can move. It starts as zeros. Every field is only a hint: a peer that waits reads it
+// again and again.
 //
 // The fields are grouped by cache line, since the rank writes some often and its peers read others
 // often.
@@ -38,9 +39,9 @@ struct Presence {
   std::atomic<bool> serving{false};  // The progress thread is awake.
   std::atomic<bool> copying{false};  // A cross-memory call is under way.
 
-  // The program's calls of a native MPI that has no progress hook, while they last.
+  // How many calls of the program are now inside a native MPI that has no progress hook.
   alignas(2 * kCacheLine) std::atomic<uint32_t> native_calls{0};
-  std::atomic<int32_t> core{0};  // Where the program last waited, plus one.
+  std::atomic<int32_t> core{0};  // The core on which the program last waited, plus one.
 
   // Read with every packet.
   alignas(2 * kCacheLine) std::atomic<bool> asleep{false};  // A wait sleeps on `program_bell`.

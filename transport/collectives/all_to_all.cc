@@ -1,16 +1,17 @@
-// The collectives in which every rank tells every other, and nothing is combined.
+// Barrier, allgather and all-to-all: the collectives in which every rank hears from every other,
+// and nothing is reduced.
 
 #include "transport/collectives/collectives.h"
 
 namespace pinion::transport::collectives {
 namespace {
 
-// With this many peers in hand, a slow one holds a rank up little; with all of them, a rank's
-// messages would crowd its cache.
+// How many peers a rank exchanges with at once. With this many, one slow peer delays the rank
+// little. With all peers at once, the messages would not fit the processor's cache.
 constexpr int kPeersAtOnce = 8;
 
-// Doubling needs a packed copy of a scattered result. Beyond this size its fewer steps gain
-// nothing.
+// `gather_by_doubling` needs a packed copy of a scattered result. For a larger result than this,
+// its fewer steps gain nothing.
 constexpr size_t kMostForDoubling = 4 * kMiB;
 
 // After each step a rank has the blocks of twice as many ranks, from its own upwards. Those that
@@ -32,7 +33,7 @@ void gather_by_doubling(Team& team, const Buffer& all) {
   }
 }
 
-// Two ranks are each other's partner in the same step. In one step a rank is its own.
+// If B is A's partner in a step, then A is B's. In one of the steps a rank is its own partner.
 int partner_in(const Team& team, int step) {
   return step >= team.rank ? step - team.rank : step - team.rank + team.size;
 }
@@ -41,7 +42,7 @@ bool travels(const Team& team, const Buffer& block) {
   return block.size > 0 || !team.skips_empty_blocks;
 }
 
-// Needs room for one block only.
+// The all-to-all for MPI_IN_PLACE. It needs scratch memory for one block only.
 void swap_blocks(Team& team, const Blocks& out, const Blocks& in) {
   for (int step = 0; step < team.size; ++step) {
     const int partner = partner_in(team, step);
@@ -63,7 +64,8 @@ void swap_blocks(Team& team, const Blocks& out, const Blocks& in) {
   }
 }
 
-// Starts them all before it waits for one. A rank copies its own block while the last ones travel.
+// Starts the transfers of all steps from `step` to `end` before it waits for any. A rank copies its
+// own block while the last transfers are under way.
 void take_steps(Team& team, const Blocks& out, const Blocks& in, int step, int end) {
   if (step == team.size) return team.copy(out(team.rank), in(team.rank));
   if (step == end) return;
@@ -81,7 +83,8 @@ void take_steps(Team& team, const Blocks& out, const Blocks& in, int step, int e
   if (!sent) team.finish(send);
 }
 
-// It may err towards yes.
+// Whether `buffer` lies among the first `count` blocks. It may be true of a buffer that overlaps
+// none of them.
 bool lies_among(const Buffer& buffer, const Blocks& blocks, int count) {
   const uintptr_t first = blocks(0).first_address();
   const uintptr_t beyond = blocks(count).first_address();
@@ -103,7 +106,7 @@ void allgather(Team& team, const Buffer* own, const Blocks& in) {
   if (block == 0) return;
   // Open MPI lets a program send from within the result, where another rank's block will arrive.
   if (own && lies_among(*own, in, team.size)) team.copy(*std::exchange(own, nullptr), own_place);
-  // The way must not depend on the datatype, which may differ between the ranks.
+  // The choice of algorithm must not depend on the datatype, which may differ between the ranks.
   if (team.size <= kPeersAtOnce || block * team.size > kMostForDoubling) {
     const auto out = [&](int) { return own ? *own : own_place; };
     return alltoall(team, std::cref(out), in, false);

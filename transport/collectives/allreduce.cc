@@ -5,15 +5,16 @@
 namespace pinion::transport::collectives {
 namespace {
 
-// The ring moves each byte twice, in two steps for each rank. Doubling moves it once for each bit
-// of the team's size, in as many steps. A step takes as long as copying about this much.
+// The ring algorithm moves each byte twice, in about 2 * ranks steps. Recursive doubling moves it
+// log2(ranks) times, in as many steps. One step takes about as long as copying this many bytes.
 constexpr size_t kLeastForRingPerRank = 2 * kKiB;
 
 // What a rank handles in one step of the ring. It is still in the cache when it is passed on.
 constexpr size_t kRingPiece = 32 * kKiB;
 
-// Pairs exchange what they have, and both combine it with the lower rank's on the left. The ranks
-// beyond a power of two give theirs to a helper first, and get the result from it.
+// Recursive doubling. In each step two ranks exchange their partial results, and both combine them
+// with the lower rank's as the left operand. Each rank beyond the largest power of two first sends
+// its input to a helper, and gets the result from that helper.
 void by_doubling(Team& team, const Reduction& reduction) {
   const auto [combine, input, output, size] = reduction;
   const int paired = std::bit_floor(static_cast<unsigned>(team.size));
@@ -40,7 +41,8 @@ void by_doubling(Team& team, const Reduction& reduction) {
   if (helps) team.send(team.rank + paired, result);
 }
 
-// Each piece goes round once, taking up every rank's share, and then once more as a result.
+// Each piece goes round the ring twice: first each rank combines its input with the piece, and then
+// the finished piece is passed on.
 void by_ring(Team& team, const Reduction& reduction, Part whole) {
   const size_t piece = round_up((whole.size + team.size - 1) / team.size, kCacheLine);
   const auto piece_of = [&](const std::byte* data, int steps_back) {

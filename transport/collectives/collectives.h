@@ -27,7 +27,8 @@ void broadcast(Team& team, const Buffer& buffer, int root);
 void reduce(Team& team, const Reduction& reduction, int root);
 void allreduce(Team& team, const Reduction& reduction);
 
-// The blocks have one size and are evenly spaced. Without `own`, this rank's is there already.
+// The blocks have one size and are evenly spaced. If `own` is null, this rank's block is in `in`
+// already.
 void allgather(Team& team, const Buffer* own, const Blocks& in);
 
 // With `in_place`, `out` may be the memory of `in`.

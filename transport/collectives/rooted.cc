@@ -6,11 +6,12 @@
 namespace pinion::transport::collectives {
 namespace {
 
-// Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one.
+// A segment goes by rendezvous, which keeps a rank from running ahead of the next one. It is long
+// enough to hide the cost of that handshake.
 constexpr size_t kSegment = 256 * kKiB;
-// A wide tree has fewer levels, and a narrow one passes segments on sooner. All sizes of one
-// segment have the same tree, so that ranks whose counts differ within that still meet, as on the
-// hosts.
+// A wide tree has fewer levels, and a narrow one passes segments on sooner. All messages of up to
+// one segment use the same tree, so that the call still works if the ranks pass different counts
+// within that size, as it does on the native MPIs.
 constexpr int kWidth = 4;
 constexpr int kWidthForSegments = 2;
 

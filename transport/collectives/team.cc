@@ -92,7 +92,7 @@ void Team::finish(Transfer& transfer) {
 }
 
 void Team::copy(const Buffer& out, const Buffer& in) {
-  constexpr size_t kStep = 16 * kKiB;  // Stays in the first cache.
+  constexpr size_t kStep = 16 * kKiB;  // Fits the L1 cache.
   if (!truncated && out.size > in.size) truncated = {rank, out.size, in.size};
   const size_t bytes = std::min(out.size, in.size);
   if (in.base == out.base && in.layout == out.layout) return;

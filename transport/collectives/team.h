@@ -1,9 +1,10 @@
 // The ranks of one collective, and the messages between them. Buffers are in host memory.
 //
-// A rank whose step has failed still takes all the others, so that no one waits for ever. What it
-// would pass on it sends with a size that cannot be right, so that no one takes it for a result.
+// After a step has failed, a rank still takes the remaining steps, so that no other rank waits for
+// ever. In place of data it then sends messages of a size that cannot be right, so that no rank
+// takes them for a result.
 //
-// Its calls take the engine's lock.
+// The calls of Team take the engine's lock.
 #pragma once
 
 #include <span>
@@ -13,8 +14,8 @@
 
 namespace pinion::transport::collectives {
 
-// The tag of a collective's messages. If a rank has left one out, as after a bad argument, those
-// that were sent to it do not reach another kind.
+// The tag of a collective's messages. If a rank skips a collective, as after a bad argument, the
+// messages that were sent to it cannot match a collective of another kind.
 enum class Kind : uint8_t { kBarrier, kBroadcast, kReduce, kAllreduce, kAllgather, kAlltoall };
 
 class Team {
@@ -28,7 +29,8 @@ class Team {
     Wait* wait;
   };
 
-  // Of a communicator's teams, whose messages must not match any of the program's.
+  // The context of a communicator's collectives, whose messages must not match any of the
+  // program's.
   static uint64_t context_for(uint64_t context) {
     return context ^ uint64_t { 1 } << 62;
   }
@@ -42,15 +44,18 @@ class Team {
         tag_(static_cast<int>(kind)),
         members_(members) {}
 
-  // These pass a failure on.
+  // After a failure, `send` and `exchange` signal it to the receiver, and `receive` and `exchange`
+  // notice that signal.
   void send(int to, const Buffer& out);
   void send(int one, int other, const Buffer& out);
-  // Returns the bytes that came. Fewer than `in` has room for are no error, as on the hosts.
+  // Returns the number of bytes received. As on the native MPIs, a message that is shorter than
+  // `in` is no error.
   size_t receive(int from, const Buffer& in, const ReduceOnArrival* reduction = nullptr);
   void exchange(int to, const Buffer& out, int from, const Buffer& in,
                 const ReduceOnArrival* reduction = nullptr);
 
-  // These do not. Each transfer that is started must be finished, and may then be used again.
+  // These neither signal a failure to the peer nor notice its signal. Each transfer that is started
+  // must be finished, and may then be used again.
   void start_send(Transfer& send, int to, const Buffer& out);
   void start_receive(Transfer& receive, int from, const Buffer& in,
                      const ReduceOnArrival* reduction = nullptr);
@@ -74,7 +79,7 @@ class Team {
   const int rank;
   const int size;
   bool skips_empty_blocks = false;  // In `alltoall`. All ranks must agree.
-  // The first message that was larger than its place.
+  // The first message that was larger than its receive buffer.
   struct Truncation {
     int from;
     size_t size;

@@ -3,7 +3,8 @@
 namespace pinion::transport {
 
 DeviceAccess::~DeviceAccess() {
-  if (--instances_ > 0) return;  // The chunks may be pinned.
+  // Only the last instance frees its chunks, since they may be pinned until Gpu::release.
+  if (--instances_ > 0) return;
   if (driver_.known()) gpu().release();
   for (const Chunks& chunks : chunks_) {
     for (std::byte* chunk : chunks.all) pool_.deallocate(chunk);
@@ -29,7 +30,7 @@ std::optional<Failure> DeviceAccess::unpack(const Transfer& transfer, Part part,
   return std::nullopt;
 }
 
-// Chunks come from the pool, whose registrations with a lane last.
+// Chunks come from the pool, so that a lane can keep them registered.
 std::byte* DeviceAccess::take_chunk(bool sending, const cache::MemoryType& type) {
   constexpr size_t kMostChunks = 8;
   Chunks& chunks = chunks_[sending];

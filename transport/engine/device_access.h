@@ -22,20 +22,23 @@ class DeviceAccess {
   }
   DeviceAccess(const DeviceAccess&) = delete;
   DeviceAccess& operator=(const DeviceAccess&) = delete;
-  // After the engine has stopped, and before the lanes go. The last one leaves the GPUs clean.
+  // Must run after the engine has stopped, and before the lanes are destroyed. The last instance
+  // releases what Pinion holds on the GPUs.
   ~DeviceAccess();
 
   cuda::Gpu& gpu() { return *driver_.known(); }
 
-  // Between part of a transfer's buffer, of either kind, and host memory.
+  // These copy between part of a transfer's buffer, in host or device memory, and packed bytes in
+  // host memory.
   std::optional<Failure> pack(const Transfer& transfer, Part part, std::byte* to);
   std::optional<Failure> unpack(const Transfer& transfer, Part part, const std::byte* from);
 
-  // Null while all are in use. Sends and receives have their own, or each could wait for the other.
+  // Null while all are in use. Sends and receives have separate chunks, since they could otherwise
+  // deadlock waiting for each other's.
   std::byte* take_chunk(bool sending, const cache::MemoryType& type);
   void give_chunk(bool sending, std::byte* chunk) { chunks_[sending].spare.push_back(chunk); }
 
-  // Like Lane::expose, and once the program's work on the memory is done.
+  // Like Lane::expose, for device memory. It first waits for the program's GPU work on that memory.
   Exposure expose(NetworkLane& lane, const cache::MemoryType& type, Range memory,
                   cache::Access access);
   void unexpose(const Exposure& exposure) { regions_->release(*exposure.region); }
@@ -44,7 +47,7 @@ class DeviceAccess {
     if (driver_.known()) gpu().close_imports();
   }
 
-  // Now and then, lets go of device memory that was freed unseen.
+  // Now and then, deregisters device memory that was freed without passing a hook.
   void tidy() {
     if (regions_) [[unlikely]]
       sweep_if_due();

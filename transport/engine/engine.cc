@@ -166,8 +166,9 @@ bool Engine::progress(Waiting waiting) {
 }
 
 bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
-  // A peer is checked once something has waited for it through one whole period. The period is a
-  // little below the progress thread's longest sleep, so that each of its visits counts.
+  // A peer is checked when a transfer or a probe has waited for it through one whole period. The
+  // period is a little below the progress thread's longest sleep, so that each of its visits
+  // counts.
   constexpr auto kCheckPeriod = std::chrono::milliseconds(990);
   for (Lane* lane : lanes_) {
     if (lane->node) lane->node->wake_peers(now);
@@ -240,8 +241,9 @@ const Failure* Engine::fault_of(Peer peer, uint64_t context) {
   return revoked_.contains(context) ? &revocation_ : peer_monitor_.loss_of(peer, context);
 }
 
-// An open transfer cannot simply end, since its peer may be reading or writing the buffer. It runs
-// to its end as a failure; kRevoked has the peer end those that have no receive.
+// An open transfer cannot simply end, since its peer may be reading or writing the buffer. So it
+// runs to its end and then fails. kRevoked asks the peer to end the sends for which it has no
+// receive.
 void Engine::revoke(uint64_t context) {
   if (!revoked_.insert(context).second) return;
   has_faults_ = true;
@@ -282,8 +284,9 @@ void Engine::refuse_messages(uint64_t context) {
   }
 }
 
-// Once a receive is complete the program may post the next one, and a message that waits for that
-// in its lane is spared a copy. So a poll goes on only while messages find their receives.
+// Once a receive is complete the program may post the next one, and a message that stays in its
+// lane until then is spared a copy. So after a receive has completed, a poll goes on only while
+// messages find their receives.
 bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
   if (header.kind != kEager) return on_other_packet(from, header, payload);
   if (eager_.on_first(from, header, payload)) {

@@ -1,7 +1,8 @@
 // Tagged messages between the ranks of a job: picks the protocol, matches, and makes progress.
 //
-// Every call needs, unless it says otherwise, the engine's lock. None waits, and none calls the
-// native MPI or the program, so any thread may drive it.
+// Every call needs the engine's lock, unless it says otherwise. None waits for a peer, though a
+// copy of device memory waits for the GPU. None calls the native MPI or the program, so any thread
+// may drive the engine.
 #pragma once
 
 #include <set>
@@ -59,7 +60,7 @@ class Engine final : private Sink {
   // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
   // finishes only after its receive has started.
   void send(Transfer& send, bool synchronous);
-  // The caller will drive the engine until a send that has started is done.
+  // Promises that the caller will drive the engine until `send`, which has started, is done.
   void attend(Transfer& send) { rendezvous_.attend(send); }
   void receive(Transfer& receive) {
     matcher_.has_messages() || has_faults_ ? receive_slowly(receive) : post(receive);
@@ -86,8 +87,8 @@ class Engine final : private Sink {
   // True if anything happened.
   bool progress(Waiting waiting = Waiting::kYes);
 
-  // Now and then when nothing happens: wakes the peers that hold this rank up, checks on those that
-  // are overdue, and spools. True if `progress` has new work.
+  // Call it now and then when nothing happens. It wakes the peers that hold this rank up, checks on
+  // those that are overdue, and spools. True if `progress` has new work.
   bool on_idle(Clock::time_point now, Waiting waiting);
   // How much longer the rank must wait until `on_idle` spools a message.
   std::optional<Clock::duration> time_until_spooling() const { return spooler_.time_until_due(); }
@@ -105,7 +106,8 @@ class Engine final : private Sink {
   // Needs no lock.
   Presence& presence() const { return presence_; }
 
-  // Once no rank waits for a message any more: peers may go, and so may their device memory.
+  // Call it once no rank waits for a message any more. Peers may then exit and free their device
+  // memory, so the engine stops checking on them and unmaps their IPC buffers.
   void quiesce() {
     quiescing_ = true;
     if (pipeline_.empty()) devices_.close_imports();
@@ -117,7 +119,7 @@ class Engine final : private Sink {
   static constexpr size_t kFloodBound = 32 * kMiB;
   bool is_over_flood_bound() const { return held_bytes() > kFloodBound; }
   bool is_flooded() const { return held_bytes() > flood_bound_; }
-  // Allows twice the present messages, until the program next takes one.
+  // Raises the bound to twice the bytes that are held now, until the program next takes a message.
   void raise_flood_bound() { flood_bound_ = 2 * held_bytes(); }
   // How many messages have found their receive after they came.
   uint64_t messages_taken() const { return messages_taken_; }
@@ -172,7 +174,7 @@ class Engine final : private Sink {
   uint64_t messages_taken_ = 0;
   size_t flood_bound_ = kFloodBound;
   Clock::time_point last_check_ = Clock::now();
-  uint8_t shown_ = 0;        // A copy of `presence_.work`, whose line a peer may have taken.
+  uint8_t shown_ = 0;        // A copy of `presence_.work`, whose cache line a peer may hold.
   bool has_faults_ = false;  // A peer is lost, or a context revoked.
   bool quiescing_ = false;
   bool completed_in_poll_ = false;

@@ -18,7 +18,7 @@ class EnvelopeQueues {
  public:
   Item* front(const Envelope& envelope) const { return fronts_[slot_of(envelope)]; }
 
-  // In the item's ring, so the back comes before the front.
+  // An item's neighbours in its ring. The item before the front is the back.
   static Item* before(const Item& item) { return (item.*link).previous; }
   static Item* after(const Item& item) { return (item.*link).next; }
 
@@ -46,7 +46,7 @@ class EnvelopeQueues {
     return first;
   }
 
-  // Each queue in its order.
+  // Visits every item, each queue from front to back.
   template <class Visit>
   void for_each(Visit visit) const {
     for (Item* first : fronts_) {

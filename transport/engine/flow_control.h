@@ -41,8 +41,8 @@ class EagerThrottle {
  private:
   Outbox& outbox_;
   const size_t small_;
-  std::vector<bool> held_back_;  // By peer: it has asked this rank.
-  std::vector<bool> asked_;      // By peer: this rank has asked it.
+  std::vector<bool> held_back_;  // By peer: it has asked this rank to hold back.
+  std::vector<bool> asked_;      // By peer: this rank has asked it to hold back.
   std::vector<Peer> to_release_;
 };
 

@@ -26,8 +26,9 @@ Transfer* Matcher::take_among_wildcards(const Envelope& message) {
   return earliest;
 }
 
-// malloc is the faster for a few messages. It gives the pages of a pile back to the kernel, though,
-// and the next pile would fault each of them in again.
+// A few unexpected messages come from malloc, which is faster. A large pile of them comes from the
+// pool, since malloc would give its pages back to the kernel, and the next pile would fault each of
+// them in again.
 UnexpectedMessage::Owner Matcher::make(const Envelope& envelope, Peer peer, size_t size,
                                        size_t capacity) {
   constexpr size_t kLeastPile = kMiB;

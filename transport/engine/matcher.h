@@ -48,7 +48,7 @@ class Matcher {
     if (posted_ > 0) receives_.for_each(visit);
   }
 
-  // With room for `capacity` bytes of payload. It must not outlive the matcher.
+  // Makes a message with room for `capacity` bytes of payload. It must not outlive the matcher.
   UnexpectedMessage::Owner make(const Envelope& envelope, Peer peer, size_t size, size_t capacity);
   void hold(UnexpectedMessage::Owner message);
   bool has_messages() const { return held_bytes_ > 0; }
@@ -77,7 +77,8 @@ class Matcher {
       return by_tag.front(wanted);
     }
 
-    // Each message is sorted once, so the walk back over the new ones costs nothing in all.
+    // Each message is sorted once, so the walk back over the new ones has a constant amortised
+    // cost.
     void sort_by_tag(Message& first) {
       Message* const last = arrivals.before(first);
       if (is_sorted(*last)) return;
@@ -103,7 +104,7 @@ class Matcher {
   cache::Pool pool_;
   uint64_t next_order_ = 0;
   size_t posted_ = 0;
-  size_t wildcards_ = 0;  // Of those posted.
+  size_t wildcards_ = 0;  // How many of the posted receives have a wildcard.
   size_t held_bytes_ = 0;
   EnvelopeQueues<Transfer, &Transfer::link, Keyed::kBySourceAndTag> receives_;
   Index<&Message::in_source, Keyed::kBySource, &Message::in_source_and_tag, Keyed::kBySourceAndTag>

@@ -23,7 +23,8 @@ class OpenTransfers {
 
   Transfer* find(uint64_t id) const { return open_.find(id); }
 
-  // True if that finished the transfer, which may be gone by then.
+  // Counts `bytes` as done. True if that finished the transfer, which its owner may then destroy at
+  // any moment.
   bool settle(Transfer& transfer, size_t bytes) {
     transfer.unsettled -= bytes;
     if (transfer.unsettled > 0) return false;

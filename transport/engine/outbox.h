@@ -1,7 +1,7 @@
 // Hands packets to the lanes, and keeps in order those that a lane cannot take yet.
 //
-// Envelopes and control packets share one queue a peer, which preserves MPI's order. The data of
-// rendezvous waits in a second one, so that it delays nothing else. Needs the engine's lock.
+// Envelopes and control packets share one queue for each peer, which preserves MPI's order.
+// Rendezvous data waits in a second queue, so that it delays nothing else. Needs the engine's lock.
 #pragma once
 
 #include <vector>
@@ -45,7 +45,9 @@ class Outbox {
     Buffer bytes;
     size_t position;
     size_t end;
-    Transfer* transfer;  // Settled by `share` when the item has gone; null if `copy` holds it.
+    // When the item has gone, `share` bytes of this transfer are settled. Null if `copy` holds the
+    // bytes.
+    Transfer* transfer;
     size_t share;
     std::vector<std::byte> copy;
     Link<Item> link;

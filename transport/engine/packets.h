@@ -27,34 +27,34 @@ struct Envelope {
 
 // clang-format off
 enum PacketKind : uint16_t {
-  //               subject         detail          size            payload
-  kEager,       // context         source and tag  of the message  its first bytes
-  kMore,        //                                                 its next bytes
-  kRts,       // context         source and tag  Spooling        Rts
-  kCts,         // the send's id                                   Cts
-  kData,        // the receive's   position                        bytes
-  kFin,     // either's id     a byte count
-  kThrottle,    //                 on or off
+  //                subject         detail          size            payload
+  kEager,        // context         source and tag  of the message  its first bytes
+  kMore,         //                                                 its next bytes
+  kRts,          // context         source and tag  Spooling        Rts
+  kCts,          // the send's id                                   Cts
+  kData,         // the receive's   position                        bytes
+  kFin,          // either's id     a byte count
+  kThrottle,     //                 on or off
   kPipelineRts,  // context         source and tag  Spooling        PipelineRts
-  kPull,        // the send's id                                   Pull
-  kPiece,       // the receive's   position                        Rts
-  kStaged,      // the receive's                                   Staged
-  kVacated,     // the send's id   a slot
-  kLost,        // the receive's   a byte count
-  kRevoked,     // context
-  kSynchronous, // context         source and tag                  the send's id, then all bytes
+  kPull,         // the send's id                                   Pull
+  kPiece,        // the receive's   position                        Rts
+  kStaged,       // the receive's                                   Staged
+  kVacated,      // the send's id   a slot
+  kLost,         // the receive's   a byte count
+  kRevoked,      // context
+  kSynchronous,  // context         source and tag                  the send's id, then all bytes
 };
 // clang-format on
 
-// Of an announcement: whether the send may complete before it has a receive.
+// In the header of an RTS: whether the send may complete before it has a receive.
 enum class Spooling : uint8_t {
   kForbidden,
   kAllowed,
   kAwaited,  // Allowed, and the sender is in a blocking call.
 };
 
-// A small synchronous send goes in one packet of up to this size, and the match answers with
-// kFin.
+// A small synchronous send goes in one packet of up to this size, and the receiver answers with
+// kFin once it has matched.
 constexpr size_t kMostSynchronousBytes = 2 * kKiB;
 
 // Some bytes of a message.
@@ -83,7 +83,8 @@ struct Cts {
   uint64_t receive_id;
   uint64_t position;
   uint64_t size;
-  uint64_t ticket;  // Not 0: only an offer, to be written to `target`.
+  // If not 0, this is only an offer: the sender may claim the part and write it to `target`.
+  uint64_t ticket;
   RemoteMemory target;
 };
 
@@ -101,9 +102,9 @@ struct PipelineRts {
 struct Pull {
   uint64_t receive_id;
   uint64_t size;
-  uint64_t way;  // The best that the receiver can take.
+  uint64_t way;  // The best Pipeline::Way that the receiver can take.
   uint64_t ipc_buffer_id;
-  uint64_t piece_size;  // The largest that it can take otherwise.
+  uint64_t piece_size;  // The largest piece that it can take in chunks.
 };
 
 struct Staged {
@@ -117,7 +118,7 @@ inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t 
           static_cast<uint32_t>(size), kind};
 }
 
-// Of kRts, kPipelineRts or kSynchronous.
+// The header of a kRts, kPipelineRts or kSynchronous packet.
 inline Header announcement_header(PacketKind kind, const Envelope& envelope, Spooling spooling) {
   Header header = envelope_header(kind, envelope, static_cast<size_t>(spooling));
   header.urgency = Urgency::kIfReceiving;

@@ -19,7 +19,7 @@ class PeerMonitor {
   explicit PeerMonitor(Membership membership) : membership_(std::move(membership)) {}
 
   // Why `peer` is lost, or for kAnyPeer, why a member of the communicator is. Null if it is not.
-  // The caller tells the program.
+  // The caller must report a loss to the program.
   const Failure* loss_of(Peer peer, uint64_t context) {
     for (auto& [lost, loss] : lost_) {
       if (peer != lost && (peer != kAnyPeer || !membership_(context, lost))) continue;
@@ -29,14 +29,16 @@ class PeerMonitor {
     return nullptr;
   }
 
-  // `must_report` says that messages may have been lost, and no transfer is about to fail with it.
+  // `must_report` says that messages to the peer may have been lost, and that no transfer is about
+  // to fail and so report the loss.
   const Failure& note_loss(Peer peer, const Failure& cause, bool must_report) {
     const Failure text{"lost rank " + std::to_string(peer) + ": " + cause.reason};
     return (lost_[peer] = {text, must_report}).cause;
   }
 
-  // A loss that no call has reported took only sends that had completed, and their receiver may
-  // wait for ever. MPI makes an error that has no call to return from fatal. Call it once a period.
+  // Call it once in each period of checks. If no MPI call has reported a loss, the only messages
+  // lost were sends that had completed, and their receiver may wait for ever. This ends the job,
+  // since MPI makes an error fatal when no call can return it.
   void end_job_on_untold_loss() {
     constexpr int kPeriodsOfGrace = 10;
     for (auto& [peer, loss] : lost_) {
@@ -45,10 +47,10 @@ class PeerMonitor {
     }
   }
 
-  // For a wait that has no transfer.
+  // Notes that a probe, which has no transfer, is waiting for `peer`.
   void await(Peer peer) { probed_.insert(peer); }
 
-  // Those that were awaited at the last call too, and still are.
+  // The peers that are awaited now, and were at the previous call too.
   std::vector<Peer> overdue(const Matcher& matcher, const OpenTransfers& open_transfers,
                             std::set<Peer> awaited) {
     awaited.merge(std::exchange(probed_, {}));

@@ -68,7 +68,8 @@ Pipeline::Job& Pipeline::named(Peer from, uint64_t id, bool sends) {
   return found->second;
 }
 
-// A sender's parts follow one another.
+// Checks that `part` directly follows the sender's previous part and has at most `most` bytes, and
+// takes it off `job.unsent`.
 void Pipeline::admit(Job& job, Part part, size_t most) {
   require_well_formed(part.position == job.unsent.position && part.size > 0 &&
                           part.size <= std::min(most, job.unsent.size),
@@ -257,7 +258,7 @@ void Pipeline::abandon(Peer peer, const Failure& cause) {
   }
 }
 
-// One piece a job and call, so that the lane is served between two copies.
+// Each call sends at most one piece of each job, so that the lane is polled between two copies.
 bool Pipeline::progress() {
   bool happened = false;
   for (auto entry = jobs_.begin(); entry != jobs_.end();) {

@@ -15,8 +15,8 @@ constexpr Clock::duration kLongestSleep = 1s;
 constexpr Clock::duration kLinger = 8us;
 
 // While the program drives the engine itself, the adapter's events would only interrupt it. The
-// thread then leaves them off, and looks whether the program has gone: soon after an event, and
-// otherwise seldom.
+// thread then leaves the events off, and checks on a timer whether the program has left MPI: soon
+// after an event, and otherwise seldom.
 constexpr Clock::duration kSecondLook = 50us;
 constexpr Clock::duration kLookAfterBacklog = 4ms;
 constexpr Clock::duration kLookOtherwise = 10ms;
@@ -44,7 +44,7 @@ void ProgressThreads::prepare_thread() {
   if (engine_lock.is_biased()) engine_lock.prepare_visits();
 }
 
-// A visit that fails is not repeated: the peer rings again.
+// If the engine's lock is taken, the thread does not try again: the peer will ring again.
 void ProgressThreads::follow_doorbell() {
   prepare_thread();
   uint32_t rings = 0;
@@ -116,8 +116,8 @@ bool ProgressThreads::drive(Waiting waiting) {
 }
 
 // Pinion cannot see a call that it does not export, such as a vendor's extension, on a native MPI
-// without a progress hook. A program that has long taken no message may be in one that waits for a
-// sender.
+// without a progress hook. A program that has long taken no message may be in such a call, waiting
+// for a sender that the flood bound holds up. So the bound is raised.
 void ProgressThreads::watch_flood(Clock::time_point now) {
   constexpr Clock::duration kLongAbsence = 30s;
   if (!engine_->is_over_flood_bound() || engine_->messages_taken() != messages_taken_) {

@@ -2,8 +2,8 @@
 // no progress hook.
 //
 // The threads share the rank's core, so they sleep until something can move. One is woken by the
-// node's other ranks, and once a second checks on the peers. With a lane that has an adapter,
-// another is woken by that.
+// node's other ranks, and once a second checks on the peers. With the verbs lane, a second thread
+// is woken by the adapter.
 #pragma once
 
 #include <optional>
@@ -37,7 +37,7 @@ class ProgressThreads {
   void watch_flood(Clock::time_point now) PINION_NEEDS_LOCK;
 
   Engine* const engine_ PINION_POINTS_TO_GUARDED;
-  const Engine& counts_;  // The same, for what it tells without the lock.
+  const Engine& counts_;  // The same engine, for its calls that need no lock.
   Presence& presence_;
   AdapterEvents* const events_;
   const bool while_computing_;

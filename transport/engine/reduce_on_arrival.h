@@ -1,4 +1,4 @@
-// What a receive combines its message with as it arrives. The operand is on the left.
+// Makes a receive reduce its message as it arrives. The local `data` is the left operand.
 #pragma once
 
 #include <pthread.h>
@@ -16,8 +16,8 @@ class ReduceOnArrival {
     fegetmode(&mode_);
   }
 
-  // Any thread may drive the engine, but the result must be rounded as the one that asked for it
-  // would round it.
+  // Any thread may drive the engine, but the result must be rounded in the floating-point mode of
+  // the thread that started the reduction.
   void combine(std::byte* result, size_t position, Bytes bytes) const {
     const bool foreign = pthread_self() != owner_;
     femode_t own_mode;

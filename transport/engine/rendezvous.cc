@@ -107,7 +107,7 @@ bool Rendezvous::on_fin(Peer from, const Header& header) {
 }
 
 bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
-  // The end of a piece makes room for the next.
+  // The kFin of a pipeline's piece is urgent, since it makes room for the next piece.
   const Urgency urgency = transfer.is_piece ? Urgency::kAlways : Urgency::kNone;
   outbox_.send(transfer.peer, {transfer.peer_id, size, 0, kFin, urgency});
   return open_transfers_.settle(transfer, size);

@@ -7,9 +7,9 @@
 //   the sender streams it         kCts, then kData packets
 //   it does not fit the buffer    kFin to the sender
 //
-// Each side finishes when all of its bytes are settled. Streaming always works, so it is the way
-// of scattered data, the fallback of everything else, and the choice of a lane that finds it faster
-// while the sender attends. Needs the engine's lock.
+// Each side finishes when all of its bytes are settled. Streaming always works, so it is the way of
+// scattered data, the fallback of everything else, and the choice of a lane that finds it faster
+// while the sender is driving its engine. Needs the engine's lock.
 #pragma once
 
 #include "transport/engine/outbox.h"
@@ -21,7 +21,7 @@ class Rendezvous {
   Rendezvous(const Routes& routes, OpenTransfers& open_transfers, Outbox& outbox)
       : routes_(routes), open_transfers_(open_transfers), outbox_(outbox) {}
 
-  // The announcement goes under `header`.
+  // Opens the transfer, and sends its RTS with `header`.
   void announce(Transfer& send, const Header& header);
   void attend(Transfer& send);
   // For a receive that has been matched.

@@ -5,19 +5,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Of all spools together, unless the native MPI would hold more.
+// The limit for all spools together. A message that the native MPI would buffer may exceed it.
 constexpr size_t kMostSpooledBytes = 64 * kMiB;
 
-// Of those that are made while the rank computes.
+// The limit for spools that are made while the rank computes.
 constexpr size_t kMostSpooledWhileAway = 4 * kMiB;
 
-// A program that needed one spool to go on will need more, so the patience with a standstill
-// shrinks. It may also have had just one slow rank, so the patience comes back after a while.
+// How long a rank stands still before it spools a message that the native MPI is not known to
+// buffer. A program that needed one such spool will need more, so the time shrinks with each. The
+// cause may also have been one slow rank, so the time is reset after a while.
 constexpr Clock::duration kFirstStandstill = 2s;
 constexpr Clock::duration kLeastStandstill = 1ms;
 constexpr Clock::duration kPatienceReturnsAfter = 30s;
 
-// A longer time between two looks was spent computing.
+// Of the time between two calls of `take_due`, at most this counts as waiting. The rest was spent
+// computing.
 constexpr Clock::duration kLongestStep = 10ms;
 // A program that is away from MPI this long may be waiting for the sender in some other way.
 constexpr Clock::duration kLongAbsence = 500ms;

@@ -1,10 +1,11 @@
 // Receives a large message into the rank's own memory when its receive does not come, so that its
 // standard-mode send completes.
 //
-// native MPIs buffer messages up to a limit, which may be above a lane's eager limit, and programs
-// that both send before they receive depend on that. A message within the host's limit is spooled
-// once the rank has waited about as long as copying it takes. Any other is spooled only after a
-// standstill of seconds, in case that limit is higher than Pinion knows. Needs the engine's lock.
+// The native MPIs buffer messages up to a limit, which may be above a lane's eager limit, and
+// programs that both send before they receive depend on that. A message within the native MPI's
+// limit is spooled once the rank has waited about as long as copying it takes. Any other is spooled
+// only after a standstill of seconds, in case that limit is higher than Pinion knows. Needs the
+// engine's lock.
 #pragma once
 
 #include <list>
@@ -63,7 +64,7 @@ class Spooler {
   std::list<Spool> attached_;
   size_t bytes_ = 0;
   Clock::duration standstill_patience_{};
-  Clock::time_point patience_ends_;  // It then starts afresh.
+  Clock::time_point patience_ends_;  // When `standstill_patience_` is reset.
   Clock::duration waited_{};         // Since an RTS was last received or spooled.
   std::optional<Clock::time_point> last_look_;
 };

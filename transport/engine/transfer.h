@@ -55,12 +55,12 @@ struct Transfer {
   // A small message touches only what comes before `id`.
   Buffer buffer;
   Envelope envelope;      // Of a receive: what it accepts, and once matched, what it got.
-  Peer peer = 0;          // Likewise; kAnyPeer for a wildcard.
+  Peer peer = 0;          // The other end; kAnyPeer for a wildcard until the match.
   bool attended = false;  // Of a send: its rank drives the engine until it is done.
   bool posted = false;    // Waiting in the matcher.
   bool cancelled = false;
   bool pipelined = false;         // The pipeline alone settles it, by its pieces.
-  bool borrows_exposure = false;  // `exposure` was set before the start, and is not its to end.
+  bool borrows_exposure = false;  // `exposure` belongs to another transfer, which ends it.
   bool may_be_spooled = false;    // Of a send: a standard-mode one of the program's.
   bool is_piece = false;          // Of a pipelined message.
   std::atomic<bool> finished{false};
@@ -99,7 +99,7 @@ struct UnexpectedMessage {
   cache::Pool* pool;                // Null if it is from malloc.
   uint64_t synchronous_id = 0;      // Of a kSynchronous send, which waits for the match.
   std::optional<Rts> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
-  bool pipelined = false;           // The payload is then an SenderMemory.
+  bool pipelined = false;           // The payload is then a SenderMemory.
   Waitlist waitlist = Waitlist::kNone;
   Spool* spool = nullptr;
   // In the Matcher's queues.

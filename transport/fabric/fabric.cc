@@ -12,7 +12,8 @@ namespace {
 // Long enough for a crowded node, and for a network that has to resolve the address first.
 constexpr Clock::duration kProbePatience = std::chrono::seconds(5);
 
-// The next rank after `self`, round the job, that has the verbs lane; at last `self`.
+// The next rank after `self`, round the job, that has the verbs lane. `self` if no other rank has
+// it.
 Peer next_on_verbs(const std::vector<verbs::Address>& addresses, Peer self) {
   Peer peer = self;
   do {
@@ -84,7 +85,7 @@ void Fabric::start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
                                  std::to_string(bootstrap.ranks) + " ranks");
 }
 
-// Each rank probes the next. If all are answered, the ring of them spans one fabric.
+// Each rank sends a datagram to the next. If all get an answer, all ranks are on one RDMA network.
 void Fabric::start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
                          cache::MemoryDomain& memory) {
   cache::Limits limits =

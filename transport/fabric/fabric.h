@@ -31,7 +31,7 @@ class Fabric {
   // Whether every pair of `members` has a lane.
   bool connects(std::span<const Peer> members) const;
 
-  // Whether that lane is shared memory.
+  // Whether shared memory joins all of `members`.
   bool share_memory(std::span<const Peer> members) const;
 
   Routes routes() const;

@@ -1,8 +1,8 @@
 // Picks the faster of two ways to do the same work, from the times that the real work takes.
 //
-// Which one that is depends on where the cores and the data are, and a hypervisor or the program
-// can change either at any moment. So the slower way is tried again, the more seldom the more it
-// lost by.
+// Which is faster depends on where the cores and the data are, and a hypervisor or the program can
+// change either at any moment. So the slower way is tried again now and then: the slower it was,
+// the less often.
 //
 // It counts in integers, since the program may have floating-point traps on.
 #pragma once
@@ -22,7 +22,8 @@ class Chooser {
   bool best() const { return costs_[1] < costs_[0]; }
   Cost best_cost() const { return costs_[best()]; }
 
-  // The way for the next piece of work, whose cost should be noted. It stands for `pieces` of them.
+  // The way to use for the next piece of work, whose cost the caller should pass to `note`.
+  // `pieces` is how many pieces this sample stands for.
   bool pick(size_t pieces = 1) {
     if (trials_left_ > 0) {
       --trials_left_;
@@ -46,7 +47,8 @@ class Chooser {
  private:
   static constexpr uint64_t kOne = 1024;  // Shares and losses are fractions of this.
 
-  // Of the time, for trials. The first costs are the least sure.
+  // The share of the time that may be lost to trials. It starts high, since the first costs are the
+  // least certain.
   static constexpr uint64_t kFirstShare = kOne / 2;
   static constexpr uint64_t kLeastShare = kOne / 256;
   static constexpr int kTrialLength = 2;            // The first piece finds the caches cold.

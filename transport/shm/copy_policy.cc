@@ -15,14 +15,16 @@ constexpr size_t kLeastLongCopy = 8 * kKiB;
 // The factors below are in hundredths.
 constexpr uint64_t kSame = 100;
 
-// How much faster a long copy past the caches must be, to be chosen. The reader then waits for
-// memory. And a trial flatters it: ordinary stores take twice their usual time on lines that went
-// past the caches in the last lap.
+// How much faster a long copy past the caches must be, to be chosen. There are two reasons. The
+// reader then has to fetch the data from memory. And a trial understates the speed of ordinary
+// stores, which take twice their usual time on lines that went past the caches in the ring's last
+// lap.
 constexpr uint64_t kHandicap = 250;
 // The reader's time for lines from memory, as a multiple of the writer's.
 constexpr uint64_t kReadFromMemory = 175;
 
-// The sender's half of a direct transfer is the slower one, and ends up in the wrong core's cache.
+// The extra cost of a direct transfer of which the sender writes half: that half is the slower one,
+// and ends up in the cache of the sender's core.
 constexpr uint64_t kWithWrite = 150;
 
 constexpr size_t kLeastLongMessage = 32 * kKiB;

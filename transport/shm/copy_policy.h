@@ -15,13 +15,14 @@ namespace pinion::transport::shm {
 // memory is up to five times faster.
 class StorePolicy {
  public:
-  // For fewer lines than these, the way through memory costs more than taking them.
+  // For a smaller payload, going through memory costs more than taking the lines from the reader's
+  // cache.
   static constexpr size_t kLeastSize = 4 * kCacheLine;
 
   // `to` starts a cache line, and has room for whole ones.
   void pack(const Buffer& payload, size_t position, size_t size, std::byte* to);
 
-  // What a long message takes of both cores together.
+  // The cost of sending a long message through the ring, in the time of both cores together.
   Cost pipeline_cost() const;
 
  private:
@@ -38,8 +39,9 @@ class StorePolicy {
 // The receiver's choice for a long message: cross-memory calls, or a pipeline through the ring.
 // Both use two cores.
 //
-// The calls copy once, but pin each page first, and crawl over lines that another core has just
-// written. They win for data that is in memory, or has been sent before and not changed since.
+// The cross-memory calls (process_vm_readv and process_vm_writev) copy once, but pin each page
+// first, and are slow on lines that another core has just written. They win for data that is in
+// memory, or has been sent before and not changed since.
 class ReadPolicy {
  public:
   bool prefers_pipeline(size_t size);

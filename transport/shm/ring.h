@@ -25,7 +25,7 @@ struct alignas(kCacheLine) Cell {
 };
 static_assert(sizeof(Cell) == kCacheLine);
 
-// A send that its rank waits for, with what the writer knows of its own speed.
+// A send that its rank is waiting for, with the writer's StorePolicy::pipeline_cost.
 struct alignas(uint64_t) Attended {
   uint32_t send_id;
   uint32_t pipeline_cost;
@@ -71,8 +71,8 @@ class RingEnd {
   uint32_t packets() const { return cell_count_; }
   bool has_backlog() const { return control_->backlog.load(std::memory_order_relaxed); }
 
-  // Gets all of the ring's pages at once, which is faster than by faults. Those would also spoil
-  // the measure of its speed.
+  // Populates all of the ring's pages at once. That is faster than page faults, which would also
+  // distort the timing of copies.
   void fill() {
     if (std::exchange(filled_, true)) return;
     const uintptr_t begin = round_down(address_of(control_), page_size());
@@ -123,7 +123,8 @@ class RingWriter : public RingEnd {
 
   // Null while the ring is full. `size` is at most half of the shape's bytes.
   std::byte* reserve(size_t size) {
-    if (!has_room(size)) [[unlikely]] {  // Only now is the reader's line worth a miss.
+    // The reader's counts cost a cache miss, so they are loaded only when the ring looks full.
+    if (!has_room(size)) [[unlikely]] {
       cells_read_ = control_->cells_read.load(std::memory_order_acquire);
       bytes_read_ = control_->bytes_read.load(std::memory_order_acquire);
       if (!has_room(size)) return nullptr;
@@ -149,8 +150,8 @@ class RingWriter : public RingEnd {
   }
 
  private:
-  // Takes their lines from the reader's cache together, so that the misses overlap. A prefetch for
-  // writing had no such effect on an AMD processor.
+  // Writes to the next few cells, to take their lines from the reader's cache together, so that the
+  // misses overlap. A prefetch for writing had no such effect on an AMD processor.
   void take_cells_ahead() {
     if (cell_count_ + 2 * kCellsAhead - cells_read_ > shape_.cells) return;
     for (uint32_t i = 0; i < kCellsAhead; ++i) next_cell(kCellsAhead + i).size = 0;

@@ -15,8 +15,8 @@ namespace {
 // Rings shrink as a node fills, so that a rank's incoming payloads stay within this.
 constexpr size_t kBytesPerRank = 2 * kMiB;
 constexpr size_t kSmallestRing = 32 * kKiB;
-// A line has then left the reader's own cache before it is written again, which takes a third of
-// the time.
+// In a ring of this size, a line has left the reader's own cache before it is written again.
+// Writing it then takes a third of the time.
 constexpr size_t kLargestRing = kMiB;
 constexpr size_t kRingBytesPerCell = 512;
 

@@ -1,4 +1,4 @@
-// The memory that the ranks of a node share: a ring for each ordered pair, and a door and a
+// The memory that the ranks of a node share: a ring for each ordered pair, and a SenderList and a
 // Presence for each rank.
 //
 // It is a memfd of the first rank, which the others open through /proc. So it has no name that

@@ -18,13 +18,14 @@ namespace {
 constexpr size_t kFragmentSize = 16 * kKiB;
 // Smaller packets cost more than their overlap gains.
 constexpr size_t kOverlapSize = 4 * kKiB;
-// Above this a handshake costs little beside the copy, and spares unexpected messages a third one.
-// It is less where the two copies would seldom overlap.
+// Above the eager limit a handshake costs little beside the copy, and spares an unexpected message
+// a third copy. The limit is lower where the sender's and the receiver's copies would seldom
+// overlap.
 size_t eager_limit(const Segment& segment, bool crowded) {
   return crowded || segment.shape().bytes < 2 * kMostEagerBytes ? 32 * kKiB : kMostEagerBytes;
 }
-// The announcement of a nonblocking send can be here before its sender has reached the wait that
-// follows it.
+// How long a receiver waits for the sender to `attend`. The RTS of a nonblocking send can arrive
+// before its sender has reached the MPI_Wait that follows.
 constexpr std::chrono::nanoseconds kPatience{1000};
 // So that one busy ring does not starve the others.
 constexpr int kPacketsAtOnce = 64;
@@ -38,8 +39,8 @@ bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
   return open_ticket.compare_exchange_strong(ticket, 0);
 }
 
-// A process that has ended can be signalled until its launcher collects it. Valgrind before 3.20
-// warns about pidfd_open.
+// Uses pidfd_open where it can, since kill succeeds on a process that has ended until its launcher
+// reaps it. Valgrind before 3.20 warns about pidfd_open.
 bool has_ended(pid_t pid) {
   const Descriptor process(under_valgrind() ? -1 : syscall(SYS_pidfd_open, pid, 0));
   pollfd exit{process.get(), POLLIN, 0};
@@ -201,7 +202,8 @@ bool ShmLane::write(Peer to, Range source, RemoteMemory target) {
   return copy(process_vm_writev, to, source, target.address);
 }
 
-// Valgrind does not see what another process writes here, and so would call it undefined.
+// No offer under Valgrind, which does not see what another process writes here, and would report
+// those bytes as undefined.
 uint64_t ShmLane::offer(Peer to) {
   if (under_valgrind()) return 0;
   pair(to).offered = true;
@@ -214,7 +216,7 @@ bool ShmLane::retract(Peer to, uint64_t ticket) {
   return take_ticket(pair(to).in.ticket(), ticket);
 }
 
-// Valgrind would report the padding of structs that process_vm_writev sends.
+// No claim under Valgrind, which would report the padding of structs that process_vm_writev sends.
 bool ShmLane::claim(Peer from, uint64_t ticket) {
   return !under_valgrind() && take_ticket(pair(from).out.ticket(), ticket);
 }
@@ -226,8 +228,8 @@ bool ShmLane::copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remot
     const iovec there{pointer_to(remote), local.size()};
     const ssize_t moved = call(pair(peer).neighbour.pid, &here, 1, &there, 1, 0);
     if (moved <= 0) {
-      // EFAULT is about this buffer: the kernel cannot pin every kind of memory. ESRCH is about
-      // this peer.
+      // Two errors leave cross-memory calls on. EFAULT concerns only this buffer, since the kernel
+      // cannot pin every kind of memory, and ESRCH only this peer.
       cross_memory_allowed_ = errno == EFAULT || errno == ESRCH;
       log(LogLevel::kDebug, "copying twice, because a cross-memory call failed: %s",
           std::strerror(errno));

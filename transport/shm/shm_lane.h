@@ -25,9 +25,9 @@ class ShmLane final : public NodeLane {
   // `crowded` node the two ends of a pipeline would seldom run at the same time.
   ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self, bool crowded);
 
-  // Of any rank of the node. These two need no lock.
+  // The presence of any rank of the node. This call and the next need no lock.
   Presence& presence(Peer peer) const { return by_peer_[peer]->waker.peer(); }
-  // Whether another one was last seen on that core.
+  // Whether another rank was last seen on that core.
   bool has_neighbour_on(int core) const;
 
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
@@ -58,7 +58,7 @@ class ShmLane final : public NodeLane {
     bool listed = false;
     bool heard = false;
     bool ended = false;
-    bool offered = false;  // A share of the transfer that is being read.
+    bool offered = false;  // The peer has been offered a share of the current read.
     StorePolicy stores{};
     ReadPolicy reads{};
   };
@@ -78,8 +78,9 @@ class ShmLane final : public NodeLane {
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;
   std::vector<Pair*> polled_;
-  std::vector<Pair*> in_use_;      // In either direction.
-  std::vector<Pair*> unreported_;  // Those that have ended, until their last packet is taken.
+  std::vector<Pair*> in_use_;  // In either direction.
+  // Peers that have ended. Each is reported once its last packet has been taken.
+  std::vector<Pair*> unreported_;
   uint32_t senders_seen_ = 0;
   uint64_t last_ticket_ = 0;
   bool cross_memory_allowed_ = true;

@@ -5,8 +5,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How long a peer that computes is left alone. Data that it owes, or a full ring, holds this rank
-// up where the native MPI's own queues might not. An RTS would wait on the native MPI as well.
+// How long a peer that computes is left alone. The time is short if the peer owes data or its ring
+// is full, since the native MPI's own queues might not hold this rank up then. It is longer for an
+// RTS, which would wait on the native MPI too.
 constexpr Clock::duration kPatienceWithDebt = 25us;
 constexpr Clock::duration kPatienceWithRts = 100us;
 

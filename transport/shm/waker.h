@@ -26,7 +26,7 @@ class Waker {
       wake_program();
   }
 
-  // Now and then while this rank waits.
+  // Call it now and then while this rank waits. It wakes the peer if that would help.
   void look(const RingWriter& out, const RingReader& in, Clock::time_point now);
 
   // For a peer whose program sleeps in a wait, and now has something to do.

@@ -9,7 +9,7 @@
 
 namespace pinion::transport::verbs {
 
-// What a peer needs to reach a rank. One a rank is gathered at start.
+// What a peer needs to reach a rank. The addresses of all ranks are gathered at the start.
 struct Address {
   ibv_gid gid{};
   uint32_t datagram_qp = 0;  // 0 for a rank without the lane.
@@ -48,7 +48,7 @@ class Adapter final : public cache::DeviceRegistrar {
   Owned<ibv_ah> create_ah(const Address& peer) const;
   Result<Slots> create_slots(size_t count, size_t slot_size) const;
 
-  // The first state of a new queue pair, on this port and partition.
+  // Moves a new queue pair to IBV_QPS_INIT, on this port and partition.
   bool initialize(ibv_qp& qp, ibv_qp_attr attributes, int fields) const;
 
   // False, with errno, on failure. `fields` names what is set besides the state.

@@ -31,8 +31,8 @@ void CompletionChannel::arm(Arming wanted) {
   ibv_req_notify_cq(datagrams_, 1);
 }
 
-// A program that streams has a backlog all the time. The mark limits it to one event for each time
-// that the thread looks.
+// A program that streams has a backlog all the time. `backlog_mark_` limits the events to one for
+// each time that the progress thread calls `take_backlog_mark`.
 void CompletionChannel::note_backlog() {
   if (backlog_mark_.load(std::memory_order_relaxed)) return widen();
   backlog_mark_.store(true, std::memory_order_relaxed);

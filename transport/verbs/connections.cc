@@ -56,7 +56,8 @@ bool Connections::provide_queue_pair(Connection& connection) {
   return false;
 }
 
-// Only a failure tells how much a device takes inline.
+// Verbs has no query for the largest inline size, so this tries smaller ones until ibv_create_qp
+// succeeds.
 bool Connections::create_queue_pair(Connection& connection) {
   connection.depth =
       std::min<uint32_t>(Connection::kMostDepth, parts_.device.port().limits.max_qp_wr);
@@ -98,7 +99,8 @@ void Connections::make_ready(Connection& connection, uint32_t peer_qp) {
       parts_.device.move_to(IBV_QPS_RTS, *connection.qp, settings,
                             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                                 IBV_QP_MAX_QP_RD_ATOMIC);
-  // On RoCE the first step resolves the peer's address, and the next handshake tries that again.
+  // On RoCE the move to IBV_QPS_RTR resolves the peer's address, which may time out. The next
+  // handshake then tries again.
   if (!connection.ready && errno != ETIMEDOUT) {
     connection.fail(Failure::from_errno("cannot open a connection"));
   }

@@ -13,11 +13,11 @@
 
 namespace pinion::transport::verbs {
 
-// A repeating question: when to ask again.
+// Says when to repeat a datagram that has had no answer. The pauses double, up to a limit.
 class Retry {
  public:
   bool due();
-  // Between the questions so far. Time in which this rank could not ask does not count.
+  // The sum of the pauses so far. Time in which this rank did not poll does not count.
   Clock::duration waited() const { return waited_; }
 
  private:
@@ -34,7 +34,7 @@ struct Connection {
 
   uint32_t outstanding() const { return posted - completed; }
 
-  // Ends its use. The lane hears of that from Connections::take_broken.
+  // Marks the connection as failed. The lane hears of that from Connections::take_broken.
   void fail(Failure cause) {
     if (failure) return;
     failure = std::move(cause);
@@ -48,10 +48,10 @@ struct Connection {
   uint32_t depth = 0;
   uint32_t inline_size = 0;
   bool ready = false;        // This end can receive.
-  bool established = false;  // And the other one can.
-  bool heard = false;        // Since the last check.
+  bool established = false;  // Both ends can receive.
+  bool heard = false;        // A packet has come since the last check.
   bool sent_to = false;      // It has taken a packet of the engine's.
-  bool owed = false;         // It is waiting for its credits.
+  bool owed = false;         // The peer is due a packet that returns credits.
   Retry handshake{};
   std::optional<Failure> failure{};
   Credits credits{};
@@ -72,7 +72,8 @@ class Connections {
     Datagrams& datagrams;
     ibv_cq& completions;
     ibv_srq& receives;
-    cache::RegistrationCache& cache;  // It gives way if a queue pair cannot be pinned.
+    // Regions are evicted from it if there is no locked memory left for a queue pair.
+    cache::RegistrationCache& cache;
   };
 
   // A handshake fails after `patience`.
@@ -96,7 +97,7 @@ class Connections {
     for (Connection& connection : all_) visit(connection);
   }
 
-  // Each one that has failed, once. Null if there is no further one.
+  // Returns each failed connection once. Null if there are no more.
   Connection* take_broken() {
     if (broken_.empty()) return nullptr;
     Connection* connection = broken_.back();

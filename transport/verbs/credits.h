@@ -2,7 +2,7 @@
 //
 // That queue is shared, so the receiver steers each connection's window towards a fair share of it,
 // by handing back more or fewer credits than were used. Only when there are too many connections
-// for even the smallest window do the device's receiver-not-ready retries come into play.
+// for even the smallest window do the adapter's receiver-not-ready retries come into play.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@ namespace pinion::transport::verbs {
 
 class Credits {
  public:
-  static constexpr uint32_t kSmallestWindow = 4;  // Which a new connection has.
+  static constexpr uint32_t kSmallestWindow = 4;  // The window of a new connection.
   static constexpr uint32_t kLargestWindow = 32;
 
   // A quarter of the buffers is left for new connections, and for packets that only return credits.
@@ -23,7 +23,8 @@ class Credits {
   // The sender's side.
   bool available() const { return own_ > 0; }
   void spend() { --own_; }
-  // False if no peer would hand back so many.
+  // Adds credits that the peer has returned. False if they are more than a correct peer could
+  // return.
   bool receive(uint32_t credits) {
     return credits <= kLargestWindow - own_ && (own_ += credits, true);
   }
@@ -43,7 +44,8 @@ class Credits {
 
  private:
   uint32_t own_ = kSmallestWindow;
-  uint32_t window_ = kSmallestWindow;  // What the peer holds, and has used since the last return.
+  // The credits that the peer holds, plus those that it has used since the last return.
+  uint32_t window_ = kSmallestWindow;
   uint32_t used_ = 0;
 };
 

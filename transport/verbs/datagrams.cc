@@ -5,17 +5,17 @@
 namespace pinion::transport::verbs {
 namespace {
 
-constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The device puts it before each datagram.
+constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The adapter puts it before each datagram.
 constexpr size_t kDatagramBytes = kRoutingHeader + sizeof(Datagram);
-// A stray datagram that did not fit would be an error, and put the queue pair out of service.
-// The job's queue key keeps those away, and this leaves room besides.
+// A stray datagram that did not fit would be an error, and put the queue pair out of service. The
+// job's Q_Key keeps stray datagrams away, and the slot has spare room in case one gets through.
 constexpr size_t kDatagramSlot = 2 * kCacheLine;
 static_assert(kDatagramBytes <= kDatagramSlot);
 
-// The top bit is privileged.
+// 31 bits, since a Q_Key with the top bit set needs privileges.
 uint32_t queue_key(uint64_t secret) { return hash_bits(scramble(~secret), 31); }
 
-// Of each kind. Those for receives come first.
+// The number of slots for receives, and also for sends. Those for receives come first.
 uint32_t slots_for(const Adapter& device) {
   constexpr int kEnough = 128;
   return std::min({kEnough, device.port().limits.max_qp_wr, device.port().limits.max_cqe / 2});
@@ -110,7 +110,8 @@ std::optional<Datagram> Datagrams::receive() {
       if (completion.status != IBV_WC_SUCCESS) adapter_.move_to(IBV_QPS_RTS, *qp_, {}, 0);
       continue;
     }
-    if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;  // It would only come back so.
+    // A flushed receive is not posted again, since it would only be flushed again.
+    if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;
     Datagram datagram;
     std::memcpy(&datagram, slots_.at(slot) + kRoutingHeader, sizeof datagram);
     post_receive(slot);

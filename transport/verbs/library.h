@@ -15,7 +15,7 @@ template <class T>
 using Owned = std::unique_ptr<T, int (*)(T*)>;
 
 struct Library : Symbols {
-  // Once loaded it stays: its providers leave handlers behind.
+  // libibverbs is never unloaded: its providers leave handlers behind.
   static Result<const Library*> load();
 
   // Whether the kernel copies pinned pages at fork. False if libibverbs is too old to say.

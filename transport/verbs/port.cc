@@ -22,7 +22,8 @@ int preference(const ibv_gid_entry& entry) {
   return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
 }
 
-// In tenths of a gigabit a second. Each bit of the two fields stands for one entry of its table.
+// In tenths of a gigabit a second. Each bit of `active_width` and of `active_speed` stands for one
+// entry of its table.
 int rate_of(const ibv_port_attr& port) {
   constexpr std::array kLanes = {1, 4, 8, 12, 2, 0, 0, 0, 0};
   constexpr std::array kLaneRates = {25, 50, 100, 100, 140, 250, 500, 1000, 0};
@@ -30,7 +31,8 @@ int rate_of(const ibv_port_attr& port) {
          kLaneRates[std::countr_zero(port.active_speed)];
 }
 
-// 0 where the system does not say.
+// The NUMA distance from this processor to the adapter. 0 on the same node, or if the adapter's
+// node is not known.
 int distance_to(const ibv_device& device) {
   unsigned own_node = 0;
   const std::string node = read_short_file(std::string(device.ibdev_path) + "/device/numa_node");
@@ -54,7 +56,7 @@ class Survey {
 
   Result<Port> examine(uint8_t number, const ibv_device_attr& limits) const {
     Port port{context_.device->name, number, limits};
-    // The exported function fills a prefix of today's structure.
+    // The ibv_query_port that libibverbs exports fills only the start of today's ibv_port_attr.
     auto* attributes = reinterpret_cast<_compat_ibv_port_attr*>(&port.attributes);
     const char* fault = nullptr;
     if (verbs_.query_port(&context_, number, attributes) != 0 ||

@@ -3,7 +3,8 @@
 namespace pinion::transport::verbs {
 namespace {
 
-// What a posted request holds: nothing, a read's record with this added to its index, or a slot.
+// The values of Connection::holdings, which say what a posted request holds: kNothing, kFirstRead
+// plus the index of a read's record, or else the index of a slot.
 constexpr uint16_t kNothing = UINT16_MAX;
 constexpr uint16_t kFirstRead = 1 << 15;
 
@@ -45,7 +46,8 @@ void SendQueues::commit(Connection& connection, size_t size, Flags flags) {
   request.send_flags = size <= connection.inline_size ? IBV_SEND_INLINE : 0;
   if (flags.solicited) request.send_flags |= IBV_SEND_SOLICITED;
   if (batching_ && chained_ < kLongestChain) return;
-  // Requests that wait for a later completion must never fill either queue.
+  // An unsignalled request stays outstanding until a later one completes. So ask for a completion
+  // before such requests could fill the send queue or their room in the completion queue.
   post_chain(!without_slot || flags.watched || outstanding_ > room_ / 2 ||
              connection.posted - connection.signalled >= connection.depth / 4);
 }

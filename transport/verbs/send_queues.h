@@ -14,7 +14,8 @@ namespace pinion::transport::verbs {
 
 class SendQueues {
  public:
-  // The slots from `first_slot` on are for sends. The completion queue has `room` for this class.
+  // The slots from `first_slot` on are for sends. This class may use `room` entries of the
+  // completion queue.
   SendQueues(const Slots& slots, size_t first_slot, size_t slot_count, uint32_t room);
 
   // Where to write a packet of `size` bytes for `commit`. Null while there is no room.

@@ -13,7 +13,8 @@
 namespace pinion::transport::verbs {
 namespace {
 
-// Starts every send. Alone, it only returns credits, and needs none itself.
+// The start of every packet. A packet that has only a Prefix just returns credits, and needs no
+// credit itself.
 struct Prefix {
   Peer from;
   uint32_t credits;
@@ -28,7 +29,7 @@ constexpr size_t kSlotSize = round_up(kPayloadOffset + kFragmentSize, kCacheLine
 // The slots come to 2.5 MiB, which leaves most of the usual `ulimit -l` of 8 MiB to the cache.
 constexpr size_t kReceiveSlots = 256;
 constexpr size_t kSendSlots = 64;
-constexpr int kMostCompletions = 2047;  // Devices round one more than this up to a power of two.
+constexpr int kMostCompletions = 2047;  // Adapters add one to this and round up to a power of two.
 
 // So that checks on a peer which takes nothing do not fill the queues.
 constexpr uint32_t kMostKeepalives = 4;
@@ -47,7 +48,7 @@ Lane::Traits traits_for(const Adapter& device, const cache::Limits& limits) {
 }
 
 cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
-  // The other half is the native MPI's.
+  // Half of the adapter's registrations are left for the native MPI.
   limits.regions = std::min<size_t>(limits.regions, device.max_mr / 2);
   return limits;
 }
@@ -143,9 +144,10 @@ bool VerbsLane::send_credits(Connection& connection, bool watched) {
   return true;
 }
 
-// The peer's adapter acknowledges a packet for as long as the process has its queue pair, even if
-// that is stopped in a debugger. The packet also restarts a send queue: Soft-RoCE can miss the end
-// of a long read, and leave the request behind it unsent until the next post.
+// Sends a keep-alive packet. The peer's adapter acknowledges it for as long as the peer's process
+// has its queue pair, even if that process is stopped in a debugger. The packet also restarts the
+// send queue: Soft-RoCE can miss the end of a long read, and leave the request behind it unsent
+// until the next post.
 void VerbsLane::check(Peer peer) {
   const auto send_keepalive = [this](Connection& connection) {
     const bool silent = !std::exchange(connection.heard, false);
@@ -171,7 +173,8 @@ bool VerbsLane::listen() {
   return connections_->any_connecting();
 }
 
-// Valgrind does not see what the adapter writes, and so would call it undefined.
+// Under Valgrind no receive buffer is exposed: Valgrind does not see what the adapter writes, and
+// would report those bytes as undefined.
 Exposure VerbsLane::expose(Range memory, cache::Access access) {
   if ((access & cache::kLocalWrite) != 0 && under_valgrind()) return {};
   cache::Region* region = cache_.acquire(memory, access);
@@ -240,8 +243,8 @@ void VerbsLane::poll_control() {
   connections_->poll();
 }
 
-// In the error state a queue pair writes to none of the program's buffers. It is kept, since
-// destroying it would take its completions along, and with them their receive slots.
+// In the error state a queue pair writes to none of the program's buffers. It is not destroyed,
+// since ibv_destroy_qp would drop its completions, and their receive slots would be lost.
 void VerbsLane::close_failed(Connection& connection, Sink& sink) {
   if (connection.qp && !adapter_->move_to(IBV_QPS_ERR, *connection.qp, {}, 0))
     connection.qp.reset();

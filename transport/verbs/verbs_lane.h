@@ -79,7 +79,7 @@ class VerbsLane final : public NetworkLane {
   void on_arrival(const ibv_wc& completion, Sink& sink);
   void close_failed(Connection& connection, Sink& sink);
 
-  // In the order of construction: queue pairs go before the memory that they use.
+  // Members are destroyed in reverse order, so the queue pairs go before the memory that they use.
   const Peer self_;
   std::unique_ptr<Adapter> adapter_;
   const cache::MemoryDomain::Loan caches_;
