@@ -64,7 +64,8 @@ uint64_t job_from_launcher() {
                            "SLURM_STEP_ID"}) {
     if (const char* value = std::getenv(name)) facts += value;
   }
-  ucred launcher{};  // Hydra tells nothing, but its proxy is the same for the ranks of a node.
+  // Hydra exports no job id, but its proxy process is the same for all ranks of a node.
+  ucred launcher{};
   socklen_t size = sizeof launcher;
   if (const char* link = std::getenv("PMI_FD");
       link && facts.empty() &&

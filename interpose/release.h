@@ -23,10 +23,10 @@
 namespace pinion::interpose {
 
 enum class Released {
-  kHeapBlock,    // Of malloc's. The range is empty unless it is one of hooks::large_blocks.
-  kMpiBlock,     // Of MPI_Alloc_mem's, whoever made it. Reported only while calls are observed.
-  kPoolBlock,    // The same where the pool made it. Reported only under PINION_DEREG=free.
-  kPinnedBlock,  // Of cudaMallocHost's.
+  kHeapBlock,    // From malloc. The range is empty unless it is one of hooks::large_blocks.
+  kMpiBlock,     // From MPI_Alloc_mem, pooled or not. Reported only while calls are observed.
+  kPoolBlock,    // From MPI_Alloc_mem's pool. Reported only under PINION_DEREG=free.
+  kPinnedBlock,  // From cudaMallocHost.
   kDeviceBlock,
   kDevice,  // All memory of a GPU's context.
   kUnmapped,

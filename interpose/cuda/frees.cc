@@ -1,8 +1,9 @@
-// The calls by which a program frees CUDA memory. Each lets go of Pinion's registrations of it
-// first, so that the memory really comes back.
+// The calls by which a program frees CUDA memory. Each hook first ends Pinion's registrations of
+// that memory, so that the driver can really release it.
 //
-// Nothing that is sent depends on them: a static runtime passes no symbol, and the buffer id is
-// compared anyway. Their arguments are all machine words, so they need no CUDA header.
+// Correct transfers do not depend on these hooks: a statically linked CUDA runtime bypasses them,
+// and the buffer id is compared before each use anyway. Their arguments are all machine words, so
+// they need no CUDA header.
 
 #include "base/loader/next_definition.h"
 #include "interpose/export.h"
@@ -11,7 +12,8 @@
 namespace pinion::interpose {
 namespace {
 
-// cudaErrorNotSupported and CUDA_ERROR_NOT_SUPPORTED, for a program that found only the hook.
+// cudaErrorNotSupported and CUDA_ERROR_NOT_SUPPORTED, for a process in which only Pinion defines
+// the function.
 constexpr int kNotSupported = 801;
 
 template <class... Words>

@@ -41,7 +41,8 @@ void* noted(void* block, size_t size, const char* function) {
   return block;
 }
 
-// Null if the allocator has none of its own: glibc's would misread its blocks.
+// The allocator's malloc_usable_size, for PINION_CHECK. Null if the allocator defines none, since
+// glibc's would misread its blocks.
 constinit std::atomic<size_t (*)(void*)> usable_size{nullptr};
 
 [[gnu::constructor]] void find_usable_size() {
@@ -53,7 +54,8 @@ constinit std::atomic<size_t (*)(void*)> usable_size{nullptr};
   }
 }
 
-// Returns the size under which the block was known, or 0.
+// Reports that `block` is about to be freed. Returns its size in hooks::large_blocks, or 0 if it
+// was not there.
 size_t forget(void* block, const char* function) {
   const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
   auto* measure =
@@ -78,7 +80,7 @@ size_t forget(void* block, const char* function) {
 
 }  // namespace
 
-// Aligned, so that each fast path is fetched at once.
+// malloc and free are aligned so that each fast path lies in one cache line.
 PINION_EXPORT [[gnu::aligned(64)]] void* malloc(size_t size) noexcept {
   auto* next = next_malloc.known();
   return next && size < LargeBlocks::kSmallest ? next(size) : malloc_slowly(size);

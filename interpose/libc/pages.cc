@@ -53,7 +53,7 @@ void* noted_mapping(void* mapping, size_t size, const char* function) {
 // Advice that is not known to be harmless counts as a release: kernels keep adding kinds.
 bool keeps_pinned_pages(int advice) {
   constexpr int kCold = 20;
-  constexpr int kPopulateWrite = 23;  // Between the two: page out, populate for reading.
+  constexpr int kPopulateWrite = 23;  // MADV_PAGEOUT and MADV_POPULATE_READ lie between these two.
   return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) ||
          (advice >= MADV_DONTFORK && advice <= MADV_DODUMP) ||
          (advice >= kCold && advice <= kPopulateWrite);
@@ -103,10 +103,12 @@ void* pinion_hook_mremap(void* start, size_t old_size, size_t new_size, int flag
   const auto unwatch = [&] {
     return hooks::KernelWitness::unwatch(Range::of(start, old_size).rounded_out(page_size()));
   };
-  // Such a move may span mappings, and would stop halfway at one that is watched.
+  // An MREMAP_FIXED move that keeps the size may span several mappings, and would stop halfway at
+  // one that userfaultfd watches.
   if ((flags & MREMAP_FIXED) != 0 && old_size == new_size) unwatch();
   void* result = remap();
-  // Any other needs a single mapping, and a watched one does not merge with a new neighbour.
+  // Any other mremap needs a single mapping, and fails with EFAULT if a watch has kept two
+  // neighbours from merging.
   if (result == MAP_FAILED && errno == EFAULT && unwatch()) result = remap();
   return noted_mapping(result, new_size, "mremap");
 }

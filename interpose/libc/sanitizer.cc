@@ -1,6 +1,6 @@
 // AddressSanitizer refuses to start behind a preloaded library, for fear that its malloc is
-// bypassed. Pinion's passes every call on. ASAN_OPTIONS, or a program's own definition of this
-// function, still has the last word.
+// bypassed. Pinion's malloc passes every call on, so this turns that check off. ASAN_OPTIONS, or a
+// program's own definition of this function, still has the last word.
 
 #include "interpose/export.h"
 

@@ -10,8 +10,8 @@
 namespace pinion::mpi {
 namespace {
 
-// Empty if the logic does not know this version of the native MPI. `native MPI` is of a known
-// family, and so is always the same library.
+// Empty if Pinion does not know this version of the native MPI. The table is built only once:
+// `native` is of a known family, and so is always the same library.
 const CallTable& implementations_for(const NativeLibrary& native) {
   static const CallTable table = [&]() -> CallTable {
     switch (native.abi()) {
@@ -48,7 +48,9 @@ bool fill_targets(const NativeLibrary& library) {
   const bool observing = is_observing();
   const CallTable& own = implementations_for(library);
   if (const std::string cause = why_unknown(library); !cause.empty()) log_standing_aside(cause);
-  // This also takes a translating library's calls away from the observer, which has one target.
+  // Points each export at the definition that follows Pinion's. This also ends the observing of a
+  // library that translates its calls to the native MPI, because the observer has only one target
+  // for each call.
   Scopes::inspect({}, [](const Scopes& scopes) {
     const Routes routes(scopes);
     for (size_t call = 0; call < kCalls.size(); ++call) {
@@ -72,7 +74,8 @@ bool fill_targets(const NativeLibrary& library) {
   return true;
 }
 
-// The native MPI may still come, so only what came with the program can be a lasting target.
+// For a call that is made while no MPI of a known family is loaded. One may be loaded later, so
+// only a definition that was loaded with the program is stored in `targets`.
 void* bind_without_native(Call call, Side side, const void* caller,
                           const std::optional<NativeLibrary>& other) {
   if (other) stand_aside_for(other->path());

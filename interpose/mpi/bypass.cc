@@ -1,4 +1,4 @@
-// The statistics of a process that has used MPI without Pinion noticing, so that its user can tell.
+// Writes statistics for a process whose MPI calls bypassed Pinion, so that its user can tell.
 
 #include <cstdlib>
 
@@ -9,7 +9,8 @@
 namespace pinion::mpi {
 namespace {
 
-// MPI is over, so only the launcher's variables can tell.
+// The first of these variables that is set. MPI has ended by now, so only the launcher's variables
+// give the rank and the job's size.
 int from_launcher(std::initializer_list<const char*> names, int otherwise) {
   for (const char* name : names) {
     if (const char* value = std::getenv(name)) return std::atoi(value);

@@ -35,12 +35,13 @@ Search search_for(const Scopes& scopes, void* handle, const char* name, const vo
   }
   if (handle == _r_debug.r_map) return {global, {}};  // Of dlopen(NULL).
   const LoadedObject* opened = scopes.holder_of(static_cast<const link_map*>(handle)->l_ld);
-  // Pinion's own handle gives Pinion's functions, and one of dlmopen's leads to another MPI.
+  // Pinion's own handle gives Pinion's functions, and a handle from dlmopen leads to another MPI.
   if (opened == nullptr || opened == scopes.pinion()) return {};
   return {scopes.with_dependencies(opened), {}};
 }
 
-// Nothing where glibc's own answer is right, and null where the look-up must fail.
+// The result that a look-up of an MPI symbol must have: std::nullopt where glibc's own answer is
+// right, and a null pointer where the look-up must fail.
 std::optional<void*> answer_for(void* handle, const Symbol& symbol, const void* caller) {
   std::optional<void*> answer;
   Routes::decide({symbol.name}, [&](const Scopes& scopes, Routes& routes) {
@@ -54,7 +55,7 @@ std::optional<void*> answer_for(void* handle, const Symbol& symbol, const void* 
     }
   });
   if (answer == nullptr) {
-    real_dlsym(RTLD_NEXT, symbol.name);  // Which fails too, and gives dlerror its message.
+    real_dlsym(RTLD_NEXT, symbol.name);  // This fails too, and so sets the message for dlerror.
   } else if (answer) {
     dlerror();  // A look-up that succeeds clears an earlier error.
   }
@@ -69,8 +70,8 @@ struct LookUp {
   void* answer;
 };
 
-// `version` is null for dlsym. Sanitizers and allocators come here with RTLD_NEXT while they start,
-// so for their names nothing of libc's may be called.
+// `version` is null for dlsym. Sanitizers and allocators call dlsym(RTLD_NEXT) while they start, so
+// the path for their look-ups must call no function of libc's.
 extern "C" [[gnu::used]] LookUp pinion_hook_look_up(void* handle, const char* name,
                                                     const char* version, const void* caller) {
   const LookUp passed_on{(version ? next_dlvsym : next_dlsym).get(), nullptr};
@@ -86,7 +87,7 @@ extern "C" [[gnu::used]] LookUp pinion_hook_look_up(void* handle, const char* na
   return answer ? LookUp{nullptr, *answer} : passed_on;
 }
 
-// `before` sets the third argument.
+// `before` is an instruction that sets the third argument, `version`. It is empty for dlvsym.
 #if defined(__x86_64__)
 #define PINION_LOOK_UP_BODY(before)                           \
   "endbr64\n" before                                          \

@@ -6,7 +6,7 @@
 namespace pinion::mpi {
 namespace {
 
-// MPI_ERR_OTHER of Open MPI and of the standard ABI, and an error to any caller.
+// MPI_ERR_OTHER of Open MPI and of the standard ABI, and nonzero, so an error, under any other ABI.
 constexpr int kNoSuchCall = 16;
 
 template <Call call, Side side, class... Words>

@@ -26,7 +26,7 @@ bool is_dlsym(const char* name) {
   return is_same_text(name, "dlsym") || is_same_text(name, "dlvsym");
 }
 
-// What an object's imports tell of it. Allocates nothing.
+// What an object's imports tell about the object. Allocates nothing.
 struct Survey {
   explicit Survey(const ElfImage& object) {
     bool starts_in_pinion = false;
@@ -49,7 +49,8 @@ struct Survey {
   bool imports_mpi = false;
   bool imports_dlsym = false;
   bool is_deep = false;
-  // False without the compiler's start files, and in a program that was built with -pg.
+  // Whether the object calls Pinion's __gmon_start__ when it is loaded. False without the
+  // compiler's start files, and in a program that was built with -pg.
   bool announces_itself = false;
 };
 
@@ -76,8 +77,9 @@ void route_dlsym(const LoadedObject& object, const Import& import) {
 void route_mpi(const Scopes& scopes, Routes& routes, const LoadedObject& object) {
   const Survey survey(object);
   const Scope local = scopes.local(&object);
-  // Such an object may bind deeply unnoticed, and may be routed again when the scopes have changed.
-  // So nothing in it is left to the loader, or to the exported stubs.
+  // An object that does not announce its loading may have been opened with RTLD_DEEPBIND unnoticed,
+  // and may be routed again when the scopes have changed. So none of its MPI imports is left to the
+  // loader, or to the exported stubs.
   const bool is_in_doubt = !survey.announces_itself && !scopes.is_initial(&object);
   object.for_each_import([&](const Import& import) {
     if (!is_exported_mpi_name(import.name)) return;
@@ -91,7 +93,9 @@ void route_mpi(const Scopes& scopes, Routes& routes, const LoadedObject& object)
     void* wanted = given.address;
     if (given.address == stub) {
       wanted = routes.in_place_of_export(symbol, global, local);
-      // A weak reference to nothing is null. A call may yet get a definition from RTLD_GLOBAL.
+      // Without a definition, only a weak reference to the address is bound to null. Any other
+      // import is left as it is, since an object that is opened later with RTLD_GLOBAL may define
+      // it.
       if (wanted == nullptr && (import.is_call || !import.is_weak)) return;
     } else if (routes.is_native(given)) {
       wanted = routes.in_place_of_native(import.name);
@@ -103,7 +107,8 @@ void route_mpi(const Scopes& scopes, Routes& routes, const LoadedObject& object)
   });
 }
 
-// Routes those of the objects loaded since the last time that will not announce themselves.
+// Routes the objects that were loaded since the last call and are silent, that is, will not call
+// Pinion's __gmon_start__.
 void route_silent_objects() {
   static constinit std::atomic<uint64_t> added_before{0};
   uint64_t added = objects_added();
@@ -111,7 +116,8 @@ void route_silent_objects() {
   std::vector<const void*> silent;
   with_objects_held([&] {
     added = objects_added();
-    const uint64_t newest = added - added_before.load();  // Too many, if some have gone again.
+    // An overestimate if some of those objects have been unloaded again.
+    const uint64_t newest = added - added_before.load();
     size_t remaining = 0;
     for_each_object([&](const LoadedObject&) { ++remaining; });
     for_each_object([&](const LoadedObject& object) {
@@ -147,9 +153,11 @@ void route_imports_of(const void* address) {
   });
 }
 
-// Mostly without the lock of the loader's list, which a forked child may have inherited as held.
+// Takes the lock of the loader's list only for a silent object, since a forked child may have
+// inherited that lock as held.
 void route_imports_behind(const link_map* handle) {
-  // The dynamic sections of objects that have been surveyed, plus one for those that are silent.
+  // For each object that has been surveyed: the address of its dynamic section, plus 1 if the
+  // object is silent.
   constexpr int kBits = 8;
   static constinit std::array<std::atomic<uintptr_t>, 1 << kBits> surveyed{};
   const uintptr_t object = address_of(handle->l_ld);
@@ -163,8 +171,9 @@ void route_imports_behind(const link_map* handle) {
 }
 
 // The `_init` of glibc's crti.o, which the compiler links into every object, calls this function if
-// anything defines it. That is after the object's relocation and before its constructors. A hook
-// on dlopen would come too late for those, and would change whose run path dlopen searches.
+// anything defines it. That is after the object's relocation and before its constructors. A hook on
+// dlopen would come too late for the constructors, and dlopen would search Pinion's run path in
+// place of its caller's.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 PINION_EXPORT void __gmon_start__() {
   const int saved_errno = errno;
@@ -173,8 +182,9 @@ PINION_EXPORT void __gmon_start__() {
   errno = saved_errno;
 }
 
-// Exported only to tell RTLD_DEEPBIND, which glibc does not report. The compiler's crtbeginS.o
-// makes every object import it, never lazily, and only a deeply bound one gets glibc's.
+// Exported only to detect RTLD_DEEPBIND, which glibc does not report. The compiler's crtbeginS.o
+// makes every object import this function, never lazily, and only an object that was opened with
+// RTLD_DEEPBIND gets glibc's definition.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 PINION_EXPORT void __cxa_finalize(void* object) { next_cxa_finalize.get()(object); }
 

@@ -22,7 +22,7 @@ PINION_EXPORT int MPIX_Query_cuda_support() {
 
 PINION_EXPORT int MPIX_GPU_query_support(int kind, int* supported) {
   constexpr int kCuda = 0;
-  constexpr int kErrArg = 12;  // The call is MPICH's.
+  constexpr int kErrArg = 12;  // MPICH's MPI_ERR_ARG, since this call is an extension of MPICH.
   const auto library = NativeLibrary::find();
   void* native = library ? library->function("MPIX_GPU_query_support") : nullptr;
   if (kind != kCuda && native) return reinterpret_cast<int (*)(int, int*)>(native)(kind, supported);

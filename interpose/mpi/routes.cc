@@ -35,7 +35,8 @@ Routes::Routes(const Scopes& scopes)
 
 void Routes::decide(std::vector<std::string> names,
                     const std::function<void(const Scopes&, Routes&)>& work) {
-  // The marks tell whether an MPI is global even where a tool hides all of its other names.
+  // kMarkOfOpenMpi and kMarkOfMpich show whether an MPI is in the global scope even where a
+  // profiling tool defines all of its other names first.
   names.insert(names.end(), {"PMPI_Init", kMarkOfOpenMpi, kMarkOfMpich});
   std::set<std::string> to_keep;
   std::string unknown_mpi;
@@ -46,7 +47,8 @@ void Routes::decide(std::vector<std::string> names,
     unknown_mpi = std::move(routes.unknown_mpi_);
   });
   for (const std::string& path : to_keep) keep_loaded(path);
-  // Otherwise the options stay unread, since the program may yet set them.
+  // `stand_aside_for` reads the options, so it is called only if it has something to log or trace.
+  // The program may yet set the variables.
   if (!unknown_mpi.empty() && (std::getenv("PINION_LOG") || names_a_folder("PINION_TRACE"))) {
     stand_aside_for(unknown_mpi);
   }
@@ -79,14 +81,14 @@ void* Routes::in_place_of_export(const Symbol& symbol, const Scope& global, cons
   if (is_native(wanted)) return in_place_of_native(symbol.name);
   if (wanted.address == behind_export(symbol.name)) return stub;
 
-  // The loader too would keep an object that the caller uses without depending on it.
+  // Like the loader, keep an object loaded if the caller uses it without depending on it.
   if (!has(local, wanted.object)) keep(wanted.object);
   if (wanted.object->find({"PMPI_Init"}) == nullptr) return wanted.address;
   if (native_ == nullptr) {
     unknown_mpi_ = wanted.object->path();
   } else {
-    // Were the native MPI unloaded, this second MPI would become the native MPI with some callers
-    // led past it.
+    // Keep the native MPI loaded. Otherwise this second MPI could become the native one, while some
+    // callers are bound to it directly and bypass Pinion.
     keep(native_);
   }
   return wanted.address;

@@ -1,6 +1,7 @@
 // Which function a caller gets for an MPI symbol that Pinion exports. There is one rule: the
-// definition that the loader would have given it without Pinion, but Pinion's in place of the host
-// MPI's. So all calls of the native MPI pass Pinion, and no call of another definition does.
+// definition that the loader would have given it without Pinion, but Pinion's in place of the
+// native MPI's. So all calls of the native MPI pass through Pinion, and no call of another
+// definition does.
 //
 // The exported stubs alone keep that rule for a program that is linked to one MPI. imports.cc keeps
 // it for objects with other scopes, and dlsym.cc for look-ups at run time.
@@ -35,9 +36,9 @@ class Routes {
   // so that pointers compare equal, or else `own_entry`.
   void* in_place_of_native(const char* name) const;
 
-  // For a caller whose search of `global` has ended at Pinion's exported stub. Null if it would
-  // have found nothing, unless it sees the native MPI: Pinion supplies the calls that the native
-  // MPI lacks.
+  // The function for a caller whose search of `global` has ended at Pinion's exported stub. Null if
+  // the caller would have found no definition without Pinion, unless it sees the native MPI: Pinion
+  // supplies the calls that the native MPI lacks.
   void* in_place_of_export(const Symbol& symbol, const Scope& global, const Scope& local);
 
  private:
@@ -48,7 +49,8 @@ class Routes {
   Scope native_objects_;  // With its dependencies.
   Scope initial_after_pinion_;
   std::set<std::string> to_keep_;
-  std::string unknown_mpi_;  // One that a caller has been led to, past the exported stubs.
+  // The path of an MPI of unknown ABI to which a caller has been bound directly.
+  std::string unknown_mpi_;
 };
 
 // Pinion's function for `name`, whatever else the process defines.

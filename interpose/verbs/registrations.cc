@@ -1,7 +1,8 @@
-// libibverbs' calls that register and deregister, so that a trace shows the native MPI's.
+// libibverbs' calls that register and deregister, so that a trace shows the native MPI's
+// registrations.
 //
 // Each is exported under libibverbs' current version of it, and not as the default. So dlsym finds
-// none of them in a process without libibverbs, and callers of an older version pass them by.
+// none of them in a process without libibverbs, and callers of an older version bypass the hooks.
 
 #include <infiniband/verbs.h>
 
@@ -32,7 +33,8 @@ Result call_next(void* next, Result if_missing, Arguments... arguments) {
   return if_missing;
 }
 
-// One call of the native MPI's. libibverbs may make another from within it.
+// Records one call that the native MPI makes to libibverbs, but not the calls that libibverbs makes
+// from within it.
 class NativeCall {
  public:
   ibv_mr* registered(ibv_mr* region, Range pages, std::optional<Memory> memory = {}) const {
