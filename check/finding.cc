@@ -58,7 +58,7 @@ class Lines {
   size_t length_ = 0;
 };
 
-void add_scene(Lines& lines, const Frame& frame) {
+void add_frame(Lines& lines, const Frame& frame) {
   const trace::Frames frames = trace::Journal::get()->stacks.frames_of(frame.site.stack);
   lines.add("  %s %s%s", frame.role, frame.site.function ? frame.site.function : "Pinion's thread",
             frames.empty() ? ", with no backtrace" : ":");
@@ -100,7 +100,7 @@ bool report(Fault fault, std::initializer_list<Frame> frames, const char* format
   {
     Lines lines;
     lines.add("check: %s: %s", kFaultNames[static_cast<size_t>(fault)], details.data());
-    for (const Frame& frame : frames) add_scene(lines, frame);
+    for (const Frame& frame : frames) add_frame(lines, frame);
   }
   errno = saved_errno;
   return true;

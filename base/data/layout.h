@@ -40,6 +40,8 @@ class Layout {
   // The bytes of data.
   size_t size() const { return size_; }
 
+  size_t pieces() const { return pieces_.size(); }
+
   // Whether the data is a single block in memory order.
   bool contiguous() const {
     return pieces_.empty() || (pieces_.size() == 1 && pieces_[0].is_block());

@@ -56,7 +56,7 @@ constinit std::atomic<size_t (*)(void*)> usable_size{nullptr};
 
 // Reports that `block` is about to be freed. Returns its size in hooks::large_blocks, or 0 if it
 // was not there.
-size_t forget(void* block, const char* function) {
+size_t note_free(void* block, const char* function) {
   const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
   auto* measure =
       size == 0 && block != nullptr && check::is_running() ? usable_size.load() : nullptr;
@@ -74,7 +74,7 @@ size_t forget(void* block, const char* function) {
 
 [[gnu::noinline]] void free_slowly(void* block) {
   if (block == nullptr) return;
-  forget(block, "free");
+  note_free(block, "free");
   next_free.get()(block);
 }
 
@@ -101,7 +101,7 @@ PINION_EXPORT void* calloc(size_t count, size_t size) noexcept {
 
 // glibc's reallocarray, strdup and the like reach these hooks through their own calls.
 PINION_EXPORT void* realloc(void* block, size_t size) noexcept {
-  const size_t old_size = forget(block, __func__);
+  const size_t old_size = note_free(block, __func__);
   void* moved = next_realloc.get()(block, size);
   if (moved == nullptr && size > 0) noted(block, old_size, __func__);
   return noted(moved, size, __func__);

@@ -19,23 +19,23 @@ Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, NativeB
 }
 
 void Engine::send(Transfer& send, bool synchronous) {
-  const bool waits = synchronous || send.memory.device;
-  if (!waits && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
+  const bool needs_match = synchronous || send.memory.device;
+  if (!needs_match && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
   const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
   if (fault) return send.fail(*fault);
-  start_send(send, waits);
+  start_send(send, needs_match);
   show_work();
 }
 
-void Engine::start_send(Transfer& send, bool waits) {
+void Engine::start_send(Transfer& send, bool needs_match) {
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
-  if (waits && !send.memory.device &&
+  if (needs_match && !send.memory.device &&
       send.buffer.size + sizeof send.id <= std::min(kMostSynchronousBytes, lane.fragment_size)) {
     counters.messages_rendezvous.add();
     send_synchronous(send);
-  } else if (waits || send.buffer.size > lane.eager_limit ||
+  } else if (needs_match || send.buffer.size > lane.eager_limit ||
              !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
     if (pipeline_.is_for(send)) return pipeline_.announce(send);

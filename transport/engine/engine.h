@@ -147,7 +147,7 @@ class Engine final : private Sink {
     if (work != shown_) presence_.work.store(shown_ = work, std::memory_order_relaxed);
   }
   void show_work();
-  void start_send(Transfer& send, bool waits);
+  void start_send(Transfer& send, bool needs_match);
   void send_synchronous(Transfer& send);
   bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
   void accept(Transfer& receive, UnexpectedMessage& message);

@@ -43,9 +43,9 @@ Result<std::unique_ptr<Adapter>> Adapter::open(const VerbsOptions& options) {
   if (!verbs) return verbs.failure();
   auto opened = open_best_port(**verbs, options);
   if (!opened) return opened.failure();
-  std::unique_ptr<Adapter> device(new Adapter(**verbs, options, std::move(*opened)));
-  if (!device->domain_) return Failure::from_errno("cannot make a protection domain");
-  return device;
+  std::unique_ptr<Adapter> adapter(new Adapter(**verbs, options, std::move(*opened)));
+  if (!adapter->domain_) return Failure::from_errno("cannot make a protection domain");
+  return adapter;
 }
 
 std::optional<cache::Registration> Adapter::register_pages(Range pages, cache::Access access) {

@@ -8,15 +8,15 @@
 
 namespace pinion::transport::verbs {
 
-Result<std::unique_ptr<CompletionChannel>> CompletionChannel::open(const Adapter& device) {
-  Owned<ibv_comp_channel> channel = device.create_comp_channel();
+Result<std::unique_ptr<CompletionChannel>> CompletionChannel::open(const Adapter& adapter) {
+  Owned<ibv_comp_channel> channel = adapter.create_comp_channel();
   if (!channel || fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0) {
     return Failure::from_errno("cannot make a completion channel");
   }
   Descriptor interruption(eventfd(0, EFD_CLOEXEC));
   if (!interruption) return Failure::from_errno("eventfd");
   return std::unique_ptr<CompletionChannel>(
-      new CompletionChannel(device.library(), std::move(channel), std::move(interruption)));
+      new CompletionChannel(adapter.library(), std::move(channel), std::move(interruption)));
 }
 
 void CompletionChannel::serve(ibv_cq& packets, ibv_cq& datagrams) {

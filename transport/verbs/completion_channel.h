@@ -13,7 +13,7 @@ class CompletionChannel final : public AdapterEvents {
   // Which completion raises the next event: that of a packet whose sender asked for it, or any.
   enum class Arming : uint8_t { kOff, kSolicited, kAny };
 
-  static Result<std::unique_ptr<CompletionChannel>> open(const Adapter& device);
+  static Result<std::unique_ptr<CompletionChannel>> open(const Adapter& adapter);
 
   ibv_comp_channel& get() const { return *channel_; }
 

@@ -47,7 +47,7 @@ bool Connections::provide_queue_pair(Connection& connection) {
   ibv_qp_attr settings{};
   settings.qp_access_flags = IBV_ACCESS_REMOTE_READ;
   if (create_queue_pair(connection) &&
-      parts_.device.initialize(*connection.qp, settings, IBV_QP_ACCESS_FLAGS)) {
+      parts_.adapter.initialize(*connection.qp, settings, IBV_QP_ACCESS_FLAGS)) {
     return true;
   }
   if (connection.qp || errno != ENOMEM || connection.handshake.waited() > patience_) {
@@ -60,14 +60,14 @@ bool Connections::provide_queue_pair(Connection& connection) {
 // succeeds.
 bool Connections::create_queue_pair(Connection& connection) {
   connection.depth =
-      std::min<uint32_t>(Connection::kMostDepth, parts_.device.port().limits.max_qp_wr);
+      std::min<uint32_t>(Connection::kMostDepth, parts_.adapter.port().limits.max_qp_wr);
   for (uint32_t inline_size = inline_size_;;) {
     ibv_qp_init_attr shape{};
     shape.qp_type = IBV_QPT_RC;
     shape.send_cq = shape.recv_cq = &parts_.completions;
     shape.srq = &parts_.receives;
     shape.cap = {connection.depth, 0, 1, 0, inline_size};
-    connection.qp = parts_.device.create_qp(shape);
+    connection.qp = parts_.adapter.create_qp(shape);
     if (connection.qp) {
       inline_size_ = inline_size;
       connection.inline_size = std::min(shape.cap.max_inline_data, Connection::kMostInline);
@@ -80,10 +80,10 @@ bool Connections::create_queue_pair(Connection& connection) {
 }
 
 void Connections::make_ready(Connection& connection, uint32_t peer_qp) {
-  const Address& own = parts_.device.address();
+  const Address& own = parts_.adapter.address();
   const Address& peer = parts_.datagrams.address_of(connection.peer);
   ibv_qp_attr settings{};
-  settings.ah_attr = parts_.device.path_to(peer);
+  settings.ah_attr = parts_.adapter.path_to(peer);
   settings.path_mtu = static_cast<ibv_mtu>(std::min(own.mtu, peer.mtu));
   settings.rq_psn = settings.sq_psn = parts_.datagrams.first_packet_number();
   settings.dest_qp_num = peer_qp;
@@ -93,12 +93,12 @@ void Connections::make_ready(Connection& connection, uint32_t peer_qp) {
   settings.timeout = kAckTimeout;
   settings.retry_cnt = kRetries;
   connection.ready =
-      parts_.device.move_to(IBV_QPS_RTR, *connection.qp, settings,
-                            IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
-      parts_.device.move_to(IBV_QPS_RTS, *connection.qp, settings,
-                            IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                                IBV_QP_MAX_QP_RD_ATOMIC);
+      parts_.adapter.move_to(IBV_QPS_RTR, *connection.qp, settings,
+                             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
+      parts_.adapter.move_to(IBV_QPS_RTS, *connection.qp, settings,
+                             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                 IBV_QP_MAX_QP_RD_ATOMIC);
   // On RoCE the move to IBV_QPS_RTR resolves the peer's address, which may time out. The next
   // handshake then tries again.
   if (!connection.ready && errno != ETIMEDOUT) {
@@ -116,7 +116,7 @@ void Connections::send_handshake(const Connection& connection) {
 void Connections::repeat_handshake(Connection& connection) {
   if (!connection.handshake.due() || !provide_queue_pair(connection)) return;
   if (connection.handshake.waited() <= patience_) return send_handshake(connection);
-  connection.fail({"no answer to a handshake on " + parts_.device.port().describe() + " within " +
+  connection.fail({"no answer to a handshake on " + parts_.adapter.port().describe() + " within " +
                    std::to_string(patience_.count()) + " s (PINION_CONNECT_TIMEOUT)"});
 }
 

@@ -68,7 +68,7 @@ struct Connection {
 class Connections {
  public:
   struct Parts {
-    const Adapter& device;
+    const Adapter& adapter;
     Datagrams& datagrams;
     ibv_cq& completions;
     ibv_srq& receives;

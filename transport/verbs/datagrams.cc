@@ -16,30 +16,31 @@ static_assert(kDatagramBytes <= kDatagramSlot);
 uint32_t queue_key(uint64_t secret) { return hash_bits(scramble(~secret), 31); }
 
 // The number of slots for receives, and also for sends. Those for receives come first.
-uint32_t slots_for(const Adapter& device) {
+uint32_t slots_for(const Adapter& adapter) {
   constexpr int kEnough = 128;
-  return std::min({kEnough, device.port().limits.max_qp_wr, device.port().limits.max_cqe / 2});
+  return std::min({kEnough, adapter.port().limits.max_qp_wr, adapter.port().limits.max_cqe / 2});
 }
 
 }  // namespace
 
-Datagrams::Datagrams(const Adapter& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
+Datagrams::Datagrams(const Adapter& adapter, ibv_comp_channel& channel, Peer self, uint64_t secret,
                      Slots slots)
-    : adapter_(device),
+    : adapter_(adapter),
       self_(self),
       secret_(secret),
-      depth_(slots_for(device)),
+      depth_(slots_for(adapter)),
       slots_(std::move(slots)),
-      completions_(device.create_cq(2 * depth_, channel)) {
+      completions_(adapter.create_cq(2 * depth_, channel)) {
   for (size_t slot = 0; slot < depth_; ++slot) free_send_slots_.push_back(depth_ + slot);
 }
 
-Result<std::unique_ptr<Datagrams>> Datagrams::open(const Adapter& device, ibv_comp_channel& channel,
-                                                   Peer self, uint64_t secret) {
-  auto slots = device.create_slots(size_t{2} * slots_for(device), kDatagramSlot);
+Result<std::unique_ptr<Datagrams>> Datagrams::open(const Adapter& adapter,
+                                                   ibv_comp_channel& channel, Peer self,
+                                                   uint64_t secret) {
+  auto slots = adapter.create_slots(size_t{2} * slots_for(adapter), kDatagramSlot);
   if (!slots) return slots.failure();
   std::unique_ptr<Datagrams> endpoint(
-      new Datagrams(device, channel, self, secret, std::move(*slots)));
+      new Datagrams(adapter, channel, self, secret, std::move(*slots)));
   bool good = endpoint->completions_ && endpoint->create_queue_pair();
   for (size_t slot = 0; good && slot < endpoint->depth_; ++slot)
     good = endpoint->post_receive(slot);

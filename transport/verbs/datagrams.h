@@ -25,7 +25,7 @@ struct Datagram {
 
 class Datagrams {
  public:
-  static Result<std::unique_ptr<Datagrams>> open(const Adapter& device, ibv_comp_channel& channel,
+  static Result<std::unique_ptr<Datagrams>> open(const Adapter& adapter, ibv_comp_channel& channel,
                                                  Peer self, uint64_t secret);
 
   ibv_cq& completions() const { return *completions_; }
@@ -42,7 +42,7 @@ class Datagrams {
   std::optional<Datagram> receive();
 
  private:
-  Datagrams(const Adapter& device, ibv_comp_channel& channel, Peer self, uint64_t secret,
+  Datagrams(const Adapter& adapter, ibv_comp_channel& channel, Peer self, uint64_t secret,
             Slots slots);
   bool create_queue_pair();
   bool post_receive(size_t slot);

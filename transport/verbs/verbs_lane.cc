@@ -39,17 +39,17 @@ size_t piece_size_for(const cache::Limits& limits) {
   return std::clamp(round_down(limits.bytes / 8, page_size()), 256 * kKiB, 16 * kMiB);
 }
 
-Lane::Traits traits_for(const Adapter& device, const cache::Limits& limits) {
+Lane::Traits traits_for(const Adapter& adapter, const cache::Limits& limits) {
   return {.reach = Lane::Reach::kNetwork,
-          .fragment_size = std::min(kFragmentSize, device.max_message_size() - kPayloadOffset),
+          .fragment_size = std::min(kFragmentSize, adapter.max_message_size() - kPayloadOffset),
           .eager_limit = kEagerLimit,
           .bytes_sent = counters.bytes_sent_verbs,
           .piece_size = piece_size_for(limits)};
 }
 
-cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
+cache::Limits within(const ibv_device_attr& attributes, cache::Limits limits) {
   // Half of the adapter's registrations are left for the native MPI.
-  limits.regions = std::min<size_t>(limits.regions, device.max_mr / 2);
+  limits.regions = std::min<size_t>(limits.regions, attributes.max_mr / 2);
   return limits;
 }
 
@@ -57,22 +57,22 @@ cache::Limits within(const ibv_device_attr& device, cache::Limits limits) {
 
 size_t VerbsLane::pinned_bytes() { return (kReceiveSlots + kSendSlots) * kSlotSize; }
 
-VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Adapter> device)
-    : NetworkLane(traits_for(*device, settings.limits)),
+VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Adapter> adapter)
+    : NetworkLane(traits_for(*adapter, settings.limits)),
       self_(settings.self),
-      adapter_(std::move(device)),
+      adapter_(std::move(adapter)),
       caches_(settings.memory.lend(*adapter_, within(adapter_->port().limits, settings.limits))) {}
 
 Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
-  auto device = Adapter::open(settings.options);
-  if (!device) return device.failure();
+  auto adapter = Adapter::open(settings.options);
+  if (!adapter) return adapter.failure();
   rlimit locked{};
   if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && settings.peers > 0 &&
       locked.rlim_cur < pinned_bytes() + settings.peers * Connection::kPinnedBytes) {
     return Failure{"ulimit -l is too low for the lane's buffers and " +
                    std::to_string(settings.peers) + " connections"};
   }
-  std::unique_ptr<VerbsLane> lane(new VerbsLane(settings, std::move(*device)));
+  std::unique_ptr<VerbsLane> lane(new VerbsLane(settings, std::move(*adapter)));
   if (auto failure = lane->create_queues(settings)) return *failure;
   return lane;
 }

@@ -66,7 +66,7 @@ class VerbsLane final : public NetworkLane {
     uint64_t token;
   };
 
-  VerbsLane(const Settings& settings, std::unique_ptr<Adapter> device);
+  VerbsLane(const Settings& settings, std::unique_ptr<Adapter> adapter);
   std::optional<Failure> create_queues(const Settings& settings);
   bool post_receives(std::span<const size_t> slots);
   uint32_t fair_window() const {

@@ -12,6 +12,7 @@ Message::Message(const Arguments& given, Lookup found)
     if (good) address = *good;
     route = !good ? Route::kInvalid : nowhere ? Route::kNowhere : Route::kCarried;
   }
+  if (route == Route::kForwarded && runtime) note_native_in_use();
   if (given.mode == Mode::kBuffered) {
     // Before MPI 4.1 the native MPI knows nothing of a communicator's own buffer.
     buffered_here = route == Route::kCarried ||
@@ -38,7 +39,6 @@ void Message::resolve() {
     if (first == 0) route = Route::kInvalid;
     if (first != 0) memory = runtime->classify(first);
   }
-  if (route == Route::kForwarded) note_native_in_use();
 }
 
 Outcome Message::outcome() const {

@@ -4,20 +4,24 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-void MatchedMessages::free_spare_handles() {
-  std::vector<Entry*> spare;
+void MatchedMessages::destroy(Entry* entry) {
   {
     const EngineGuard guard;
-    spare.swap(spare_);
-    for (const Entry* entry : spare) by_handle_.erase(key_of(entry->handle));
+    by_handle_.erase(key_of(entry->handle));
   }
-  for (Entry* entry : spare) {
-    native.ask<Call::Mrecv>(nullptr, 0, native.byte, &entry->handle, status_ignore());
-    native.ask<Call::Wait>(&entry->send, status_ignore());
-  }
+  native.ask<Call::Mrecv>(nullptr, 0, native.byte, &entry->handle, status_ignore());
+  native.ask<Call::Wait>(&entry->send, status_ignore());
+  delete entry;
 }
 
-MatchedMessages::Entry MatchedMessages::new_entry() {
+void MatchedMessages::free_spare_handles() {
+  EngineGuard guard;
+  const std::vector<Entry*> spare = std::exchange(spare_, {});
+  guard.unlock();
+  for (Entry* entry : spare) destroy(entry);
+}
+
+MatchedMessages::Entry* MatchedMessages::new_entry() {
   constexpr int kTag = 1;
   RequestHandle send{};
   MessageHandle handle{};
@@ -27,17 +31,17 @@ MatchedMessages::Entry MatchedMessages::new_entry() {
                                status_ignore()) != kSuccess) {
     fatal("the host MPI has no more message handles");
   }
-  return {handle, send, {}, nullptr};
+  return new Entry{handle, send, {}, nullptr};
 }
 
 MessageHandle MatchedMessages::add(Comm comm, transport::UnexpectedMessage::Owner message) {
   EngineGuard guard;
   if (spare_.empty()) {
     guard.unlock();
-    Entry made = new_entry();
+    Entry* made = new_entry();
     guard.lock();
-    spare_.push_back(&all_.emplace_back(std::move(made)));
-    by_handle_.insert(key_of(spare_.back()->handle), spare_.back());
+    spare_.push_back(made);
+    by_handle_.insert(key_of(made->handle), made);
   }
   Entry& entry = *spare_.back();
   spare_.pop_back();
@@ -54,10 +58,14 @@ std::optional<MatchedMessages::Origin> MatchedMessages::origin_of(MessageHandle 
 }
 
 transport::UnexpectedMessage::Owner MatchedMessages::take(MessageHandle& handle) {
-  const EngineGuard guard;
+  EngineGuard guard;
   Entry* entry = by_handle_.find(key_of(std::exchange(handle, native.no_message)));
-  spare_.push_back(entry);
-  return std::move(entry->message);
+  transport::UnexpectedMessage::Owner message = std::move(entry->message);
+  const bool is_kept = spare_.size() < kMostSpares;
+  if (is_kept) spare_.push_back(entry);
+  guard.unlock();
+  if (!is_kept) destroy(entry);
+  return message;
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -1,10 +1,9 @@
 // The messages that a matched probe has taken, by handle.
 //
 // As with requests, a handle is one of the native MPI's, so that Fortran can convert it: that of an
-// empty message which the rank sent to itself. Handles are pooled.
+// empty message which the rank sent to itself. Some are kept for reuse.
 #pragma once
 
-#include <deque>
 #include <optional>
 #include <vector>
 
@@ -26,6 +25,9 @@ class MatchedMessages {
   MatchedMessages() = default;
   MatchedMessages(const MatchedMessages&) = delete;
   MatchedMessages& operator=(const MatchedMessages&) = delete;
+  ~MatchedMessages() {
+    by_handle_.for_each([](Entry* entry) { delete entry; });
+  }
 
   void free_spare_handles() PINION_WITHOUT_LOCK;
 
@@ -45,10 +47,12 @@ class MatchedMessages {
     transport::UnexpectedMessage::Owner message;
   };
 
-  static Entry new_entry();
+  static constexpr size_t kMostSpares = 1024;
 
-  std::deque<Entry> all_ PINION_GUARDED;
-  PointerMap<Entry> by_handle_ PINION_GUARDED;
+  static Entry* new_entry();
+  void destroy(Entry* entry) PINION_WITHOUT_LOCK;
+
+  PointerMap<Entry> by_handle_ PINION_GUARDED;  // It owns them.
   std::vector<Entry*> spare_ PINION_GUARDED;
 };
 

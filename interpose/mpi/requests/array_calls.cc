@@ -21,29 +21,53 @@ int wait_all(int count, RequestHandle* handles, Status* statuses) {
   if (array.leave_to_native(Call::Waitall)) {
     return native.run<Call::Waitall>(count, handles, statuses);
   }
-  array.begin_wait_for_all(has_progress_hook());
-  wait_until([&] { return array.try_all(); });
+  array.begin_wait_for_all(has_progress_hook(), statuses);
+  wait_until([&] { return array.try_all(statuses); });
   array.complete_all(statuses);
   return array.result(Call::Waitall, true);
 }
 
-// A loop of MPI_Waitany mostly finds a small message done already, which needs no RequestArray.
-Request* find_done(int count, const RequestHandle* handles, int* index) {
-  if (runtime == nullptr || handles == nullptr || index == nullptr) return nullptr;
+// The first request of Pinion's that is done, or null. `index` gets its place.
+Request* find_done(std::span<const RequestHandle> handles, int& index) {
   const EngineGuard guard;
-  for (int i = 0; i < count; ++i) {
+  for (size_t i = 0; i < handles.size(); ++i) {
     Request* request = handles[i] == native.no_request ? nullptr : requests->find(handles[i]);
     if (request == nullptr || request->task || !request->active || !request->done()) continue;
-    *index = i;
+    index = i;
     return request;
   }
   return nullptr;
 }
 
+// The requests of a long array tend to complete in their order. So this watches only the first few
+// that are left, until something else happens or a walk would have been as quick.
+Request* await_first_few(std::span<const RequestHandle> handles, int& index) {
+  constexpr size_t kFew = 16;
+  constexpr size_t kRequestsPerPoll = 8;
+  const auto is_left = [](RequestHandle handle) { return handle != native.no_request; };
+  const size_t first = std::ranges::find_if(handles, is_left) - handles.begin();
+  const auto few = handles.subspan(first, std::min(kFew, handles.size() - first));
+  if (few.empty() || find_own(few.data()) == nullptr) return nullptr;
+  Request* done = find_done(few, index);
+  for (size_t polls = (handles.size() - first) / kRequestsPerPoll; !done && polls > 0; --polls) {
+    if (!runtime->poll()) continue;
+    done = find_done(few, index);
+    break;
+  }
+  if (done) index += first;
+  return done;
+}
+
+// A loop of MPI_Waitany mostly finds a small message done already, which needs no RequestArray.
 int wait_any(int count, RequestHandle* handles, int* index, Status* status) {
-  if (Request* done = find_done(count, handles, index)) {
-    after_completion();
-    return requests->retire(*done, handles[*index], status).raise(Call::Waitany);
+  if (runtime && handles && index && count > 0) {
+    const std::span<const RequestHandle> all(handles, count);
+    Request* done = all.size() > kLongestShortWalk ? await_first_few(all, *index) : nullptr;
+    if (done == nullptr) done = find_done(all, *index);
+    if (done) {
+      after_completion();
+      return requests->retire(*done, handles[*index], status).raise(Call::Waitany);
+    }
   }
   RequestArray array(count, handles, Purpose::kWait);
   if (array.leave_to_native(Call::Waitany)) {
@@ -72,7 +96,7 @@ int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
     return native.run<call>(count, handles, flag, statuses);
   }
   if (!flag) return raise_null_argument(call);
-  *flag = poll_for([&] { return array.try_all(); });
+  *flag = poll_for([&] { return array.try_all(statuses); });
   *flag != 0 ? array.complete_all(statuses) : array.advance_all(statuses);
   return array.result(call, true);
 }

@@ -13,23 +13,25 @@ void NativeRequests::copy_back() {
   for (size_t i = 0; retires_ && i < handles_.size(); ++i) copy_back(i);
 }
 
-void NativeRequests::wait_for_all() {
-  if (!empty()) error_ = native.run<Call::Waitall>(size(), handles_.data(), room_for_statuses());
+void NativeRequests::wait_for_all(bool wants_statuses) {
+  if (empty()) return;
+  Status* statuses = wants_statuses ? room_for_statuses() : status_ignore();
+  error_ = native.run<Call::Waitall>(size(), handles_.data(), statuses);
   copy_back();
   all_done_ = true;
 }
 
 // One call of the program's asks the native MPI once.
-bool NativeRequests::test_all() {
+bool NativeRequests::test_all(bool wants_statuses) {
   if (empty() || std::exchange(tested_, true)) return empty() || all_done_;
-  Status* statuses = room_for_statuses();
+  Status* statuses = wants_statuses ? room_for_statuses() : status_ignore();
   int flag = 1;
   if (retires_) {
     error_ = native.ask<Call::Testall>(size(), handles_.data(), &flag, statuses);
     copy_back();
   } else {
     for (int i = 0; i < size() && flag != 0 && error_ == kSuccess; ++i) {
-      error_ = native.ask<Call::Request_get_status>(handles_[i], &flag, &statuses[i]);
+      error_ = native.ask<Call::Request_get_status>(handles_[i], &flag, status_at(statuses, i));
     }
   }
   all_done_ = flag != 0 || error_ != kSuccess;

@@ -31,8 +31,10 @@ class NativeRequests {
   int error() const { return error_; }
 
   // Three ways to complete them all. The last two are true once that is done, or one has failed.
-  void wait_for_all();
-  bool test_all();
+  // Open MPI reports some errors only with statuses and some only without, so it gets none if the
+  // program wants none.
+  void wait_for_all(bool wants_statuses);
+  bool test_all(bool wants_statuses);
   // For a wait. MPI_Testall will not do there, since that of MPICH 4.0 fails on partitioned
   // requests, and on generalized ones beside collectives.
   bool test_in_turn();

@@ -38,16 +38,16 @@ void RequestArray::list_native() {
   return outcome.error;
 }
 
-void RequestArray::begin_wait_for_all(bool native_drives_engine) {
+void RequestArray::begin_wait_for_all(bool native_drives_engine, const Status* statuses) {
   for (size_t i = 0; (has_sends_ || has_tasks_) && i < own_.size(); ++i) {
     if (!is_active(i)) continue;
     own_[i]->attend();
     if (own_[i]->task) tasks_.add(own_[i]);
   }
-  if (native_drives_engine && tasks_.empty()) native_.wait_for_all();
+  if (native_drives_engine && tasks_.empty()) native_.wait_for_all(is_wanted(statuses));
 }
 
-bool RequestArray::try_all() {
+bool RequestArray::try_all(const Status* statuses) {
   if (purpose_ == Purpose::kWait) {
     const bool tasks_done = tasks_.test_some([](Request* request) { return request->done(); });
     if (!native_.test_in_turn() || !tasks_done) return false;
@@ -55,7 +55,7 @@ bool RequestArray::try_all() {
   for (; first_pending_ < own_.size(); ++first_pending_) {
     if (is_active(first_pending_) && !own_[first_pending_]->done()) return false;
   }
-  return purpose_ == Purpose::kWait || native_.test_all();
+  return purpose_ == Purpose::kWait || native_.test_all(is_wanted(statuses));
 }
 
 void RequestArray::complete_all(Status* statuses) {

@@ -28,8 +28,8 @@ class RequestArray {
   }
 
   // Before a wait for all of them. `native_drives_engine` lets the native MPI wait for its own.
-  void begin_wait_for_all(bool native_drives_engine);
-  bool try_all();
+  void begin_wait_for_all(bool native_drives_engine, const Status* statuses);
+  bool try_all(const Status* statuses);
   // One of these two follows, as the last `try_all` was true or false.
   void complete_all(Status* statuses);
   void advance_all(Status* statuses);

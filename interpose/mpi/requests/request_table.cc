@@ -72,9 +72,11 @@ int RequestTable::hand_over(Call call, Request& request, RequestHandle& handle) 
     request.lifetime = Lifetime::kOnce;
     return retire(request, handle, status_ignore()).raise(call);
   }
-  // A send that is over gives its handle back now, as in the native MPIs.
-  if (request.lifetime != Lifetime::kOnce || request.receives() || !request.done() ||
-      request.finish(status_ignore()).failed()) {
+  // A send that is over gives its handle back now, as in the native MPIs. Only a carried one does:
+  // a session's may outlast the shared handle.
+  if (request.lifetime != Lifetime::kOnce ||
+      request.address.envelope.context == Outcome::kNoContext || request.receives() ||
+      !request.done() || request.finish(status_ignore()).failed()) {
     return kSuccess;
   }
   EngineGuard guard;
@@ -125,6 +127,15 @@ void RequestTable::abandon(Request& request) {
   --reaping_threads_;
   abandoned_.insert(abandoned_.end(), pending.begin(), pending.end());
   reap_at_ = 2 * abandoned_.size();  // Doubling keeps the cost of all these sweeps linear.
+}
+
+void RequestTable::reap_now_and_then() {
+  {
+    const EngineGuard guard;
+    if (++calls_since_reaping_ < abandoned_.size()) return;
+    calls_since_reaping_ = 0;
+  }
+  reap();
 }
 
 bool RequestTable::has_abandoned_on(uint64_t context) const {

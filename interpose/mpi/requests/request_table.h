@@ -75,6 +75,9 @@ class RequestTable {
   // Ends the abandoned requests that are done.
   void reap() PINION_WITHOUT_LOCK;
 
+  // The same, but so seldom that each call costs little however many there are.
+  void reap_now_and_then() PINION_WITHOUT_LOCK;
+
   // Whether an abandoned receive gets its data only when it is reaped.
   bool awaits_deliveries() const { return late_deliveries_.load(std::memory_order_relaxed) > 0; }
   bool has_abandoned_receives() const {
@@ -113,6 +116,7 @@ class RequestTable {
   Request* completed_send_ PINION_GUARDED = nullptr;
   std::vector<Request*> abandoned_ PINION_GUARDED;
   size_t reap_at_ PINION_GUARDED = 0;
+  size_t calls_since_reaping_ PINION_GUARDED = 0;
   int reaping_threads_ PINION_GUARDED = 0;  // Each has taken some of `abandoned_` away.
   std::atomic<size_t> late_deliveries_{0};
   std::atomic<size_t> abandoned_receives_{0};

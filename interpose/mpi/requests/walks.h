@@ -8,6 +8,8 @@
 
 namespace pinion::mpi::PINION_ABI {
 
+constexpr size_t kLongestShortWalk = 256;
+
 // For a wait for all: tests a few of the pending at a time, in turn.
 template <class Item>
 class TestsInTurn {
@@ -44,13 +46,14 @@ class WalkPace {
   bool is_due() const { return next_ == Clock::time_point() || Clock::now() >= next_; }
 
   void note_walk(size_t length) {
-    if (length > kLongestShortWalk) next_ = Clock::now() + length * kPausePerRequest;
+    if (length <= kLongestShortWalk || !std::exchange(has_walked_, true)) return;
+    next_ = Clock::now() + length * kPausePerRequest;
   }
 
  private:
-  static constexpr size_t kLongestShortWalk = 256;
   static constexpr auto kPausePerRequest = std::chrono::nanoseconds(4);
 
+  bool has_walked_ = false;  // The first change after the first walk is usually the one awaited.
   Clock::time_point next_;
 };
 

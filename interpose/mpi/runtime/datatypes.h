@@ -1,7 +1,8 @@
 // The layouts of the datatypes that the program has used, by handle.
 //
 // A reused handle must never meet an old layout. So an attribute on each derived type tells when it
-// is freed, through whichever binding. An operation in flight keeps its layout alive by itself.
+// is freed, through whichever binding (but see `prepare`). An operation in flight keeps its layout
+// alive by itself.
 #pragma once
 
 #include "base/data/buffer.h"

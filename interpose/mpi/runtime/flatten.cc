@@ -79,6 +79,23 @@ class Flattener {
     size_t visited = 0;
   };
 
+  // A long layout is kept only while another type needs it. One that has been copied into its
+  // parent would otherwise stay until the end, at each level of a deep type.
+  struct Seen {
+    static constexpr size_t kMostPiecesToKeep = 8;
+
+    FlatType flat;  // Without a layout that is long.
+    std::weak_ptr<const Layout> layout;
+  };
+
+  std::optional<FlatType> find_seen(Datatype type) const {
+    const auto seen = seen_.find(key_of(type));
+    if (seen == seen_.end()) return std::nullopt;
+    FlatType flat = seen->second.flat;
+    flat.layout = seen->second.layout.lock();
+    return flat.layout ? std::optional(std::move(flat)) : std::nullopt;
+  }
+
   // Nothing if the type has members, and is now at the end of the path.
   std::optional<FlatType> visit(Datatype type) {
     const TypeEnvelope envelope(type);
@@ -92,8 +109,8 @@ class Flattener {
   }
 
   std::optional<FlatType> visit_member(Datatype member) {
-    const auto seen = seen_.find(key_of(member));
-    std::optional<FlatType> flat = seen != seen_.end() ? seen->second : find_(member);
+    std::optional<FlatType> flat = find_seen(member);
+    if (!flat) flat = find_(member);
     if (!flat) flat = visit(member);
     if (flat ? flat->predefined : failed_) return flat;
     // A copy may be large, and its handle never comes again. Any other handle stays valid until the
@@ -111,14 +128,15 @@ class Flattener {
   std::optional<FlatType> remember(Datatype type, std::optional<FlatType> flat) {
     failed_ = !flat;
     if (flat && !path_.empty() && (flat->predefined || !kCopiesMemberTypes)) {
-      seen_.emplace(key_of(type), *flat);
+      Seen& seen = seen_[key_of(type)] = {*flat, flat->layout};
+      if (flat->layout->pieces() > Seen::kMostPiecesToKeep) seen.flat.layout.reset();
     }
     return flat;
   }
 
   const FindFlatType& find_;
   std::vector<Open> path_;
-  std::unordered_map<uint64_t, FlatType> seen_;  // By handle.
+  std::unordered_map<uint64_t, Seen> seen_;  // By handle.
   std::vector<Datatype> held_;
   bool failed_ = false;
 };

@@ -4,7 +4,8 @@
 // copy of each derived member, so a struct with one member a thousand times would be flattened from
 // a thousand copies. A struct is therefore flattened here, while its members' own handles are at
 // hand, and so is every type that is made from one. So is a duplicate or a resized type, which
-// shares its member's layout.
+// shares its member's layout. But a large member that is used only once can wait: it may be of a
+// file view, which Pinion never needs.
 
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/runtime/runtime.h"
@@ -12,7 +13,13 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// Null if a member cannot be flattened.
+bool is_large(Datatype type) {
+  long long size = 0;
+  native.Type_size_x(type, &size);
+  return std::cmp_greater(size, 64 * kKiB);
+}
+
+// Null if a member cannot be flattened, or had better not be yet.
 Layout::Ref struct_layout(int count, const int* lengths, const Aint* offsets,
                           const Datatype* members) {
   auto layout = std::make_shared<Layout>();
@@ -24,7 +31,10 @@ Layout::Ref struct_layout(int count, const int* lengths, const Aint* offsets,
       layout->append(offsets[i], member->layout, lengths[i], member->extent);
     }
     guard.unlock();
-    if (i < count && !runtime->datatypes.learn(members[i])) return nullptr;
+    if (i == count) break;
+    const bool can_wait =
+        is_large(members[i]) && std::count(members, members + count, members[i]) == 1;
+    if (can_wait || !runtime->datatypes.learn(members[i])) return nullptr;
   }
   return layout;
 }
@@ -51,7 +61,8 @@ std::optional<FlatType> find_member(Datatype type) {
 
 void prepare_with_same_layout(Datatype made, Datatype handle) {
   auto member = find_member(handle);
-  if (!member && runtime->datatypes.learn(handle)) member = find_member(handle);
+  if (!member && !is_large(handle) && runtime->datatypes.learn(handle))
+    member = find_member(handle);
   auto flat = member ? with_layout(made, std::move(member->layout)) : std::nullopt;
   if (flat) runtime->datatypes.prepare(made, std::move(*flat));
 }

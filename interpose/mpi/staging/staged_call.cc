@@ -55,7 +55,7 @@ int StagedCall::complete(int error) {
   // they have freed has its data.
   if (runtime && requests->has_abandoned_receives()) {
     runtime->catch_up();
-    requests->reap();
+    requests->awaits_deliveries() ? requests->reap() : requests->reap_now_and_then();
   }
   const auto failure = bounce_buffers_ ? bounce_buffers_->deliver() : std::nullopt;
   return failure ? raise(error_for(*failure)) : kSuccess;

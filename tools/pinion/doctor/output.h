@@ -1,4 +1,4 @@
-// The findings, for people and for programs. docs/troubleshooting.md gives the JSON's format.
+// The findings, for people and for programs. docs/running.md gives the JSON's format.
 #pragma once
 
 #include <string>
