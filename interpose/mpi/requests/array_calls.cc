@@ -13,7 +13,7 @@ int raise_null_argument(Call call) { return raise_error(call, native.world, kErr
 
 // The calls that complete "some" requests report all that have arrived, as the native MPIs do.
 void take_arrivals(int count) {
-  if (runtime && count > 1) runtime->catch_up();
+  if (runtime && count > 1) runtime->catch_up(count);
 }
 
 int wait_all(int count, RequestHandle* handles, Status* statuses) {
@@ -96,7 +96,7 @@ int test_all(int count, RequestHandle* handles, int* flag, Status* statuses) {
     return native.run<call>(count, handles, flag, statuses);
   }
   if (!flag) return raise_null_argument(call);
-  *flag = poll_for([&] { return array.try_all(statuses); });
+  *flag = poll_for([&] { return array.try_all(statuses); }, std::max(count, 0));
   *flag != 0 ? array.complete_all(statuses) : array.advance_all(statuses);
   return array.result(call, true);
 }

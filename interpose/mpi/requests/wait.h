@@ -26,11 +26,13 @@ void wait_until(Condition done) PINION_WITHOUT_LOCK {
   after_completion();
 }
 
-// For a test. Returns the last `done()`.
+// For a test. Returns the last `done()`. A test of a long array may poll as often as that has
+// requests, or a loop of such tests would walk it once for every few that complete.
 template <class Condition>
-[[gnu::always_inline]] inline bool poll_for(Condition done) PINION_WITHOUT_LOCK {
+[[gnu::always_inline]] inline bool poll_for(Condition done, size_t array_length = 0)
+    PINION_WITHOUT_LOCK {
   if (runtime == nullptr) return done();
-  if (!drive_briefly(done)) return false;
+  if (!drive_briefly(done, array_length)) return false;
   after_completion();
   return true;
 }

@@ -56,9 +56,9 @@ struct Runtime {
   bool is_flooded() const { return presence.has(transport::Presence::kFlooded); }
 
   // Takes what has arrived, within bounds.
-  void catch_up() PINION_WITHOUT_LOCK {
-    constexpr int kMostPolls = 256;
-    for (int polls = 0; polls < kMostPolls && poll() && !is_flooded();) ++polls;
+  void catch_up(size_t more_polls = 0) PINION_WITHOUT_LOCK {
+    constexpr size_t kMostPolls = 256;
+    for (size_t polls = 0; polls < kMostPolls + more_polls && poll() && !is_flooded();) ++polls;
   }
 
   // Now and then, fails what is pending on revoked communicators.

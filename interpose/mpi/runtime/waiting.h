@@ -95,11 +95,13 @@ void after_failed_test();
 // the last `done()`. In a flood it polls only once, which takes about as many messages as a test of
 // the native MPI's would.
 template <class Condition>
-[[gnu::always_inline]] inline bool drive_briefly(Condition done) PINION_WITHOUT_LOCK {
-  constexpr int kMostPolls = 64;
-  int polls = 0;
+[[gnu::always_inline]] inline bool drive_briefly(Condition done, size_t more_polls)
+    PINION_WITHOUT_LOCK {
+  constexpr size_t kMostPolls = 64;
+  size_t polls = 0;
   for (; !done(); ++polls) {
-    if (polls == kMostPolls || (polls > 0 && runtime->is_flooded()) || !runtime->poll()) {
+    if (polls == kMostPolls + more_polls || (polls > 0 && runtime->is_flooded()) ||
+        !runtime->poll()) {
       after_failed_test();
       return false;
     }
