@@ -1,7 +1,7 @@
 #include "interpose/mpi/runtime/flatten.h"
 
+#include <map>
 #include <span>
-#include <unordered_map>
 
 #include "interpose/mpi/runtime/type_contents.h"
 
@@ -136,7 +136,7 @@ class Flattener {
 
   const FindFlatType& find_;
   std::vector<Open> path_;
-  std::unordered_map<uint64_t, Seen> seen_;  // By handle.
+  std::map<uint64_t, Seen> seen_;  // By handle.
   std::vector<Datatype> held_;
   bool failed_ = false;
 };
