@@ -2,6 +2,7 @@
 // about memory, and the program's communicators and datatypes.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 
@@ -100,7 +101,21 @@ struct Runtime {
   Comm private_self_ = native.no_comm;
 };
 
+// Atomic, because MPI_Init and MPI_Finalize replace the runtime while other threads may be in the
+// calls of a session.
+class CurrentRuntime {
+ public:
+  operator Runtime*() const { return pointer_.load(std::memory_order_acquire); }
+  Runtime* operator->() const { return *this; }
+
+  // Returns the previous one.
+  Runtime* replace(Runtime* next) { return pointer_.exchange(next); }
+
+ private:
+  std::atomic<Runtime*> pointer_{nullptr};
+};
+
 // Null while MPI is not in use, and when Pinion is off: every call is then forwarded.
-inline constinit Runtime* runtime = nullptr;
+inline constinit CurrentRuntime runtime;
 
 }  // namespace pinion::mpi::PINION_ABI

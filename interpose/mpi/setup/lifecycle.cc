@@ -193,7 +193,7 @@ Identity start_world_runtime(int rank, int ranks) {
   stop_on_error(bootstrap, comm, process().error);
   if (bootstrap.first_rank_with(!process().warnings.empty()) == rank) log_warnings();
   if (!has_concurrent_callers()) bias_lock_unless_sessions();
-  runtime = new Runtime(bootstrap, comm, Runtime::Model::kWorld);
+  runtime.replace(new Runtime(bootstrap, comm, Runtime::Model::kWorld));
   start_world_tables();
   stop_on_error(bootstrap, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   if (runtime->fabric.connects(std::array{rank})) start_progress();
@@ -208,7 +208,7 @@ Identity leave_job_to_native(int rank, int ranks) {
   Comm alone{};
   native.ask<Call::Comm_split>(native.self, 0, 0, &alone);
   native.ask<Call::Comm_set_errhandler>(alone, native.errors_return);
-  runtime = start_local_runtime(alone);
+  runtime.replace(start_local_runtime(alone));
   runtime->notes = {{"MPI_COMM_WORLD", "forwarded (the host MPI runs with fault tolerance)"}};
   return {job_from_launcher(), rank, ranks, was_spawned()};
 }

@@ -67,7 +67,7 @@ Runtime* start_own_runtime() {
 void provide_runtime() {
   if (runtime != nullptr || open_sessions == 0 || !process().options.enable) return;
   if (own_runtime == nullptr) own_runtime = start_own_runtime();
-  runtime = own_runtime;
+  runtime.replace(own_runtime);
 }
 
 int init_session(Info hints, Errhandler handler, Session* session) {
@@ -88,7 +88,7 @@ int finalize_session(Session* session) {
   if (error != kSuccess || --open_sessions > 0 || own_runtime == nullptr) return error;
   // Freed requests end here, and those on device memory need the runtime.
   release_native_objects(*own_runtime);
-  if (runtime == own_runtime) runtime = nullptr;
+  if (runtime == own_runtime) runtime.replace(nullptr);
   delete_runtime(std::exchange(retired_runtime, nullptr), false);
   delete_runtime(std::exchange(own_runtime, nullptr), runtime == nullptr);
   return native.run<Call::Session_finalize>(&own_session);
@@ -120,7 +120,7 @@ void leave_runtime_to_sessions() {
   Runtime* world = nullptr;
   {
     const EngineGuard engine_guard;
-    world = std::exchange(runtime, own_runtime);
+    world = runtime.replace(own_runtime);
   }
   if (open_sessions == 0) return delete_runtime(world, true);
   retired_runtime = world;
