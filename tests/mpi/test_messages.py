@@ -26,6 +26,16 @@ def test_carried(job, host, source, count):
     assert result.total("bytes_sent_shm") > 0 and result.total("bytes_forwarded") == 0
 
 
+@pytest.mark.alone
+@pytest.mark.parametrize("count", [2, 3])
+def test_threads_race_through_every_kind_of_call(job, host, count):
+    """test_sanitizers.py runs the same program."""
+    result = job(count, {**pinion(), "ROUNDS": 24 if count == 2 else 10}, program(host, "races.c"))
+    result.assert_cases_passed("the_same_calls_at_once", "different_calls_at_once")
+    assert result.total("bytes_sent_shm") > 50 << 20 and result.total("bytes_forwarded") == 0
+    assert result.total("collectives") > 700
+
+
 @pytest.mark.parametrize("source", SOUND_ON_HOSTS)
 def test_forwarded(job, host, source):
     cases = SOUND_ON_HOSTS[source]

@@ -1,0 +1,3 @@
+PINION_SANITIZED {
+  local: dlsym; dlvsym;
+};
