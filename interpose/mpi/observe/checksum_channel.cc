@@ -51,7 +51,7 @@ void ChecksumChannel::send_checksum(const Link& link,
   const auto kind = !checksum ? kUnknown : native.is_thread_multiple() ? kUnordered : kInOrder;
   std::list<Note> note{{{link.channel, checksum.value_or(check::Checksum{}), kind}}};
   if (native.run<Call::Isend>(&note.front().notice, int{sizeof(check::Notice)}, native.byte,
-                              link.peer, kTag, runtime->private_comm,
+                              link.peer, kTag, runtime->private_comm.load(),
                               &note.front().request) != kSuccess) {
     fatal("the host MPI refused the checksum of a message");
   }
@@ -98,7 +98,7 @@ void ChecksumChannel::close(const Link& link, const Status& status,
 
 void ChecksumChannel::listen() {
   if (native.run<Call::Irecv>(&incoming_.notice, int{sizeof(check::Notice)}, native.byte,
-                              kAnySource, kTag, runtime->private_comm,
+                              kAnySource, kTag, runtime->private_comm.load(),
                               &incoming_.request) != kSuccess) {
     fatal("the host MPI refused to receive checksums");
   }
@@ -120,8 +120,8 @@ void ChecksumChannel::collect() {
 void ChecksumChannel::flush() {
   for (const transport::Peer peer : addressees_) {
     Note& last = outgoing_.emplace_back();
-    if (native.run<Call::Issend>(&last.notice, 0, native.byte, peer, kTag, runtime->private_comm,
-                                 &last.request) != kSuccess) {
+    if (native.run<Call::Issend>(&last.notice, 0, native.byte, peer, kTag,
+                                 runtime->private_comm.load(), &last.request) != kSuccess) {
       outgoing_.pop_back();
     }
   }

@@ -68,7 +68,7 @@ int flush() {
 
 int completed_request(int error, RequestHandle* request) {
   if (error != kSuccess) return error;
-  const Comm comm = runtime ? runtime->private_comm : native.self;
+  const Comm comm = runtime ? runtime->private_comm.load() : native.self;
   return native.run<Call::Isend>(nullptr, 0, native.byte, kProcNull, 0, comm, request);
 }
 

@@ -25,9 +25,9 @@ MatchedMessages::Entry* MatchedMessages::new_entry() {
   constexpr int kTag = 1;
   RequestHandle send{};
   MessageHandle handle{};
-  if (native.ask<Call::Isend>(nullptr, 0, native.byte, runtime->rank, kTag, runtime->private_comm,
-                              &send) != kSuccess ||
-      native.ask<Call::Mprobe>(runtime->rank, kTag, runtime->private_comm, &handle,
+  if (native.ask<Call::Isend>(nullptr, 0, native.byte, runtime->rank, kTag,
+                              runtime->private_comm.load(), &send) != kSuccess ||
+      native.ask<Call::Mprobe>(runtime->rank, kTag, runtime->private_comm.load(), &handle,
                                status_ignore()) != kSuccess) {
     fatal("the host MPI has no more message handles");
   }

@@ -17,7 +17,7 @@ RequestTable::~RequestTable() {
   }
   auto* request = new Request;
   request->lifetime = lifetime;
-  if (native.ask<Call::Recv_init>(nullptr, 0, native.byte, 0, 0, runtime->private_comm,
+  if (native.ask<Call::Recv_init>(nullptr, 0, native.byte, 0, 0, runtime->private_comm.load(),
                                   &request->handle) != kSuccess) {
     fatal("the host MPI has no more request handles");
   }

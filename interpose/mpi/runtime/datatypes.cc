@@ -26,7 +26,7 @@ void KnownType::describe_scattered(const void* data, size_t count, Buffer& buffe
   buffer.layout = std::move(whole);
 }
 
-Datatypes::Datatypes(const Comm& private_comm) : private_comm_(private_comm) {
+Datatypes::Datatypes(const std::atomic<Comm>& private_comm) : private_comm_(private_comm) {
   native.Type_create_keyval(never_copy<Datatype>, on_free, &key_, nullptr);
   const std::lock_guard guard(tables_mutex);
   *std::find(tables.begin(), tables.end(), nullptr) = this;
@@ -64,7 +64,8 @@ int Datatypes::on_free(Datatype type, int, void*, void*) {
 
 // Whether the handle is good, and the type committed.
 bool Datatypes::native_accepts(Datatype type, int count) const {
-  return native.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_) == kSuccess;
+  return native.ask<Call::Send>(&count, count, type, kProcNull, 0, private_comm_.load()) ==
+         kSuccess;
 }
 
 // Has `on_free` called for the type, if it can be freed. False if that cannot be arranged.

@@ -45,7 +45,7 @@ class Datatypes {
   enum class Verdict { kGood, kInvalid, kUnsupported };
 
   // Errors on `private_comm` must return.
-  explicit Datatypes(const Comm& private_comm);
+  explicit Datatypes(const std::atomic<Comm>& private_comm);
   Datatypes(const Datatypes&) = delete;
   Datatypes& operator=(const Datatypes&) = delete;
   ~Datatypes();
@@ -91,7 +91,7 @@ class Datatypes {
   void keep(Datatype type, std::unique_ptr<KnownType> known, bool used) PINION_WITHOUT_LOCK;
   void erase(Datatype type) PINION_NEEDS_LOCK;
 
-  const Comm& private_comm_;
+  const std::atomic<Comm>& private_comm_;
   int key_ = 0;
   std::atomic<bool> has_key_{true};
   PointerMap<KnownType> used_ PINION_GUARDED;

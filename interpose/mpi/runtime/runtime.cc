@@ -108,10 +108,11 @@ Comm Runtime::private_self() {
 
 void Runtime::release_native_objects(Comm successor) {
   if (private_self_ != native.no_comm) native.run<Call::Comm_free>(&private_self_);
+  Comm released = private_comm.exchange(successor);
+  // With a session open, another thread may be in a call that uses the communicator or the key.
+  if (successor != native.world) return;
   datatypes.free_key();
-  Comm released = std::exchange(private_comm, successor);
-  // With a session open, another thread may be in a call on it.
-  if (successor == native.world) native.run<Call::Comm_free>(&released);
+  native.run<Call::Comm_free>(&released);
 }
 
 void Runtime::look_for_revocations(Clock::time_point now) {

@@ -73,7 +73,7 @@ struct Runtime {
   // A communicator of this rank alone, on which errors return. Made at the first call.
   Comm private_self() PINION_WITHOUT_LOCK;
 
-  Comm private_comm;
+  std::atomic<Comm> private_comm;  // MPI_Finalize replaces it under the threads of a session.
   const int rank;
   cuda::Driver& driver;
   const NativeSettings native_settings;

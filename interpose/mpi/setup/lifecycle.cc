@@ -73,7 +73,7 @@ Comm create_private_comm(int rank) {
 
 void barrier() {
   RequestHandle request{};
-  native.ask<Call::Ibarrier>(runtime->private_comm, &request);
+  native.ask<Call::Ibarrier>(runtime->private_comm.load(), &request);
   wait_until([&] {
     if (checker) checker->collect();
     return own_collective_has_ended(request);
