@@ -1,4 +1,5 @@
-// What a libpinion.so that was built on a newer glibc lacks on an older one. See tests/support/loaders.py.
+// What a libpinion.so that was built on a newer glibc lacks on an older one. See
+// tests/support/loaders.py.
 
 #define _GNU_SOURCE
 #include <fcntl.h>
