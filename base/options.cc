@@ -100,6 +100,13 @@ constexpr std::array kTable = {
                [](Text t, Options& o) {
                  return choose(o.wait, t, {"auto", "spin", "sleep"});
                }},
+    OptionSpec{
+        "PINION_COLLECTIVES", "node, all, host", "node",
+        "Pinion performs collectives within a node (node), across nodes too (all), or leaves "
+        "them all to the host MPI (host). Ranks that differ use the least of their values.",
+        [](Text t, Options& o) {
+          return choose(o.collectives, t, {"node", "all", "host"});
+        }},
     OptionSpec{"PINION_DEREG", "lazy, free, eager", "lazy",
                "When memory is deregistered: when its pages go or on eviction (lazy), also when "
                "the program frees the block (free), or after each transfer (eager).",

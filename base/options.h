@@ -24,6 +24,8 @@ enum class Dereg { kLazy, kFree, kEager };
 enum class AllocMem { kPool, kRegister, kHost };
 enum class Userfaultfd { kAuto, kOn, kOff };
 enum class WaitMode { kAuto, kSpin, kSleep };
+// Where Pinion performs collectives itself.
+enum class CollectiveScope : uint8_t { kNode, kAll, kHost };
 
 struct VerbsOptions {
   std::string device;  // Empty: the best.
@@ -40,6 +42,7 @@ struct Options {
   LaneChoice lanes;
   bool progress_thread = true;
   WaitMode wait = WaitMode::kAuto;
+  CollectiveScope collectives = CollectiveScope::kNode;
   Dereg dereg = Dereg::kLazy;
   Userfaultfd userfaultfd = Userfaultfd::kAuto;
   AllocMem alloc_mem = AllocMem::kPool;

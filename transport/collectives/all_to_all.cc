@@ -1,131 +1,179 @@
-// Barrier, allgather and all-to-all: the collectives in which every rank hears from every other,
-// and nothing is reduced.
+// The collectives in which every rank tells every other, or all its neighbours, and nothing is
+// combined.
 
 #include "transport/collectives/collectives.h"
 
 namespace pinion::transport::collectives {
 namespace {
 
-// How many peers a rank exchanges with at once. With this many, one slow peer delays the rank
-// little. With all peers at once, the messages would not fit the processor's cache.
+// With this many peers in hand, a slow one holds a rank up little; with all of them, a rank's
+// messages would crowd its cache.
 constexpr int kPeersAtOnce = 8;
 
-// `gather_by_doubling` needs a packed copy of a scattered result. For a larger result than this,
-// its fewer steps gain nothing.
+// Doubling needs a packed copy of a scattered result. Beyond this size its fewer steps gain
+// nothing.
 constexpr size_t kMostForDoubling = 4 * kMiB;
 
 // After each step a rank has the blocks of twice as many ranks, from its own upwards. Those that
-// wrap round the end of the buffer go as a second message.
-void gather_by_doubling(Team& team, const Buffer& all) {
-  const size_t block = all.size / team.size;
+// wrap round the end of the buffer go as a second message. `starts` has one more than the ranks.
+void gather_by_doubling(Schedule& schedule, const Buffer& all, std::span<const size_t> starts) {
+  const Team& team = schedule.team;
+  const auto blocks = [&](int first, int count) {
+    return all.part(starts[first], starts[first + count] - starts[first]);
+  };
   for (int known = 1; known < team.size; known *= 2) {
     const int count = std::min(known, team.size - known);
     const int to = team.beside(-known);
     const int from = team.beside(known);
     const int out = std::min(count, team.size - team.rank);
     const int in = std::min(count, team.size - from);
-    team.exchange(to, all.part(team.rank * block, out * block), from,
-                  all.part(from * block, in * block));
-    if (count > 1) {
-      team.exchange(to, all.part(0, (count - out) * block), from,
-                    all.part(0, (count - in) * block));
-    }
+    schedule.send(to, blocks(team.rank, out));
+    if (out < count) schedule.send(to, blocks(0, count - out));
+    schedule.receive(from, blocks(from, in));
+    if (in < count) schedule.receive(from, blocks(0, count - in));
+    schedule.wait();
   }
 }
 
-// If B is A's partner in a step, then A is B's. In one of the steps a rank is its own partner.
+void allgather_by_doubling(Schedule& schedule, const Buffer& own, const Blocks& in) {
+  const Team& team = schedule.team;
+  const uintptr_t first = in(0).base;
+  std::vector<size_t> starts(team.size + 1);
+  bool dense = true;
+  for (int rank = 0; rank < team.size; ++rank) {
+    const Buffer block = in(rank);
+    dense = dense && block.contiguous() && block.base == first + starts[rank];
+    starts[rank + 1] = starts[rank] + block.size;
+  }
+  const Buffer all =
+      Buffer::of(dense ? pointer_to(first) : schedule.room(starts.back()), starts.back());
+  const auto block_of = [&](int rank) {
+    return all.part(starts[rank], starts[rank + 1] - starts[rank]);
+  };
+  schedule.copy(own, block_of(team.rank));
+  gather_by_doubling(schedule, all, starts);
+  for (int rank = 0; !dense && rank < team.size; ++rank) schedule.copy(block_of(rank), in(rank));
+}
+
+// Two ranks are each other's partner in the same step. In one step a rank is its own.
 int partner_in(const Team& team, int step) {
   return step >= team.rank ? step - team.rank : step - team.rank + team.size;
 }
 
-bool travels(const Team& team, const Buffer& block) {
-  return block.size > 0 || !team.skips_empty_blocks;
+void swap_whole(Schedule& schedule, int partner, const Buffer& out, const Buffer& in,
+                std::byte* room, bool skips_empty_blocks) {
+  const Buffer saved = Buffer::of(room, out.size);
+  schedule.copy(out, saved);
+  if (partner == schedule.team.rank) return schedule.copy(saved, in);
+  if (out.size > 0 || !skips_empty_blocks) schedule.send(partner, saved);
+  if (in.size > 0 || !skips_empty_blocks) schedule.receive(partner, in);
+  schedule.wait();
 }
 
-// The all-to-all for MPI_IN_PLACE. It needs scratch memory for one block only.
-void swap_blocks(Team& team, const Blocks& out, const Blocks& in) {
-  for (int step = 0; step < team.size; ++step) {
-    const int partner = partner_in(team, step);
-    const Buffer block = out(partner);
-    const Scratch room(team, block.size);
-    const Buffer saved = Buffer::of(room.data(), block.size);
-    team.copy(block, saved);
-    if (partner == team.rank) {
-      team.copy(saved, in(partner));
-      continue;
-    }
-    const Buffer place = in(partner);
-    Transfer send;
-    Transfer receive;
-    if (travels(team, saved)) team.start_send(send, partner, saved);
-    if (travels(team, place)) team.start_receive(receive, partner, place);
-    if (travels(team, place)) team.finish(receive);
-    if (travels(team, saved)) team.finish(send);
+// `room` holds two segments.
+void swap_in_segments(Schedule& schedule, int partner, const Buffer& block, std::byte* room) {
+  for (Part rest{0, block.size}; rest.size > 0;) {
+    const Part part = rest.take(kSegment);
+    const Buffer arriving = block.contiguous() ? block.part(part.position, part.size)
+                                               : Buffer::of(room + kSegment, part.size);
+    schedule.pack(block, part, room);
+    schedule.exchange(partner, Buffer::of(room, part.size), partner, arriving);
+    if (!block.contiguous()) schedule.unpack(block, part, room + kSegment);
   }
 }
 
-// Starts the transfers of all steps from `step` to `end` before it waits for any. A rank copies its
-// own block while the last transfers are under way.
-void take_steps(Team& team, const Blocks& out, const Blocks& in, int step, int end) {
-  if (step == team.size) return team.copy(out(team.rank), in(team.rank));
-  if (step == end) return;
-  const int partner = partner_in(team, step);
-  if (partner == team.rank) return take_steps(team, out, in, step + 1, end);
-  const Buffer block = out(partner);
-  const Buffer place = in(partner);
-  const bool sent = !travels(team, block) || team.try_send(partner, block);
-  Transfer send;
-  Transfer receive;
-  if (!sent) team.start_send(send, partner, block);
-  if (travels(team, place)) team.start_receive(receive, partner, place);
-  take_steps(team, out, in, step + 1, end);
-  if (travels(team, place)) team.finish(receive);
-  if (!sent) team.finish(send);
-}
-
-// Whether `buffer` lies among the first `count` blocks. It may be true of a buffer that overlaps
-// none of them.
-bool lies_among(const Buffer& buffer, const Blocks& blocks, int count) {
-  const uintptr_t first = blocks(0).first_address();
-  const uintptr_t beyond = blocks(count).first_address();
-  const Range area{std::min(first, beyond), std::max(first, beyond)};
-  return area.overlaps({buffer.first_address(), buffer.first_address() + buffer.size});
+size_t largest_of(const Blocks& blocks, int count) {
+  size_t largest = 0;
+  for (int rank = 0; rank < count; ++rank) largest = std::max(largest, blocks(rank).size);
+  return largest;
 }
 
 }  // namespace
 
-void barrier(Team& team) {
+void barrier(Schedule& schedule) {
+  const Team& team = schedule.team;
   for (int distance = 1; distance < team.size; distance *= 2) {
-    team.exchange(team.beside(distance), {}, team.beside(-distance), {});
+    schedule.exchange(team.beside(distance), {}, team.beside(-distance), {});
   }
 }
 
-void allgather(Team& team, const Buffer* own, const Blocks& in) {
+void allgather(Schedule& schedule, const Buffer* own, const Blocks& in) {
+  const Team& team = schedule.team;
+  size_t total = 0;
+  Range result{UINTPTR_MAX, 0};  // Roughly, if the blocks are scattered.
+  for (int rank = 0; rank < team.size; ++rank) {
+    const Buffer block = in(rank);
+    if (block.size == 0) continue;
+    total += block.size;
+    const uintptr_t first = block.first_address();
+    result = {std::min(result.begin, first), std::max(result.end, first + block.size)};
+  }
+  if (total == 0) return;
   const Buffer own_place = in(team.rank);
-  const size_t block = own_place.size;
-  if (block == 0) return;
   // Open MPI lets a program send from within the result, where another rank's block will arrive.
-  if (own && lies_among(*own, in, team.size)) team.copy(*std::exchange(own, nullptr), own_place);
-  // The choice of algorithm must not depend on the datatype, which may differ between the ranks.
-  if (team.size <= kPeersAtOnce || block * team.size > kMostForDoubling) {
-    const auto out = [&](int) { return own ? *own : own_place; };
-    return alltoall(team, std::cref(out), in, false);
+  if (own && result.overlaps({own->first_address(), own->first_address() + own->size})) {
+    schedule.copy(*std::exchange(own, nullptr), own_place);
   }
-  const bool dense = own_place.contiguous() && in(1).base - in(0).base == block;
-  const Scratch room(team, dense ? 0 : block * team.size);
-  const Buffer all = Buffer::of(dense ? pointer_to(in(0).base) : room.data(), block * team.size);
-  team.copy(own ? *own : own_place, all.part(team.rank * block, block));
-  gather_by_doubling(team, all);
-  for (int rank = 0; !dense && rank < team.size; ++rank) {
-    team.copy(all.part(rank * block, block), in(rank));
+  // The way must not depend on the datatype, which may differ between the ranks.
+  if (team.size > kPeersAtOnce && total <= kMostForDoubling) {
+    return allgather_by_doubling(schedule, own ? *own : own_place, in);
+  }
+  const auto out = [&](int) { return own ? *own : own_place; };
+  alltoall(schedule, std::cref(out), in, false);
+}
+
+// A rank copies its own block while the last ones travel.
+void alltoall(Schedule& schedule, const Blocks& out, const Blocks& in, bool skips_empty_blocks) {
+  const Team& team = schedule.team;
+  schedule.runner.passes_failures = false;
+  for (int step = 0; step < team.size; ++step) {
+    if (step > 0 && step % kPeersAtOnce == 0) schedule.wait();
+    const int partner = partner_in(team, step);
+    if (partner == team.rank) continue;
+    const Buffer block = out(partner);
+    if (block.size > 0 || !skips_empty_blocks) schedule.send(partner, block);
+    const Buffer place = in(partner);
+    if (place.size > 0 || !skips_empty_blocks) schedule.receive(partner, place);
+  }
+  schedule.copy(out(team.rank), in(team.rank));
+  schedule.wait();
+}
+
+void alltoall_in_place(Schedule& schedule, const Blocks& blocks, bool skips_empty_blocks) {
+  const Team& team = schedule.team;
+  schedule.runner.passes_failures = false;
+  const size_t largest = largest_of(blocks, team.size);
+  std::byte* const room = schedule.room(largest <= kSegment ? largest : 2 * kSegment);
+  for (int step = 0; step < team.size; ++step) {
+    const int partner = partner_in(team, step);
+    if (partner == team.rank) continue;
+    const Buffer block = blocks(partner);
+    block.size <= kSegment ? swap_whole(schedule, partner, block, block, room, skips_empty_blocks)
+                           : swap_in_segments(schedule, partner, block, room);
   }
 }
 
-void alltoall(Team& team, const Blocks& out, const Blocks& in, bool in_place) {
-  if (in_place) return swap_blocks(team, out, in);
-  for (int step = 0; step < team.size; step += kPeersAtOnce) {
-    take_steps(team, out, in, step, std::min(step + kPeersAtOnce, team.size));
+void alltoall_aliased(Schedule& schedule, const Blocks& out, const Blocks& in,
+                      bool skips_empty_blocks) {
+  const Team& team = schedule.team;
+  schedule.runner.passes_failures = false;
+  std::byte* const room = schedule.room(largest_of(out, team.size));
+  for (int step = 0; step < team.size; ++step) {
+    const int partner = partner_in(team, step);
+    swap_whole(schedule, partner, out(partner), in(partner), room, skips_empty_blocks);
   }
+}
+
+void exchange_with_neighbours(Schedule& schedule, std::span<const int> targets, const Blocks& out,
+                              std::span<const int> sources, const Blocks& in) {
+  schedule.runner.passes_failures = false;
+  for (int i = 0; i < std::ssize(targets); ++i) {
+    if (targets[i] >= 0) schedule.send(targets[i], out(i));
+  }
+  for (int i = 0; i < std::ssize(sources); ++i) {
+    if (sources[i] >= 0) schedule.receive(sources[i], in(i));
+  }
+  schedule.wait();
 }
 
 }  // namespace pinion::transport::collectives

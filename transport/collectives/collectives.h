@@ -1,37 +1,60 @@
-// The collectives within a node, for a team of two or more. The team holds their outcome.
+// The algorithms, for a team of two or more. Each names its steps to a schedule, and ends with a
+// wait.
 //
 // Which algorithm runs, and in which order numbers are combined, follows only from the size of the
-// team, the root and the bytes. So a result is the same on all ranks, and from run to run.
+// team, the root and the counts. So a result is the same on all ranks, and from run to run. None
+// needs room for more than a few segments, however large its buffers are.
 #pragma once
 
-#include <functional>
+#include <span>
 
-#include "transport/collectives/team.h"
+#include "transport/collectives/schedule.h"
 
 namespace pinion::transport::collectives {
 
-struct Reduction {
-  ReduceFunction* combine;
-  const std::byte* input;  // May be `output`.
-  std::byte* output;
-  size_t size;
-};
+// Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one. No lane
+// sends so little in pieces, which could not be combined as they arrive.
+constexpr size_t kSegment = 256 * kKiB;
 
-// The part of a buffer that belongs to a rank.
+// The part of a buffer that belongs to a rank. It is called only while the algorithm's function
+// runs.
 using Blocks = std::function<Buffer(int rank)>;
 
-void barrier(Team& team);
-void broadcast(Team& team, const Buffer& buffer, int root);
+void barrier(Schedule& schedule);
+void broadcast(Schedule& schedule, const Buffer& buffer, int root);
 
-// Only the root has an output.
-void reduce(Team& team, const Reduction& reduction, int root);
-void allreduce(Team& team, const Reduction& reduction);
+// In these three, `own` is null if this rank's block stays in its place. Only the root has blocks.
+void gather(Schedule& schedule, const Buffer* own, const Blocks& in, int root);
+void scatter(Schedule& schedule, const Blocks& out, const Buffer* own, int root);
+// All ranks must give the same sizes.
+void allgather(Schedule& schedule, const Buffer* own, const Blocks& in);
 
-// The blocks have one size and are evenly spaced. If `own` is null, this rank's block is in `in`
-// already.
-void allgather(Team& team, const Buffer* own, const Blocks& in);
+// All ranks must agree on `skips_empty_blocks`.
+void alltoall(Schedule& schedule, const Blocks& out, const Blocks& in, bool skips_empty_blocks);
+// All ranks must take this way, if one does.
+void alltoall_in_place(Schedule& schedule, const Blocks& blocks, bool skips_empty_blocks);
+// For a rank whose `out` may be the memory of `in`, while the others take `alltoall`. MPI does not
+// allow that, but Open MPI does. It needs room for the largest block.
+void alltoall_aliased(Schedule& schedule, const Blocks& out, const Blocks& in,
+                      bool skips_empty_blocks);
 
-// With `in_place`, `out` may be the memory of `in`.
-void alltoall(Team& team, const Blocks& out, const Blocks& in, bool in_place);
+// The blocks are by the places in the lists. A negative rank there is passed over.
+void exchange_with_neighbours(Schedule& schedule, std::span<const int> targets, const Blocks& out,
+                              std::span<const int> sources, const Blocks& in);
+
+// Arrays of the elements of the schedule's reducer.
+struct Operands {
+  uintptr_t input;  // May be `output`.
+  uintptr_t output;
+  size_t count;
+};
+
+void allreduce(Schedule& schedule, const Operands& operands);
+void scan(Schedule& schedule, const Operands& operands, bool exclusive);
+
+// For an operation that commutes. In the first, only the root has an output. In the second, each
+// rank gets the elements from its place in `starts` to the next.
+void reduce(Schedule& schedule, const Operands& operands, int root);
+void reduce_scatter(Schedule& schedule, const Operands& operands, std::vector<size_t> starts);
 
 }  // namespace pinion::transport::collectives

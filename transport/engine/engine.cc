@@ -20,7 +20,8 @@ Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, NativeB
 
 void Engine::send(Transfer& send, bool synchronous) {
   const bool needs_match = synchronous || send.memory.device;
-  if (!needs_match && try_send(send.peer, send.envelope, send.buffer)) return send.finish();
+  const Urgency urgency = send.urgency(Urgency::kIfReceiving);
+  if (!needs_match && try_send(send.peer, send.envelope, send.buffer, urgency)) return send.finish();
   const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
   if (fault) return send.fail(*fault);
   start_send(send, needs_match);
@@ -42,7 +43,8 @@ void Engine::start_send(Transfer& send, bool needs_match) {
     rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()));
   } else {
     counters.messages_eager.add();
-    outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size));
+    outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size,
+                                               send.urgency(Urgency::kIfReceiving)));
   }
 }
 
@@ -153,6 +155,13 @@ inline bool Engine::poll_lanes(Waiting waiting) {
   return happened;
 }
 
+// Resuming one may wake others.
+[[gnu::noinline]] void Engine::resume_activities() {
+  // NOLINTNEXTLINE(modernize-loop-convert)
+  for (size_t i = 0; i < ready_activities_.size(); ++i) ready_activities_[i]->resume();
+  ready_activities_.clear();
+}
+
 bool Engine::progress(Waiting waiting) {
   polls_.add();
   completed_in_poll_ = false;
@@ -160,6 +169,10 @@ bool Engine::progress(Waiting waiting) {
   if (!pipeline_.empty()) happened |= pipeline_.progress();
   if (!outbox_.empty()) happened |= outbox_.flush();
   if (spooler_.has_receives()) happened |= spooler_.progress();
+  if (!ready_activities_.empty()) [[unlikely]] {
+    resume_activities();
+    happened = true;
+  }
   devices_.tidy();
   if (happened) show_work();
   return happened;

@@ -43,10 +43,11 @@ class Engine final : private Sink {
 
   // Sends a small message of host memory at once, with no transfer to track. False if it needs
   // `send`.
-  bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer) {
+  bool try_send(Peer to, const Envelope& envelope, const Buffer& buffer,
+                Urgency urgency = Urgency::kNone) {
     const Lane::Traits& lane = routes_[to]->traits;
     if (buffer.size > lane.fragment_for(buffer.size) || !throttle_.allows_eager(to, buffer.size) ||
-        !outbox_.try_send(to, envelope_header(kEager, envelope, buffer.size), buffer)) {
+        !outbox_.try_send(to, envelope_header(kEager, envelope, buffer.size, urgency), buffer)) {
       return false;
     }
     lane.bytes_sent.add(buffer.size);
@@ -83,6 +84,9 @@ class Engine final : private Sink {
 
   // Fails the transfers with that context, now and later. Only small sends still complete.
   void revoke(uint64_t context);
+
+  // For making an Activity. Needs no lock.
+  Activity::Queue& ready_activities() { return ready_activities_; }
 
   // True if anything happened.
   bool progress(Waiting waiting = Waiting::kYes);
@@ -160,6 +164,7 @@ class Engine final : private Sink {
   void receive_slowly(Transfer& receive);
   bool on_other_packet(Peer from, const Header& header, Bytes payload);
   bool poll_lanes(Waiting waiting);
+  void resume_activities();
   void check_peers();
   size_t held_bytes() const { return matcher_.held_bytes(); }
 
@@ -168,6 +173,7 @@ class Engine final : private Sink {
   Presence& presence_;
   const NativeBuffering buffering_;
   std::vector<Lane*> lanes_;
+  Activity::Queue ready_activities_;
   std::atomic<uint64_t> changes_{0};
   Counter polls_;
   Counter urgent_packets_;

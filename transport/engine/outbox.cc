@@ -74,7 +74,7 @@ void Outbox::send_message(Transfer& send, const Header& header) {
 
 void Outbox::stream(Transfer& send, size_t position, size_t size) {
   counters.bytes_streamed.add(size);
-  const Header header{send.peer_id, position, 0, kData};
+  const Header header{send.peer_id, position, 0, kData, send.urgency(Urgency::kAlways)};
   enqueue(send.peer, queues_[send.peer].streams,
           {header, send.buffer, position, position + size, &send, size, {}, {}});
 }
@@ -102,8 +102,9 @@ bool Outbox::advance(Peer to, Item& item, bool& moved) {
     moved = true;
     item.position += size;
     if (item.position == item.end) return true;
-    item.header = item.header.kind == kData ? Header{item.header.subject, item.position, 0, kData}
-                                            : Header{0, 0, 0, kMore};
+    const Header& last = item.header;
+    item.header = last.kind == kData ? Header{last.subject, item.position, 0, kData, last.urgency}
+                                     : Header{0, 0, 0, kMore, last.urgency};
   }
   return false;
 }

@@ -112,17 +112,16 @@ struct Staged {
   uint64_t slot;
 };
 
-inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t size) {
+inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t size,
+                              Urgency urgency = Urgency::kNone) {
   const uint64_t source = static_cast<uint32_t>(envelope.source);
   return {envelope.context, source << 32 | static_cast<uint32_t>(envelope.tag),
-          static_cast<uint32_t>(size), kind};
+          static_cast<uint32_t>(size), kind, urgency};
 }
 
 // The header of a kRts, kPipelineRts or kSynchronous packet.
 inline Header announcement_header(PacketKind kind, const Envelope& envelope, Spooling spooling) {
-  Header header = envelope_header(kind, envelope, static_cast<size_t>(spooling));
-  header.urgency = Urgency::kIfReceiving;
-  return header;
+  return envelope_header(kind, envelope, static_cast<size_t>(spooling), Urgency::kIfReceiving);
 }
 
 inline Envelope envelope_of(const Header& header) {

@@ -10,30 +10,40 @@
 
 namespace pinion::transport {
 
-class ReduceOnArrival {
+// The floating-point mode of the thread that makes it. Any thread may drive the engine, but a
+// result must be rounded as the one that asked for it would round it.
+class FloatMode {
  public:
-  ReduceOnArrival(ReduceFunction* how, const std::byte* data) : combine_(how), data_(data) {
-    fegetmode(&mode_);
+  FloatMode() { fegetmode(&mode_); }
+
+  template <class Work>
+  void run(Work work) const {
+    if (pthread_self() == owner_) return work();
+    femode_t own_mode;
+    fegetmode(&own_mode);
+    fesetmode(&mode_);
+    work();
+    fesetmode(&own_mode);
   }
 
-  // Any thread may drive the engine, but the result must be rounded in the floating-point mode of
-  // the thread that started the reduction.
+ private:
+  pthread_t owner_ = pthread_self();
+  femode_t mode_;
+};
+
+class ReduceOnArrival {
+ public:
+  ReduceOnArrival(ReduceFunction* how, const std::byte* data, const FloatMode& mode = {})
+      : combine_(how), data_(data), mode_(mode) {}
+
   void combine(std::byte* result, size_t position, Bytes bytes) const {
-    const bool foreign = pthread_self() != owner_;
-    femode_t own_mode;
-    if (foreign) {
-      fegetmode(&own_mode);
-      fesetmode(&mode_);
-    }
-    combine_(result + position, data_ + position, bytes.data(), bytes.size());
-    if (foreign) fesetmode(&own_mode);
+    mode_.run([&] { combine_(result + position, data_ + position, bytes.data(), bytes.size()); });
   }
 
  private:
   ReduceFunction* const combine_;
   const std::byte* const data_;
-  const pthread_t owner_ = pthread_self();
-  femode_t mode_;
+  const FloatMode mode_;
 };
 
 }  // namespace pinion::transport

@@ -108,7 +108,7 @@ bool Rendezvous::on_fin(Peer from, const Header& header) {
 
 bool Rendezvous::settle_both(Transfer& transfer, size_t size) {
   // The kFin of a pipeline's piece is urgent, since it makes room for the next piece.
-  const Urgency urgency = transfer.is_piece ? Urgency::kAlways : Urgency::kNone;
+  const Urgency urgency = transfer.is_piece ? Urgency::kAlways : transfer.urgency(Urgency::kAlways);
   outbox_.send(transfer.peer, {transfer.peer_id, size, 0, kFin, urgency});
   return open_transfers_.settle(transfer, size);
 }

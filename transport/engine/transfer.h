@@ -10,6 +10,7 @@
 #include "base/data/buffer.h"
 #include "base/list.h"
 #include "cache/pool.h"
+#include "transport/engine/activity.h"
 #include "transport/engine/packets.h"
 #include "transport/engine/reduce_on_arrival.h"
 
@@ -19,7 +20,17 @@ namespace pinion::transport {
 struct Transfer {
   // Needs no lock.
   bool done() const { return finished.load(std::memory_order_acquire); }
-  void finish() { finished.store(true, std::memory_order_release); }
+  void finish() {
+    if (activity) [[unlikely]]
+      activity->wake();
+    finished.store(true, std::memory_order_release);
+  }
+
+  // The peer's part of an activity may have to go on while its rank is away from Pinion, and a
+  // third rank may be waiting for that.
+  Urgency urgency(Urgency if_in_activity) const {
+    return activity ? if_in_activity : Urgency::kNone;
+  }
 
   void match(const Envelope& message, Peer from, size_t size) {
     envelope = message;
@@ -66,6 +77,7 @@ struct Transfer {
   std::atomic<bool> finished{false};
   size_t message_size = 0;
   std::unique_ptr<Failure> failure;
+  Activity* activity = nullptr;  // That it is part of.
   uint64_t post_order = 0;
   Link<Transfer> link;
   const ReduceOnArrival* reduction = nullptr;  // Only of a receive into a contiguous buffer.

@@ -170,6 +170,8 @@
   X(File_set_atomicity, 2)                                                          \
   X(File_seek_shared, 3)                                                            \
   X(Ibarrier, 2)                                                                    \
+  X(Barrier_init, 3)                                                                \
+  MPIX(Barrier_init, 3)                                                             \
   X(Barrier, 1)                                                                     \
   PINION_COLLECTIVE(X, MPIX, Bcast, Ibcast, 5, 6, 7)                                \
   PINION_COLLECTIVE(X, MPIX, Gather, Igather, 8, 9, 10)                             \

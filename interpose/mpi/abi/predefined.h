@@ -56,4 +56,23 @@
   X(BOR, kBitwiseOr, "ompi_mpi_op_bor", 0x58000008)                            \
   X(LXOR, kLogicalXor, "ompi_mpi_op_lxor", 0x58000009)                         \
   X(BXOR, kBitwiseXor, "ompi_mpi_op_bxor", 0x5800000a)
+
+// The other predefined operations. Any that is in neither list is a user's.
+#define PINION_OTHER_OPERATORS(X)                                              \
+  X(MINLOC, kMinLoc, "ompi_mpi_op_minloc", 0x5800000b)                         \
+  X(MAXLOC, kMaxLoc, "ompi_mpi_op_maxloc", 0x5800000c)                         \
+  X(REPLACE, kNone, "ompi_mpi_op_replace", 0x5800000d)                         \
+  X(NO_OP, kNone, "ompi_mpi_op_no_op", 0x5800000e)                             \
+  X(OP_NULL, kNone, "ompi_mpi_op_null", 0x18000000)
+
+// X(name after MPI_, the C types of the value and of the index, Open MPI's symbol, MPICH's handle)
+#define PINION_PAIR_TYPES(X)                                                   \
+  X(FLOAT_INT, float, int, "ompi_mpi_float_int", 0x8c000000)                   \
+  X(DOUBLE_INT, double, int, "ompi_mpi_double_int", 0x8c000001)                \
+  X(LONG_INT, long, int, "ompi_mpi_long_int", 0x8c000002)                      \
+  X(SHORT_INT, short, int, "ompi_mpi_short_int", 0x8c000003)                   \
+  X(2INT, int, int, "ompi_mpi_2int", 0x4c000816)                               \
+  X(2INTEGER, int, int, "ompi_mpi_2integer", 0x4c000820)                       \
+  X(2REAL, float, float, "ompi_mpi_2real", 0x4c000821)                         \
+  X(2DOUBLE_PRECISION, double, double, "ompi_mpi_2dblprec", 0x4c001023)
 // clang-format on

@@ -1,5 +1,5 @@
-// The collectives, in their blocking, nonblocking and persistent forms. Pinion performs those that
-// carried.h declares, where it can; the native MPI performs the rest.
+// The collectives, in their blocking, nonblocking and persistent forms. Pinion performs a call
+// where it can (carried.h), and the native MPI performs the rest.
 
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/collectives/carried.h"
@@ -8,65 +8,77 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
+// `blocking` is the blocking form of `call` with int counts, and `last` its last argument.
+constexpr CollectiveCall call_of(Call call, bool large, Call blocking, Completion completion,
+                                 RequestHandle* last) {
+  return {call, large ? large_form(blocking) : blocking, completion == Completion::kPersistent,
+          completion == Completion::kReturn ? nullptr : last};
+}
+
+[[gnu::always_inline]] inline RequestHandle* last_of(Call call, const Words& words) {
+  return word_as<RequestHandle*>(words[kCalls[index_of(call)].arguments - 1]);
+}
+
 template <class Signature>
-[[gnu::noinline]] int carry_staged(Call call, const Words& words) {
+[[gnu::noinline]] int carry_staged(Call call, Call blocking, const Words& words) {
   StagedCall staged(call, words);
   if (const int error = staged.prepare()) return error;
-  const auto carried = carry(staged.call(), read<Signature>(staged.call(), staged.words()));
+  const Completion completion = call_specs[index_of(call)].completion;
+  const CollectiveCall made = call_of(staged.call(), is_large_form(staged.call()), blocking,
+                                      completion, last_of(call, words));
+  const auto carried = carry(made, read<Signature>(staged.call(), staged.words()));
   return staged.complete(carried ? *carried : forward_words(staged.call(), staged.words()));
 }
 
-template <Call call, class Signature>
+template <Call call, Call blocking, class Signature, Completion completion>
 [[gnu::always_inline]] inline int carry_or_forward(const Words& words) {
-  if (needs_staged_call(call)) return carry_staged<Signature>(call, copy_of<call>(words));
-  if (const auto carried = carry(call, read<Signature, call>(words))) return *carried;
-  return forward_words<call>(words);
+  if (needs_staged_call(call)) return carry_staged<Signature>(call, blocking, copy_of<call>(words));
+  constexpr bool kLarge = is_large_form(call);
+  const CollectiveCall made = call_of(call, kLarge, blocking, completion, last_of(call, words));
+  const auto carried = carry(made, ArgumentReader(words, kLarge).next<Signature>());
+  return carried ? *carried : forward_words<call>(words);
 }
 
-template <Call call, class Signature>
-void set_carried(CallTable& table) {
-  set<call, carry_or_forward<call, Signature>>(table);
-  if constexpr (has_large_form(call)) set_carried<large_form(call), Signature>(table);
+template <Call call, Call blocking, class Signature, Completion completion>
+void set_form(CallTable& table) {
+  set_spec<call, Signature, completion>();
+  set<call, carry_or_forward<call, blocking, Signature, completion>>(table);
+  if constexpr (has_large_form(call)) {
+    set_form<large_form(call), blocking, Signature, completion>(table);
+  }
 }
 
 template <Call blocking, class Signature>
-void set_forms(CallTable& table) {
-  constexpr Call kPersistent = collective_form(blocking, Form::kPersistent);
-  constexpr Call kExtension = collective_form(blocking, Form::kExtension);
-  set_forwarded<blocking, Signature>(table);
-  set_forwarded<collective_form(blocking, Form::kNonblocking), Signature, Completion::kRequest>(
-      table);
-  set_forwarded<kPersistent, Signature, Completion::kPersistent>(table);
-  table[index_of(kExtension)] = table[index_of(kPersistent)];
-  call_specs[index_of(kExtension)] = call_specs[index_of(kPersistent)];
-}
-
-// The same, where Pinion may perform the blocking form.
-template <Call blocking, class Signature>
-void set_carried_forms(CallTable& table) {
-  set_forms<blocking, Signature>(table);
-  set_carried<blocking, Signature>(table);
+void set_forms(CallTable& table, Call extension = collective_form(blocking, Form::kExtension)) {
+  constexpr bool kIsBarrier = blocking == Call::Barrier;  // Which has no large-count forms.
+  constexpr Call kNonblocking =
+      kIsBarrier ? Call::Ibarrier : collective_form(blocking, Form::kNonblocking);
+  constexpr Call kPersistent =
+      kIsBarrier ? Call::Barrier_init : collective_form(blocking, Form::kPersistent);
+  set_form<blocking, blocking, Signature, Completion::kReturn>(table);
+  set_form<kNonblocking, blocking, Signature, Completion::kRequest>(table);
+  set_form<kPersistent, blocking, Signature, Completion::kPersistent>(table);
+  table[index_of(extension)] = table[index_of(kPersistent)];
+  call_specs[index_of(extension)] = call_specs[index_of(kPersistent)];
 }
 
 }  // namespace
 
 void implement_collectives(CallTable& table) {
-  set_forwarded<Call::Barrier, Barrier>(table);
-  set_carried<Call::Barrier, Barrier>(table);
-  set_carried_forms<Call::Bcast, Bcast>(table);
-  set_carried_forms<Call::Reduce, Reduce>(table);
-  set_carried_forms<Call::Allreduce, Allreduce>(table);
-  set_carried_forms<Call::Allgather, Allgather<Elements>>(table);
-  set_carried_forms<Call::Alltoall, Alltoall<Elements>>(table);
-  set_carried_forms<Call::Alltoallv, Alltoall<Blocks>>(table);
-
+  set_forms<Call::Barrier, Barrier>(table, Call::X_Barrier_init);
+  set_forms<Call::Bcast, Bcast>(table);
   set_forms<Call::Gather, Gather<Elements>>(table);
   set_forms<Call::Gatherv, Gather<Blocks>>(table);
   set_forms<Call::Scatter, Scatter<Elements>>(table);
   set_forms<Call::Scatterv, Scatter<Blocks>>(table);
+  set_forms<Call::Allgather, Allgather<Elements>>(table);
   set_forms<Call::Allgatherv, Allgather<Blocks>>(table);
+  set_forms<Call::Alltoall, Alltoall<Elements>>(table);
+  set_forms<Call::Alltoallv, Alltoall<Blocks>>(table);
   set_forms<Call::Alltoallw, Alltoall<TypedBlocks<Counts>>>(table);
-  set_forms<Call::Scan, Allreduce>(table);
+  set_forms<Call::Reduce, Reduce>(table);
+  set_forms<Call::Allreduce, Allreduce>(table);
+  set_forms<Call::Scan, Scan>(table);
   set_forms<Call::Exscan, Exscan>(table);
   set_forms<Call::Reduce_scatter, ReduceScatter>(table);
   set_forms<Call::Reduce_scatter_block, ReduceScatterBlock>(table);

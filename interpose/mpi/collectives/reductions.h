@@ -1,4 +1,4 @@
-// The pairs of a predefined datatype and a predefined operation that Pinion reduces.
+// The pairs of a datatype and an operation that Pinion reduces.
 //
 // MPI requires the same pair on all ranks, so they agree on who reduces. Read-only once made.
 #pragma once
@@ -6,47 +6,58 @@
 #include <array>
 #include <vector>
 
-#include "base/data/reduction.h"
 #include "base/pointer_map.h"
 #include "interpose/mpi/runtime/datatypes.h"
+#include "transport/collectives/reducer.h"
 
 namespace pinion::mpi::PINION_ABI {
 
 class Reductions {
  public:
-  struct Found {
-    ReduceFunction* combine = nullptr;  // Null if the native MPI must reduce.
-    size_t width = 0;
-  };
+  using Reducer = transport::collectives::Reducer;
 
   // Calls the native MPI.
   explicit Reductions(Datatypes& datatypes);
   Reductions(const Reductions&) = delete;
   Reductions& operator=(const Reductions&) = delete;
 
-  Found find(Datatype type, Op operation) const {
+  // For a predefined operation. Null if the native MPI must reduce.
+  const Reducer* find(Datatype type, Op operation) const {
     const Row* row = rows_by_type_.find(key_of(type));
-    for (size_t i = 0; row != nullptr && i < kOperators; ++i) {
-      if (operations_[i] == operation) return {row->combines[i], row->width};
+    for (size_t i = 0; row != nullptr && i < row->reducers.size(); ++i) {
+      if (operations_[i] == operation)
+        return row->reducers[i].width > 0 ? &row->reducers[i] : nullptr;
     }
-    return {};
+    return nullptr;
+  }
+
+  bool is_users(Op operation) const {
+    return operation != Op{} && std::ranges::count(operations_, operation) == 0;
   }
 
  private:
+  // Places in `operations_`, after those of Operator.
+  enum Place : size_t { kMinLoc = kOperators, kMaxLoc, kNone };
+
   struct Row {
     Datatype type;
-    size_t width;
-    std::array<ReduceFunction*, kOperators> combines;
+    std::array<Reducer, kNone> reducers;  // The width of one that is not defined is 0.
   };
 
-  void add(Datatypes& datatypes, Datatype type, NumberKind kind);
+  Row& add_row(Datatype type);
+  void add_numbers(Datatypes& datatypes, Datatype type, NumberKind kind);
+  template <class Value, class Index>
+  void add_pairs(Datatypes& datatypes, Datatype type);
 
-  std::array<Op, kOperators> operations_{};  // By Operator.
+  std::vector<Op> operations_;
   std::vector<Row> rows_;
   PointerMap<const Row> rows_by_type_;
 };
 
 // Null until MPI_Init has started the lanes. Never destroyed.
 inline constinit const Reductions* reductions = nullptr;
+
+// For a user's operation, which the native MPI applies. Nothing for a bad datatype.
+std::optional<Reductions::Reducer> users_reducer(Datatypes& datatypes, Datatype type, Op operation);
 
 }  // namespace pinion::mpi::PINION_ABI

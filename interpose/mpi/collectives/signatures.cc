@@ -5,6 +5,8 @@
 
 #include "interpose/mpi/collectives/signatures.h"
 
+#include "interpose/mpi/collectives/topology.h"
+
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
@@ -33,46 +35,12 @@ struct CommInfo {
   int peers = 0;
 };
 
-struct Neighbourhood : CommInfo {
-  Neighbourhood(CallBuffers& buffers, Comm handle) : CommInfo(buffers, handle) {
-    int topology = kUndefined;
-    int count = 0;
-    if (size > 0 && !inter) native.Topo_test(comm, &topology);
-    if (topology == kCartesian) {
-      native.Cartdim_get(comm, &count);
-      sources.resize(2L * count);
-      for (int d = 0; d < count; ++d)
-        native.Cart_shift(comm, d, 1, &sources[2L * d], &sources[2L * d + 1]);
-      targets = sources;
-    } else if (topology == kGraph) {
-      native.Graph_neighbors_count(comm, rank, &count);
-      targets = sources = std::vector<int>(count);  // None is MPI_PROC_NULL.
-    } else if (topology == kDistributedGraph) {
-      list_distributed();
-    }
-  }
+Neighbours neighbours_of(CallBuffers& buffers, Comm comm) {
+  const CommInfo info(buffers, comm);
+  return info.size > 0 && !info.inter ? neighbours_in(comm) : Neighbours{};
+}
 
-  void list_distributed() {
-    int in = 0;
-    int out = 0;
-    int weighted = 0;
-    native.Dist_graph_neighbors_count(comm, &in, &out, &weighted);
-    std::vector<int> weights(std::max(in, out) + 1);
-    sources.resize(in + 1);  // Never a null pointer.
-    targets.resize(out + 1);
-    native.Dist_graph_neighbors(comm, in, sources.data(), weights.data(), out, targets.data(),
-                                weights.data());
-    sources.pop_back();
-    targets.pop_back();
-  }
-
-  static Peers peers_of(const std::vector<int>& ranks) {
-    return {static_cast<int>(ranks.size()), ranks};
-  }
-
-  std::vector<int> sources;
-  std::vector<int> targets;
-};
+Peers peers_of(const std::vector<int>& ranks) { return {static_cast<int>(ranks.size()), ranks}; }
 
 // Adds a buffer with a block for each peer.
 void add_side(CallBuffers& buffers, Flow flow, const Elements& each, int peers) {
@@ -136,16 +104,16 @@ void Alltoall<Side>::describe(CallBuffers& buffers) const {
 
 template <class Side>
 void NeighborAllgather<Side>::describe(CallBuffers& buffers) const {
-  const Neighbourhood around(buffers, this->comm);
+  const Neighbours around = neighbours_of(buffers, this->comm);
   buffers.add(Flow::kRead, this->out, around.targets.empty() ? 0 : 1);
-  buffers.add_blocks(Flow::kUpdated, this->in, Neighbourhood::peers_of(around.sources));
+  buffers.add_blocks(Flow::kUpdated, this->in, peers_of(around.sources));
 }
 
 template <class Side>
 void NeighborAlltoall<Side>::describe(CallBuffers& buffers) const {
-  const Neighbourhood around(buffers, this->comm);
-  buffers.add_blocks(Flow::kRead, this->out, Neighbourhood::peers_of(around.targets));
-  buffers.add_blocks(Flow::kUpdated, this->in, Neighbourhood::peers_of(around.sources));
+  const Neighbours around = neighbours_of(buffers, this->comm);
+  buffers.add_blocks(Flow::kRead, this->out, peers_of(around.targets));
+  buffers.add_blocks(Flow::kUpdated, this->in, peers_of(around.sources));
 }
 
 void Reduce::describe(CallBuffers& buffers) const {

@@ -80,12 +80,13 @@ struct Reduce {
   void describe(CallBuffers& buffers) const;
 };
 
-// Also MPI_Scan.
 struct Allreduce {
   Operands<Count> operands;
   Comm comm;
   void describe(CallBuffers& buffers) const;
 };
+
+struct Scan : Allreduce {};
 
 struct Exscan : Allreduce {
   void describe(CallBuffers& buffers) const;

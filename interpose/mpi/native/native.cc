@@ -15,8 +15,7 @@ Native::Native(const NativeLibrary& loaded)
   for (size_t call = 0; call < kCalls.size(); ++call) {  // Either name of a persistent collective.
     const std::string_view name = kCalls[call].name;
     if (!name.starts_with("PMPIX_") || !name.ends_with("_init")) continue;
-    void*& standard =
-        calls[call - (static_cast<int>(Form::kExtension) - static_cast<int>(Form::kPersistent))];
+    void*& standard = calls[has_large_form(static_cast<Call>(call - 2)) ? call - 2 : call - 1];
     standard = calls[call] = standard ? standard : calls[call];
   }
 #define PINION_FIND_MEMBER(name, parameters) \

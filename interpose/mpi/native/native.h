@@ -37,6 +37,8 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Topo_test, (Comm, int*))                                                                      \
   X(Cartdim_get, (Comm, int*))                                                                    \
   X(Graph_neighbors_count, (Comm, int, int*))                                                     \
+  X(Graph_neighbors, (Comm, int, int, int*))                                                      \
+  X(Op_commutative, (Op, int*))                                                                   \
   X(Dist_graph_neighbors_count, (Comm, int*, int*, int*))                                         \
   X(Cart_shift, (Comm, int, int, int*, int*))                                                     \
   X(Dist_graph_neighbors, (Comm, int, int*, int*, int, int*, int*))                               \

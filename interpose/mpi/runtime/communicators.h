@@ -26,6 +26,15 @@ struct Address {
 // The error handler that the program has set on a communicator, or on the one that it came from.
 enum class Handler : uint8_t { kDefault, kFatal, kReturns };
 
+// Of a communicator with a topology, in the order of a neighbourhood collective's blocks.
+struct Neighbours {
+  std::vector<int> sources;  // Some may be MPI_PROC_NULL.
+  std::vector<int> targets;
+  bool has_topology = false;
+  // A periodic dimension of a grid has one or two ranks, so both neighbours in it are the same.
+  bool has_short_period = false;
+};
+
 struct Communicator {
   bool has_rank(int other) const { return static_cast<size_t>(other) < members.size(); }
 
@@ -51,7 +60,12 @@ struct Communicator {
   std::vector<transport::Peer> members;
   Handler handler = Handler::kDefault;
   uint64_t children = 0;  // How many contexts have been derived from this one.
-  Comm revocable{};       // Its handle, once it has been used on a native MPI that can revoke it.
+  // These two count the nonblocking and the persistent collectives, which all members make in the
+  // same order.
+  uint32_t nonblocking_collectives = 0;
+  uint32_t persistent_collectives = 0;
+  std::optional<Neighbours> neighbours{};  // From the first neighbourhood collective on.
+  Comm revocable{};  // Its handle, once it has been used on a native MPI that can revoke it.
   // While the native MPI frees it, the callbacks on that thread may still use it; to any other
   // thread the handle can only mean a new communicator.
   std::thread::id freeing_thread{};
@@ -75,7 +89,7 @@ class Communicators {
   }
 
   // Calls on a revoked communicator go to the native MPI, which fails them.
-  const Communicator* find_carried(Comm comm) const {
+  Communicator* find_carried(Comm comm) const {
     Communicator* communicator = find(comm);
     if (communicator == nullptr || !communicator->carried) return nullptr;
     if (native.is_revoked == nullptr) return communicator;

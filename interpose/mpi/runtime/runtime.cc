@@ -5,7 +5,7 @@
 #include "check/checking.h"
 #include "check/page_audit.h"
 #include "interpose/process.h"
-#include "transport/collectives/team.h"
+#include "transport/collectives/runner.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -26,6 +26,14 @@ cache::MemoryDomain memory_for(Runtime::Model model) {
   return {process().pool, process().options.dereg, use};
 }
 
+CollectiveScope agree_on_collective_scope(transport::Bootstrap& bootstrap) {
+  const auto wanted = bootstrap.gather(process().options.collectives);
+  for (const CollectiveScope least : {CollectiveScope::kHost, CollectiveScope::kNode}) {
+    if (std::ranges::count(wanted, least) > 0) return least;
+  }
+  return CollectiveScope::kAll;
+}
+
 Options options_for(Runtime::Model model) {
   Options options = process().options;
   if (model == Runtime::Model::kLocal) {
@@ -42,6 +50,7 @@ Runtime::Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind)
       driver(process().driver),
       native_settings(NativeSettings::read()),
       model(kind),
+      collective_scope(agree_on_collective_scope(bootstrap)),
       memory([kind] { return memory_for(kind); }),
       fabric(bootstrap, options_for(kind), memory.unguarded()),
       presence(fabric.presence()),
@@ -92,7 +101,9 @@ cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
 void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
                                std::vector<transport::Peer> members) {
   const bool carried = fabric.connects(members);
-  const bool runs_collectives = members.size() > 1 && fabric.share_memory(members);
+  const bool runs_collectives =
+      members.size() > 1 && collective_scope != CollectiveScope::kHost &&
+      (collective_scope == CollectiveScope::kAll ? carried : fabric.share_memory(members));
   const EngineGuard guard;
   communicators->add(comm, {context, own_rank, carried, runs_collectives, std::move(members)});
 }

@@ -78,6 +78,7 @@ struct Runtime {
   cuda::Driver& driver;
   const NativeSettings native_settings;
   const Model model;
+  const CollectiveScope collective_scope;  // The same on all ranks.
   Guarded<cache::MemoryDomain> memory;
   transport::Fabric fabric;
   transport::Presence& presence;

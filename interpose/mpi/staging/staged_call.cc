@@ -1,6 +1,7 @@
 #include "interpose/mpi/staging/staged_call.h"
 
 #include "interpose/mpi/requests/native_task.h"
+#include "interpose/mpi/requests/wait.h"
 #include "interpose/mpi/staging/epochs.h"
 #include "interpose/mpi/staging/staged_task.h"
 
@@ -61,7 +62,7 @@ int StagedCall::complete(int error) {
   return failure ? raise(error_for(*failure)) : kSuccess;
 }
 
-// The program gets a request of Pinion's in place of the native MPI's.
+// The program's request then delivers the buffers. It is Pinion's, whoever performs the call.
 void StagedCall::keep_until_done(RequestHandle* request) {
   if (const auto* target = std::get_if<CallBuffers::Target>(&buffers_.owner)) {
     epochs->add(key_of(target->window), target->rank, bounce_buffers_, request == nullptr);
@@ -73,9 +74,14 @@ void StagedCall::keep_until_done(RequestHandle* request) {
   const Comm* comm = std::get_if<Comm>(&buffers_.owner);
   auto task = std::make_unique<StagedTask>(std::move(bounce_buffers_),
                                            Outcome{.comm = comm ? *comm : native.world});
+  if (!persistent) task->note_started();
+  if (Request* carried = find_own(request)) {
+    task->operation.task = std::move(carried->task);
+    carried->task = std::move(task);
+    return;
+  }
   task->operation.task = std::make_unique<NativeTask>(
       kSuccess, *request, persistent ? NativeTask::Kind::kPersistent : NativeTask::Kind::kStarted);
-  if (!persistent) task->note_started();
   Request& own =
       requests->create(persistent ? Request::Lifetime::kPersistent : Request::Lifetime::kOnce);
   own.task = std::move(task);

@@ -58,18 +58,24 @@ struct NoBuffers {
   void describe(CallBuffers&) const {}
 };
 
-// Enters a call that the native MPI performs into the table, with its large-count form if it has
-// one. The signature leaves out the request and the hints that `completion` implies.
-template <Call call, class Signature, Completion completion = Completion::kReturn>
-void set_forwarded(CallTable& table) {
+// The signature leaves out the request and the hints that `completion` implies.
+template <Call call, class Signature, Completion completion>
+void set_spec() {
   constexpr size_t kImplied =
       completion == Completion::kPersistent                                   ? 2
       : completion == Completion::kReturn || completion == Completion::kEpoch ? 0
                                                                               : 1;
   static_assert(std::is_same_v<Signature, NoBuffers> ||
                 kParametersOf<Signature> + kImplied == kCalls[index_of(call)].arguments);
-  set<call, forward_with_staging<call>>(table);
   call_specs[index_of(call)] = {describe_as<Signature>, completion, false};
+}
+
+// Enters a call that the native MPI performs into the table, with its large-count form if it has
+// one.
+template <Call call, class Signature, Completion completion = Completion::kReturn>
+void set_forwarded(CallTable& table) {
+  set_spec<call, Signature, completion>();
+  set<call, forward_with_staging<call>>(table);
   if constexpr (has_large_form(call)) set_forwarded<large_form(call), Signature, completion>(table);
 }
 

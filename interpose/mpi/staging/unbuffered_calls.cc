@@ -27,9 +27,9 @@ struct WinAllocate {
 
 void implement_unbuffered_calls(CallTable& table) {
   using enum Call;
-  set_all<Ibarrier, Intercomm_create, Intercomm_create_from_groups, Intercomm_merge,
-          Comm_create_from_group, Comm_set_info, Comm_accept, Comm_connect, Comm_join, Comm_spawn,
-          Comm_spawn_multiple>(table);
+  set_all<Intercomm_create, Intercomm_create_from_groups, Intercomm_merge, Comm_create_from_group,
+          Comm_set_info, Comm_accept, Comm_connect, Comm_join, Comm_spawn, Comm_spawn_multiple>(
+      table);
   set_forwarded<Win_allocate, WinAllocate>(table);
   set_forwarded<Win_allocate_shared, WinAllocate>(table);
   set_all<Win_create_dynamic, Win_free, Win_set_info, Win_lock, Win_lock_all, Win_post, Win_start,

@@ -1,0 +1,108 @@
+#include "transport/collectives/runner.h"
+
+namespace pinion::transport::collectives {
+
+void Runner::restart() {
+  truncated.reset();
+  failure.reset();
+  last_received_ = 0;
+  if (reducer) float_mode_.emplace();
+}
+
+Runner::Slot& Runner::add_slot(int rank, const Buffer& buffer, int source) {
+  if (started_ == few_.size() + more_.size()) more_.push_back(std::make_unique<Room>());
+  Slot& added = *new (&slot(started_++)) Slot;
+  added.transfer.buffer = buffer;
+  added.transfer.envelope = {team_.context, source, team_.tag};
+  added.transfer.peer = team_.members[rank];
+  added.transfer.activity = activity_;
+  return added;
+}
+
+void Runner::send(int to, const Buffer& out) {
+  // After a failure: an empty message where data is expected, and one byte where none is.
+  static constexpr std::byte kSomething{};
+  const bool spoiled = passes_failures && failed();
+  const Urgency urgency = activity_ ? Urgency::kIfReceiving : Urgency::kNone;
+  if (!failed() &&
+      engine_->try_send(team_.members[to], {team_.context, team_.rank, team_.tag}, out, urgency)) {
+    return;
+  }
+  Slot& added =
+      add_slot(to, spoiled ? Buffer::of(&kSomething, out.size == 0 ? 1 : 0) : out, team_.rank);
+  added.transfer.attended = activity_ == nullptr;
+  engine_->send(added.transfer, false);
+}
+
+// As in the native MPIs, a message may be shorter than its buffer.
+void Runner::pass_on(int to, Buffer buffer) {
+  if (last_received_ > 0) buffer.size = last_received_;
+  send(to, buffer);
+}
+
+void Runner::receive(int from, const Buffer& in, const std::byte* left) {
+  Slot& added = add_slot(from, in, from);
+  added.receives = true;
+  if (left) {
+    added.transfer.reduction = &added.on_arrival.emplace(reducer->vectorized, left,
+                                                         float_mode_ ? *float_mode_ : FloatMode());
+  }
+  engine_->receive(added.transfer);
+}
+
+void Runner::note_outcome(const Slot& ended) {
+  const Transfer& transfer = ended.transfer;
+  if (transfer.failure && !failure) failure = *transfer.failure;
+  if (!ended.receives) return;
+  last_received_ = transfer.accepted_size();
+  if (failed()) return;
+  if (passes_failures && (transfer.message_size == 0) != (transfer.buffer.size == 0)) {
+    failure = Failure{"a collective has failed on another rank"};
+  } else if (transfer.message_size > transfer.buffer.size) {
+    truncated = {transfer.envelope.source, transfer.message_size, transfer.buffer.size};
+  }
+}
+
+const Transfer* Runner::pending() {
+  for (; ended_ < started_; ++ended_) {
+    const Slot& next = slot(ended_);
+    if (!next.transfer.done()) return &next.transfer;
+    note_outcome(next);
+  }
+  end_round();
+  return nullptr;
+}
+
+void Runner::end_round() {
+  while (started_ > 0) std::destroy_at(&slot(--started_));
+  ended_ = 0;
+}
+
+void Runner::copy(const Buffer& out, const Buffer& in) {
+  if (!truncated && out.size > in.size) truncated = {team_.rank, out.size, in.size};
+  const size_t bytes = std::min(out.size, in.size);
+  if (in.base == out.base && in.layout == out.layout) return;
+  if (in.contiguous()) return out.pack(0, bytes, pointer_to(in.base));
+  if (out.contiguous()) return in.unpack(0, bytes, pointer_to(out.base));
+  std::array<std::byte, 4 * kKiB> between;
+  for (Part rest{0, bytes}; rest.size > 0;) {
+    const Part step = rest.take(between.size());
+    out.pack(step.position, step.size, between.data());
+    in.unpack(step.position, step.size, between.data());
+  }
+}
+
+void Runner::reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) {
+  const auto combine = [&] {
+    if (reducer->vectorized) {
+      return reducer->vectorized(pointer_to(to), pointer_to(left), pointer_to(right),
+                                 count * reducer->width);
+    }
+    if (to == left) reducer->apply(left, right, count);
+    if (to != right) copy(reducer->buffer(right, count), reducer->buffer(to, count));
+    if (to != left) reducer->apply(left, to, count);
+  };
+  float_mode_ ? float_mode_->run(combine) : combine();
+}
+
+}  // namespace pinion::transport::collectives

@@ -1,0 +1,104 @@
+// Takes the steps of one collective on this rank. Buffers are in host memory.
+//
+// A rank whose step has failed still takes all the others, so that no one waits for ever. Where it
+// passes data on, it then sends a size that cannot be right, so that no one takes it for a result.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "base/engine_lock.h"
+#include "transport/collectives/reducer.h"
+#include "transport/engine/engine.h"
+
+namespace pinion::transport::collectives {
+
+struct Team {
+  // The rank that lies `distance` further round the team, which is at most its size either way.
+  int beside(int distance) const {
+    const int other = rank + distance;
+    return other < 0 ? other + size : other >= size ? other - size : other;
+  }
+
+  // Of a communicator's collectives, whose messages must not match any of the program's.
+  static uint64_t context_for(uint64_t context) { return context ^ (uint64_t{1} << 62); }
+
+  uint64_t context;
+  int tag;  // Of one collective's messages.
+  const Peer* members;
+  int size;
+  int rank;
+};
+
+class Runner {
+ public:
+  // `activity` is null if the caller drives the engine until the collective is over.
+  Runner(Engine& engine, const Team& team, Activity* activity)
+      : engine_(&engine), team_(team), activity_(activity) {}
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner() { end_round(); }
+
+  // Before each run of an activity, on the program's thread.
+  void restart();
+
+  // These start a transfer of the present round. With `left`, the message is combined with that.
+  void send(int to, const Buffer& out) PINION_NEEDS_LOCK;
+  void receive(int from, const Buffer& in, const std::byte* left = nullptr) PINION_NEEDS_LOCK;
+  // Sends as much of the buffer as the last receive has brought, if there was one.
+  void pass_on(int to, Buffer buffer) PINION_NEEDS_LOCK;
+
+  // A transfer of the round that is not done. Once there is none, the round is over.
+  const Transfer* pending();
+
+  void copy(const Buffer& out, const Buffer& in);
+  // If `to` is `left`, this may overwrite `right`.
+  void reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count);
+
+  bool failed() const { return truncated || failure; }
+
+  const Reducer* reducer = nullptr;  // Of a reduction. It must outlive the runner.
+  bool passes_failures = true;       // False if every message holds only its sender's own data.
+
+  // The first message that was larger than its place.
+  struct Truncation {
+    int from;
+    size_t size;
+    size_t room;
+  };
+  std::optional<Truncation> truncated;
+  std::optional<Failure> failure;
+
+ private:
+  struct Slot {
+    Slot() {}  // NOLINT(modernize-use-equals-default): that would zero all of it first.
+
+    Transfer transfer;
+    std::optional<ReduceOnArrival> on_arrival;
+    bool receives = false;
+  };
+  // Room for a Slot that is made only when it is needed.
+  union Room {
+    Room() {}   // NOLINT(modernize-use-equals-default)
+    ~Room() {}  // NOLINT(modernize-use-equals-default)
+    Slot slot;
+  };
+
+  Slot& slot(size_t i) { return i < few_.size() ? few_[i].slot : (*more_[i - few_.size()]).slot; }
+  Slot& add_slot(int rank, const Buffer& buffer, int source);
+  void note_outcome(const Slot& ended);
+  void end_round();
+
+  Engine* const engine_ PINION_POINTS_TO_GUARDED;
+  const Team& team_;
+  Activity* const activity_;
+  std::optional<FloatMode> float_mode_;  // Of an activity.
+  size_t started_ = 0;
+  size_t ended_ = 0;
+  size_t last_received_ = 0;
+  std::vector<std::unique_ptr<Room>> more_;
+  std::array<Room, 4> few_;
+};
+
+}  // namespace pinion::transport::collectives

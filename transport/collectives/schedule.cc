@@ -1,0 +1,139 @@
+#include "transport/collectives/schedule.h"
+
+namespace pinion::transport::collectives {
+
+void Schedule::record(Step&& step) {
+  constexpr size_t kUsualSteps = 8;
+  if (steps_.empty()) steps_.reserve(kUsualSteps);
+  steps_.push_back(std::move(step));
+}
+
+void Schedule::send(int to, const Buffer& out) {
+  if (!wait_) return record({Step::kSend, to, out});
+  const EngineGuard guard;
+  runner.send(to, out);
+}
+
+void Schedule::pass_on(int to, const Buffer& buffer) {
+  if (!wait_) return record({Step::kPassOn, to, buffer});
+  const EngineGuard guard;
+  runner.pass_on(to, buffer);
+}
+
+void Schedule::receive(int from, const Buffer& in) {
+  if (!wait_) return record({Step::kReceive, from, in});
+  const EngineGuard guard;
+  runner.receive(from, in);
+}
+
+void Schedule::wait() {
+  if (!wait_) return record({Step::kWait});
+  while (const Transfer* transfer = runner.pending()) wait_(*transfer);
+}
+
+void Schedule::receive_and_reduce(int from, uintptr_t to, uintptr_t left, size_t count,
+                                  uintptr_t spare) {
+  if (!reducer().vectorized) {
+    receive(from, reducer().buffer(spare, count));
+    wait();
+    if (count > 0) reduce(to, left, spare, count);
+    return;
+  }
+  const Buffer result = reducer().buffer(to, count);
+  if (wait_) {
+    const EngineGuard guard;
+    runner.receive(from, result, pointer_to(left));
+  } else {
+    record({.kind = Step::kReceive, .rank = from, .buffer = result, .left = left});
+  }
+  wait();
+}
+
+void Schedule::copy(const Buffer& out, const Buffer& in) {
+  wait_ ? runner.copy(out, in) : record({Step::kCopy, 0, out, in});
+}
+
+void Schedule::pack(const Buffer& buffer, Part part, std::byte* packed) {
+  if (wait_) return buffer.pack(part.position, part.size, packed);
+  record({Step::kPack, 0, buffer, Buffer::of(packed, part.size), part.position});
+}
+
+void Schedule::unpack(const Buffer& buffer, Part part, const std::byte* packed) {
+  if (wait_) return buffer.unpack(part.position, part.size, packed);
+  record({Step::kUnpack, 0, buffer, Buffer::of(packed, part.size), part.position});
+}
+
+// A recorded one has `to` and the count in `buffer`, and `right` in `other`.
+void Schedule::reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) {
+  if (wait_) return runner.reduce(to, left, right, count);
+  record({Step::kReduce, 0, {to, count, nullptr}, {right, 0, nullptr}, 0, left});
+}
+
+std::byte* Schedule::room(size_t size) {
+  if (size <= small_room_.size() - small_room_used_) {
+    const size_t taken = round_up(size, alignof(std::max_align_t));
+    return small_room_.data() + std::exchange(small_room_used_, small_room_used_ + taken);
+  }
+  void* block = pool_.allocate(size);
+  if (block == nullptr) fatal("out of memory for a collective that needs %zu bytes", size);
+  return static_cast<std::byte*>(blocks_.emplace_back(block));
+}
+
+// Elements may begin before their address, and their extent may be negative.
+uintptr_t Schedule::operand(size_t count) {
+  const Reducer& elements = reducer();
+  if (!elements.layout || count == 0) return address_of(room(count * elements.width));
+  constexpr uintptr_t kMiddle = UINTPTR_MAX / 2 + 1;
+  const Range one = elements.buffer(kMiddle, 1).span();
+  const ptrdiff_t last = (count - 1) * elements.extent;
+  // A user's operation may copy a whole struct, with its padding.
+  const size_t padding = std::min<size_t>(std::abs(elements.extent), kCacheLine);
+  const Range all = Range{one.begin + std::min<ptrdiff_t>(last, 0) - padding,
+                          one.end + std::max<ptrdiff_t>(last, 0) + padding}
+                        .rounded_out(alignof(std::max_align_t));
+  return address_of(room(all.size())) + (kMiddle - all.begin);
+}
+
+void Schedule::start() {
+  runner.restart();
+  done_.store(false, std::memory_order_relaxed);
+  next_step_ = 0;
+  if (parts_) {
+    steps_.resize(fixed_steps_);
+    parts_left_ = {0, parts_->whole};
+  }
+  const EngineGuard guard;
+  resume();
+}
+
+void Schedule::take(const Step& step) {
+  const auto& [kind, rank, buffer, other, position, left] = step;
+  switch (kind) {
+    case Step::kSend: return runner.send(rank, buffer);
+    case Step::kPassOn: return runner.pass_on(rank, buffer);
+    case Step::kReceive: return runner.receive(rank, buffer, pointer_to(left));
+    case Step::kCopy: return runner.copy(buffer, other);
+    case Step::kPack: return buffer.pack(position, other.size, pointer_to(other.base));
+    case Step::kUnpack: return buffer.unpack(position, other.size, pointer_to(other.base));
+    case Step::kReduce: return runner.reduce(buffer.base, left, other.base, buffer.size);
+    case Step::kWait: break;
+  }
+}
+
+// The engine calls it with its lock. Naming recorded steps takes none.
+bool Schedule::advance() PINION_ANALYSIS(no_thread_safety_analysis) {
+  engine_lock.assert_held();
+  for (;;) {
+    for (; next_step_ < steps_.size(); ++next_step_) {
+      const Step& step = steps_[next_step_];
+      if (step.kind == Step::kWait && runner.pending()) return false;
+      take(step);
+    }
+    if (parts_left_.size == 0) return true;
+    steps_.resize(fixed_steps_);
+    next_step_ = fixed_steps_;
+    parts_->name_steps(parts_left_.take(parts_->part));
+  }
+}
+
+}  // namespace pinion::transport::collectives
