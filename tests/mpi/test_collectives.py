@@ -1,6 +1,9 @@
 """The collectives that Pinion performs within a node."""
 
+import re
+
 import pytest
+from adapters import on_double
 from hosts import ROOT
 from jobs import pinion, program
 
@@ -42,3 +45,43 @@ def test_bad_arguments_fare_as_on_the_host(job, binary):
     alone, result = (job(2, variables, binary, "bad_arguments") for variables in ({}, pinion()))
     result.assert_cases_passed("bad_arguments")
     assert result.out == alone.out and result.total("collectives") > 0
+
+
+EVERY_KIND = ["moves", "reductions", "locations", "users_operations", "neighbourhoods",
+              "many_at_once", "they_advance_in_the_hosts_calls"]
+
+
+def run_every_kind(job, host, count, variables):
+    """Returns the result, and how many collectives Pinion should have performed on each rank."""
+    result = job(count, variables, program(host, "every_collective.c"), *EVERY_KIND, "print_calls")
+    result.assert_cases_passed(*EVERY_KIND)
+    return result, int(re.search(r"calls: (\d+)", result.out)[1])
+
+
+def check_every_kind(job, host, count, variables):
+    result, calls = run_every_kind(job, host, count, variables)
+    assert all(rank["collectives"] >= calls for rank in result.counters)
+    return result
+
+
+def test_every_kind_in_every_form(job, host):
+    check_every_kind(job, host, 2, pinion())
+
+
+@pytest.mark.only_on("openmpi")
+@pytest.mark.parametrize(("count", "counts"), [(3, 5), (6, 4), (11, 3)])
+def test_every_kind_on_more_ranks(job, host, count, counts):
+    """The host's collectives are the reference, and MPICH's crawl on a crowded node."""
+    check_every_kind(job, host, count, {**pinion(), "COUNTS": counts})
+
+
+@pytest.mark.only_on("openmpi")
+def test_they_can_be_left_to_the_host(job, host):
+    result, _ = run_every_kind(job, host, 2, {**pinion(), "PINION_COLLECTIVES": "host", "COUNTS": 1})
+    assert result.total("collectives") == 0
+
+
+@pytest.mark.only_on("openmpi")
+def test_they_can_be_carried_between_nodes(job, host):
+    result = check_every_kind(job, host, 3, {**on_double(), "PINION_COLLECTIVES": "all"})
+    assert result.total("bytes_sent_verbs") > 1 << 20
