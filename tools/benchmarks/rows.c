@@ -12,7 +12,7 @@
 #include "bare.h"
 #include "payload.h"
 
-enum { kBatches = 7, kWindow = 64, kPosted = 4096, kStride = 8 };
+enum { kBatches = 7, kWindow = 64, kPosted = 4096, kStride = 8, kFaces = 6 };
 static const double kBatchSeconds = 0.002;
 static const double kWarmUpSeconds = 0.01;
 
@@ -97,6 +97,45 @@ static int halo(int check) {
   return 1;
 }
 
+static char* face_of(uint64_t* buffer, int face) { return (char*)buffer + (size_t)face * size; }
+
+// The same with six faces.
+static int faces(int check) {
+  ++stamp;
+  write_words(out, (size_t)kFaces * size);
+  for (int i = 0; i < kFaces; ++i)
+    MPI_Irecv(face_of(in, i), size, MPI_BYTE, other, i, WORLD, &requests[i]);
+  for (int i = 0; i < kFaces; ++i) {
+    MPI_Isend(face_of(out, i), size, MPI_BYTE, other, i, WORLD, &requests[kFaces + i]);
+  }
+  MPI_Waitall(2 * kFaces, requests, MPI_STATUSES_IGNORE);
+  read_words(in, (size_t)kFaces * size, stamp);
+  return 1;
+}
+
+// A row's first round makes the requests, and its last one frees them.
+static int persistent(int check) {
+  static int made;
+  for (int i = 0; !made && i < kFaces; ++i) {
+    MPI_Recv_init(face_of(in, i), size, MPI_BYTE, other, i, WORLD, &requests[i]);
+    MPI_Send_init(face_of(out, i), size, MPI_BYTE, other, i, WORLD, &requests[kFaces + i]);
+  }
+  ++stamp;
+  write_words(out, (size_t)kFaces * size);
+  MPI_Startall(2 * kFaces, requests);
+  MPI_Waitall(2 * kFaces, requests, MPI_STATUSES_IGNORE);
+  read_words(in, (size_t)kFaces * size, stamp);
+  for (int i = 0; made && check && i < 2 * kFaces; ++i) MPI_Request_free(&requests[i]);
+  made = !(made && check);
+  return 1;
+}
+
+static int swapped(int check) {
+  ++stamp;
+  write_words(out, size);
+  return sendrecv(1);
+}
+
 static int churn(int check) {
   uint64_t* blocks[2];
   for (int i = 0; i < 2; ++i) MPI_Alloc_mem(size, MPI_INFO_NULL, &blocks[i]);
@@ -142,6 +181,40 @@ static int barrier(int check) {
 static int bcast(int check) {
   MPI_Bcast(rank == 0 ? out : in, size, MPI_BYTE, 0, WORLD);
   if (check && rank != 0) read_words(in, size, stamp);
+  return 1;
+}
+
+// Each rank in turn is the root.
+static int turns(int check) {
+  for (int root = 0; root < ranks; ++root) {
+    ++stamp;
+    if (rank == root) write_words(out, size);
+    MPI_Bcast(rank == root ? out : in, size, MPI_BYTE, root, WORLD);
+    if (rank != root) read_words(in, size, stamp);
+  }
+  return ranks;
+}
+
+static int allgatherv(int check) {
+  int counts[ranks];
+  int places[ranks];
+  for (int i = 0; i < ranks; ++i) {
+    counts[i] = size;
+    places[i] = i * size;
+  }
+  ++stamp;
+  write_words(out, size);
+  MPI_Allgatherv(out, size, MPI_BYTE, in, counts, places, MPI_BYTE, WORLD);
+  for (size_t i = 0; i < ranks; ++i) read_words(in + i * size / 8, size, stamp);
+  return 1;
+}
+
+static int iallreduce(int check) {
+  const double one = 1;
+  double all = 0;
+  MPI_Iallreduce(&one, &all, 1, MPI_DOUBLE, MPI_SUM, WORLD, requests);
+  MPI_Wait(requests, MPI_STATUS_IGNORE);
+  require(all == ranks);
   return 1;
 }
 
@@ -192,15 +265,30 @@ struct Kind {
 };
 
 static const struct Kind kKinds[] = {
-    {"pingpong", pingpong, 1},   {"touched", touched, 1},
-    {"window", window, kWindow}, {"reverse", reverse, kPosted},
-    {"allocate", allocate, 1},   {"sendrecv", sendrecv, 1},
-    {"churn", churn, 1},         {"strided", strided, kStride},
-    {"allreduce", allreduce, 1}, {"reduce", reduce, 1},
-    {"barrier", barrier, 1},     {"bcast", bcast, 1},
-    {"allgather", allgather, 0}, {"alltoall", alltoall, 0},
-    {"memcpy", copy, 1},         {"across", across, 1},
-    {"halo", halo, 1},           {"locked", locked, 1},
+    {"pingpong", pingpong, 1},
+    {"touched", touched, 1},
+    {"window", window, kWindow},
+    {"reverse", reverse, kPosted},
+    {"allocate", allocate, 1},
+    {"sendrecv", sendrecv, 1},
+    {"churn", churn, 1},
+    {"strided", strided, kStride},
+    {"allreduce", allreduce, 1},
+    {"reduce", reduce, 1},
+    {"barrier", barrier, 1},
+    {"bcast", bcast, 1},
+    {"allgather", allgather, 0},
+    {"alltoall", alltoall, 0},
+    {"memcpy", copy, 1},
+    {"across", across, 1},
+    {"halo", halo, 1},
+    {"locked", locked, 1},
+    {"faces", faces, kFaces},
+    {"persistent", persistent, kFaces},
+    {"swapped", swapped, 1},
+    {"turns", turns, 1},
+    {"allgatherv", allgatherv, 0},
+    {"iallreduce", iallreduce, 1},
 };
 
 // Microseconds an operation, until the last rank is done.

@@ -21,6 +21,12 @@ ROWS = {
     "allreduce:8": "Allreduce, one double",
     "allreduce:1048576": "Allreduce, 1 MiB",
     "alltoall:262144": "Alltoall, 256 KiB a peer",
+    "faces:32768": "Halo, 6 of 32 KiB, touched",
+    "persistent:512": "The same of 512 B, persistent",
+    "swapped:131072": "Sendrecv, 128 KiB, touched",
+    "turns:1048576": "Bcast, 1 MiB, touched",
+    "allgatherv:65536": "Allgatherv, 64 KiB, touched",
+    "iallreduce:8": "Iallreduce and its wait",
 }
 # Once a process has freed a larger block, glibc keeps the pages of those that a row frees. So one
 # of these rows runs first, as in a new process, and the other last.
