@@ -55,10 +55,13 @@ int main(int argc, char** argv) {
 #ifdef OPEN_MPI
 #define CHECK_HANDLE(name, kind, symbol, value) CHECK(dlsym(RTLD_DEFAULT, symbol) == MPI_##name);
 #else
-#define CHECK_HANDLE(name, kind, symbol, value) CHECK((value) == MPI_##name);
+#define CHECK_HANDLE(name, kind, symbol, value) CHECK(static_cast<int>(value) == MPI_##name);
 #endif
   PINION_NUMBER_TYPES(CHECK_HANDLE)
   PINION_OPERATORS(CHECK_HANDLE)
+  PINION_OTHER_OPERATORS(CHECK_HANDLE)
+#define CHECK_PAIR(name, Value, Index, symbol, value) CHECK_HANDLE(name, , symbol, value)
+  PINION_PAIR_TYPES(CHECK_PAIR)
   for (const bool cancelled : {false, true}) {
     constexpr long long kBytes = (5LL << 32) + (1LL << 31) + 3;
     Status ours{};

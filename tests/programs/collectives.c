@@ -143,7 +143,7 @@ static void right_data(void) {
   MPI_Type_free(&spaced);
 }
 
-// The host performs the nonblocking form. Bytes of 0 and 1 make numbers that no order or overflow
+// Bytes of 0 and 1 make numbers that no order or overflow
 // of any type can change, if only two ranks have them.
 static void compare_with_the_host(MPI_Datatype type, MPI_Op operation) {
   enum { kCount = 37, kBytes = kCount * 16 };
@@ -152,7 +152,8 @@ static void compare_with_the_host(MPI_Datatype type, MPI_Op operation) {
   MPI_Request request = MPI_REQUEST_NULL;
   for (int i = 0; i < kBytes; ++i) given[i] = (char)(rank < 2 && (i * i + i / 8 * rank) % 5 == 0);
   const int own = MPI_Allreduce(given, results[0], kCount, type, operation, WORLD);
-  const int hosts = MPI_Iallreduce(given, results[1], kCount, type, operation, WORLD, &request);
+  const int hosts =
+      MPI_Iallreduce(given, results[1], kCount, type, operation, hosts_world(), &request);
   if (hosts == MPI_SUCCESS) MPI_Wait(&request, MPI_STATUS_IGNORE);
   CHECK((own == MPI_SUCCESS) == (hosts == MPI_SUCCESS));
   CHECK(memcmp(results[0], results[1], kBytes) == 0);
@@ -165,6 +166,7 @@ static void every_type_and_operation(void) {
   const MPI_Datatype types[] = {PINION_NUMBER_TYPES(HANDLE)};
   const int real[] = {PINION_NUMBER_TYPES(IS_REAL)};
   const MPI_Op operations[] = {PINION_OPERATORS(HANDLE)};
+  MPI_Comm_set_errhandler(hosts_world(), MPI_ERRORS_RETURN);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   for (int type = 0; type < LENGTH(types); ++type) {
     // MPICH aborts at a logical operation on real numbers.

@@ -214,15 +214,9 @@ static void neighbour_alltoall_w(void) {
 }
 
 static void open_twins(void) {
-  MPI_Comm half = MPI_COMM_NULL;
-  MPI_Comm inter = MPI_COMM_NULL;
   CHECK(ranks >= 2 && ranks <= kMostRanks);
   MPI_Comm_dup(WORLD, &twins[0]);
-  MPI_Comm_split(WORLD, rank > 0, rank, &half);
-  MPI_Intercomm_create(half, 0, WORLD, rank == 0, 0, &inter);
-  MPI_Intercomm_merge(inter, rank > 0, &twins[1]);
-  MPI_Comm_free(&inter);
-  MPI_Comm_free(&half);
+  twins[1] = make_hosts_world();
   MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced);
   MPI_Type_commit(&spaced);
 }

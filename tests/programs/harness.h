@@ -10,6 +10,8 @@
 
 #include "pattern.h"
 
+#include "hosts_world.h"
+
 #define WORLD MPI_COMM_WORLD
 #define LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define CHECK(condition) check((condition), #condition, __FILE__, __LINE__)
@@ -84,6 +86,16 @@ static inline int class_of(int error) {
   return error_class;
 }
 
+static MPI_Comm shared_hosts_world;
+static int has_hosts_world;
+
+// Its first call is collective.
+static inline MPI_Comm hosts_world(void) {
+  if (!has_hosts_world) shared_hosts_world = make_hosts_world();
+  has_hosts_world = 1;
+  return shared_hosts_world;
+}
+
 static inline int run_cases(int argc, char** argv, int thread_level, const struct Case* cases,
                             int count) {
   int provided = 0;
@@ -102,5 +114,6 @@ static inline int run_cases(int argc, char** argv, int thread_level, const struc
     if (rank == 0) printf("ok %s\n", cases[i].name);
     fflush(stdout);
   }
+  if (has_hosts_world) MPI_Comm_free(&shared_hosts_world);
   return MPI_Finalize();
 }

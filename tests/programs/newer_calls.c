@@ -27,7 +27,7 @@ static void statuses_of_arrays(void) {
   int index = -1;
   int indices[2];
   int got = -1;
-  MPI_Ibarrier(WORLD, &requests[0]);
+  MPI_Ibarrier(hosts_world(), &requests[0]);
   MPI_Irecv(&got, 1, MPI_INT, previous, 3, WORLD, &requests[1]);
   MPI_Send(&rank, 1, MPI_INT, next, 3, WORLD);
   for (int done = 0; !done;) NEWER(Request_get_status_any, 2, requests, &index, &done, statuses);

@@ -25,7 +25,7 @@ static long cell;
 
 static void open_window(void) {
   MPI_Group everyone;
-  MPI_Win_create(&cell, sizeof cell, 1, MPI_INFO_NULL, WORLD, &window);
+  MPI_Win_create(&cell, sizeof cell, 1, MPI_INFO_NULL, hosts_world(), &window);
   MPI_Comm_group(WORLD, &everyone);
   MPI_Group_incl(everyone, 1, &next, &other);
   MPI_Group_free(&everyone);
@@ -40,10 +40,10 @@ static void close_window(void) {
 static void host_call(int which) {
   int all[2];
   MPI_Request request;
-  if (which == 0) MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, WORLD);
-  if (which == 1) MPI_Allreduce((int[]){1, rank}, all, 1, MPI_2INT, MPI_MAXLOC, WORLD);
+  if (which == 0) MPI_Gather(&rank, 1, MPI_INT, all, 1, MPI_INT, 0, hosts_world());
+  if (which == 1) MPI_Allreduce((int[]){1, rank}, all, 1, MPI_2INT, MPI_MAXLOC, hosts_world());
   if (which == 2) MPI_Win_fence(0, window);
-  if (which == 3) MPI_Ibarrier(WORLD, &request);
+  if (which == 3) MPI_Ibarrier(hosts_world(), &request);
   if (which == 3) MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 

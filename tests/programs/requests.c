@@ -58,7 +58,7 @@ static void arrays_mix_with_the_hosts_requests(void) {
     MPI_Request requests[kMixed];
     MPI_Status statuses[kMixed] = {0};
     int sum = 0;
-    MPI_Iallreduce(&ranks, &sum, 1, MPI_INT, MPI_SUM, WORLD, &requests[0]);
+    MPI_Iallreduce(&ranks, &sum, 1, MPI_INT, MPI_SUM, hosts_world(), &requests[0]);
     MPI_Irecv(in, kLarge, MPI_BYTE, MPI_ANY_SOURCE, 40 + way, WORLD, &requests[1]);
     requests[2] = MPI_REQUEST_NULL;
     MPI_Isend(out, kLarge, MPI_BYTE, next, 40 + way, WORLD, &requests[3]);
@@ -129,7 +129,7 @@ static void arrays_mix_with_io_and_generalized_requests(void) {
     MPI_Grequest_start(describe_own_request, free_own_request, cancel_own_request, NULL,
                        &requests[2]);
     MPI_Issend(&way, 1, MPI_INT, next, 0, WORLD, &requests[3]);
-    MPI_Ibarrier(WORLD, &requests[4]);
+    MPI_Ibarrier(hosts_world(), &requests[4]);
     MPI_Grequest_complete(requests[2]);
     kCompletions[way](requests, statuses);
     MPI_File_read_at(file, 0, &stored, 1, MPI_INT, MPI_STATUS_IGNORE);
@@ -230,7 +230,7 @@ static void a_rank_inside_pinion_lets_the_host_advance(void) {
   int* values = calloc(kLarge, sizeof(int));
   MPI_Request request;
   values[kLarge - 1] = 1;
-  MPI_Iallreduce(MPI_IN_PLACE, values, kLarge, MPI_INT, MPI_SUM, WORLD, &request);
+  MPI_Iallreduce(MPI_IN_PLACE, values, kLarge, MPI_INT, MPI_SUM, hosts_world(), &request);
   if (rank == 0) MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, 0, WORLD);
