@@ -8,11 +8,26 @@
 
 namespace pinion {
 
-// From this size on, glibc's memcpy uses `rep movsb`, which on AMD processors is four times slower
-// when the target lies a few bytes further into its page than the source. That is the case between
-// a large malloc block and a shared-memory ring.
+// From this size on, the choice of a routine matters.
 constexpr size_t kLongCopy = 2 * kKiB;
 
+// No one of them is the fastest on all processors, or for all places of the data. On a processor
+// that lacks one, it is memcpy.
+enum class CopyRoutine : uint8_t {
+  kVectors,  // A loop of loads and stores.
+  // x86's `rep movsb`. Some processors write whole lines with it without fetching them first. Others
+  // are four times slower with it when the target lies a few bytes further into its page than the
+  // source.
+  kString,
+  // Non-temporal stores. The target must start a cache line, and have room for whole lines.
+  kPastCaches,
+};
+
+void copy_by(CopyRoutine routine, std::byte* to, const std::byte* from, size_t size);
+// Orders later stores after those of CopyRoutine::kPastCaches.
+void end_copies_past_caches();
+
+// Copies through the caches, by the routine that has been the faster for such copies on this thread.
 void copy_long(std::byte* to, const std::byte* from, size_t size);
 
 inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
@@ -26,11 +41,5 @@ inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {
     std::memcpy(to, from, size);
   }
 }
-
-// Copies with non-temporal stores, which bypass the caches, where the processor has them. `to` must
-// start a cache line, and have room for `size` rounded up to whole lines.
-void copy_past_caches(std::byte* to, const std::byte* from, size_t size);
-// Orders later stores after the non-temporal stores of `copy_past_caches`.
-void end_copies_past_caches();
 
 }  // namespace pinion

@@ -1,7 +1,7 @@
 // Times MPI operations. Each argument is a row, KIND:BYTES. For every batch rank 0 prints
 // "ROW MICROSECONDS HOP HOP": the time of one operation, and with two ranks, of a cache line's hop
 // just before and after. It fails if a payload arrives changed. THREAD_MULTIPLE=1 asks for that
-// level.
+// level, and CORES=near or CORES=distant for that placement.
 
 #define _GNU_SOURCE
 #include <stdint.h>
@@ -320,11 +320,27 @@ static int rounds_to_fill(const struct Kind* kind, double seconds) {
   return rounds;
 }
 
+// A hypervisor tends to move busy cores close together, and to place them anew after a sleep. So this
+// spins or sleeps until they are as wanted, but for no more than a second in all.
+static void seek_placement(struct Line* lines, int wants_distant) {
+  enum { kNapMicroseconds = 3000, kDistantNanoseconds = 150 };
+  static double seconds_left = 1;
+  for (int enough = 0; !enough;) {
+    const double start = MPI_Wtime();
+    enough = (time_hop(lines, rank) > kDistantNanoseconds) == wants_distant || seconds_left < 0;
+    MPI_Bcast(&enough, 1, MPI_INT, 0, WORLD);
+    if (!enough && wants_distant) usleep(kNapMicroseconds);
+    seconds_left -= MPI_Wtime() - start;
+  }
+}
+
 static void time_row(const char* row, const struct Kind* kind, struct Line* lines) {
   const size_t bytes = (size_t)size * (kind->times ? kind->times : ranks);
   out = zeroed_pages(bytes + 8);
   in = zeroed_pages(bytes + 8);
   checked_round(kind, bytes);
+  const char* cores = getenv("CORES");
+  if (lines && cores) seek_placement(lines, strcmp(cores, "distant") == 0);
   rounds_to_fill(kind, kWarmUpSeconds);
   const int rounds = rounds_to_fill(kind, kBatchSeconds);
   double before = lines ? time_hop(lines, rank) : 0;

@@ -33,57 +33,62 @@ size_t order_of(size_t size, size_t least, size_t orders) {
   return std::min<size_t>(std::bit_width(size / least / 2), orders - 1);
 }
 
-uint64_t cost_of(size_t size, std::chrono::duration<uint64_t, std::pico> time, uint64_t factor) {
-  return time.count() * factor / (size * kSame);
-}
-
-void pack_past_caches(const Buffer& payload, size_t position, size_t size, std::byte* to) {
-  if (payload.contiguous()) return copy_past_caches(to, pointer_to(payload.base + position), size);
-  alignas(kCacheLine) std::array<std::byte, 4 * kKiB> packed;
-  for (size_t done = 0; done < size; done += packed.size()) {
-    const size_t step = std::min(packed.size(), size - done);
-    payload.pack(position + done, step, packed.data());
-    copy_past_caches(to + done, packed.data(), step);
+// Scattered data is gathered in the cache first, unless the routine is the plain one.
+void pack_by(CopyRoutine routine, const Buffer& payload, size_t position, size_t size,
+             std::byte* to) {
+  if (payload.contiguous()) {
+    copy_by(routine, to, pointer_to(payload.base + position), size);
+  } else if (routine == CopyRoutine::kVectors) {
+    payload.pack(position, size, to);
+  } else {
+    alignas(kCacheLine) std::array<std::byte, 4 * kKiB> packed;
+    for (size_t done = 0; done < size; done += packed.size()) {
+      const size_t step = std::min(packed.size(), size - done);
+      payload.pack(position + done, step, packed.data());
+      copy_by(routine, to + done, packed.data(), step);
+    }
   }
+  if (routine == CopyRoutine::kPastCaches) end_copies_past_caches();
 }
 
-void pack_by(bool past_caches, const Buffer& payload, size_t position, size_t size, std::byte* to) {
-  if (!past_caches) return payload.pack(position, size, to);
-  pack_past_caches(payload, position, size, to);
-  end_copies_past_caches();
-}
+int knob(const char* name) { const char* v = getenv(name); return v ? atoi(v) : -1; }  // KNOB
+const int xw = knob("XW"), xr = knob("XR");  // KNOB
 
 }  // namespace
 
 void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std::byte* to) {
   const size_t order = order_of(size, kLeastSize, contiguous_.size());
   auto& [chooser, unsampled] = (payload.contiguous() ? contiguous_ : scattered_)[order];
+  if (xw >= 0) return pack_by(CopyRoutine(xw), payload, position, size, to);  // KNOB
   unsampled += size;
   if (unsampled < kBytesPerSample) return pack_by(chooser.best(), payload, position, size, to);
 
-  const bool past_caches = chooser.pick(std::exchange(unsampled, 0) / size);
+  const CopyRoutine routine = chooser.pick(std::exchange(unsampled, 0) / size);
   const Clock::time_point start = Clock::now();
-  pack_by(past_caches, payload, position, size, to);
+  pack_by(routine, payload, position, size, to);
   if (size < kLeastLongCopy) std::atomic_thread_fence(std::memory_order_seq_cst);
-  const bool handicapped = past_caches && size >= kLeastLongCopy && payload.contiguous();
-  chooser.note(past_caches, cost_of(size, Clock::now() - start, handicapped ? kHandicap : kSame));
+  const bool handicapped =
+      routine == CopyRoutine::kPastCaches && size >= kLeastLongCopy && payload.contiguous();
+  chooser.note(routine,
+               cost_of(size, Clock::now() - start) * (handicapped ? kHandicap : kSame) / kSame);
 }
 
 Cost StorePolicy::pipeline_cost() const {
-  const Chooser& chooser = contiguous_.back().chooser;
+  const auto& chooser = contiguous_.back().chooser;
   const Cost writer = chooser.best_cost();
-  const Cost slower_end = chooser.best() ? writer * kReadFromMemory / kHandicap : writer;
+  const Cost slower_end = chooser.best() == CopyRoutine::kPastCaches ? writer * kReadFromMemory / kHandicap : writer;
   return 2 * slower_end;
 }
 
 bool ReadPolicy::prefers_pipeline(size_t size) {
+  if (xr >= 0) return xr;  // KNOB
   order_ = order_of(size, kLeastLongMessage, choosers_.size());
   choosers_[order_].note(true, pipeline_cost_);
   return choosers_[order_].pick();
 }
 
 void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
-  choosers_[order_].note(false, cost_of(size, time, shared ? kWithWrite : kSame));
+  choosers_[order_].note(false, cost_of(size, time) * (shared ? kWithWrite : kSame) / kSame);
 }
 
 }  // namespace pinion::transport::shm

@@ -2,17 +2,17 @@
 // of size.
 #pragma once
 
+#include "base/chooser.h"
 #include "base/data/buffer.h"
 #include "base/system.h"
-#include "transport/shm/chooser.h"
 
 namespace pinion::transport::shm {
 
-// The sender's choice: into the ring through the caches, or past them.
+// The sender's choice: the CopyRoutine that fills the ring.
 //
 // Between cores that share a cache, ordinary stores win. Between cores that do not (other dies or
-// sockets), each line would have to be taken from the reader and fetched back, and going through
-// memory is up to five times faster.
+// sockets), each line would have to be taken from the reader and fetched back. A routine that does
+// not fetch it is then up to five times faster.
 class StorePolicy {
  public:
   // For a smaller payload, going through memory costs more than taking the lines from the reader's
@@ -27,7 +27,7 @@ class StorePolicy {
 
  private:
   struct Order {
-    Chooser chooser;
+    Chooser<CopyRoutine, 3> chooser;
     size_t unsampled = 0;  // Bytes.
   };
   using Orders = std::array<Order, 7>;  // By powers of two.
@@ -53,7 +53,7 @@ class ReadPolicy {
   void note_read(size_t size, Clock::duration time, bool shared);
 
  private:
-  std::array<Chooser, 10> choosers_;  // By powers of two.
+  std::array<Chooser<bool, 2>, 10> choosers_;  // By powers of two.
   size_t order_ = 0;                  // Of the latest message.
   Cost pipeline_cost_ = 0;
 };
