@@ -29,6 +29,7 @@ class Chooser {
   // As far as is known.
   Way best() const { return static_cast<Way>(best_); }
   Cost best_cost() const { return records_[best_].cost; }
+  Cost cost(Way way) const { return records_[static_cast<size_t>(way)].cost; }
 
   // The way to use for the next piece of work, whose cost the caller should pass to `note`.
   // `pieces` is how many pieces this sample stands for.

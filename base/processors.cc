@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -33,6 +34,20 @@ std::string take_field(std::string_view& text, char separator) {
   return field;
 }
 
+// `list` is like "0-7,64-71".
+int32_t first_if_it_covers(std::string_view list, decltype(Processors::mask) mask) {
+  int32_t first = Processors::kSeveral;
+  while (!list.empty()) {
+    const std::string range = take_field(list, ',');
+    char* rest = nullptr;
+    const size_t low = std::strtoul(range.c_str(), &rest, 10);
+    const size_t high = *rest == '-' ? std::strtoul(rest + 1, nullptr, 10) : low;
+    if (first == Processors::kSeveral) first = low;
+    for (size_t cpu = low; cpu <= high && cpu < mask.size(); ++cpu) mask[cpu] = false;
+  }
+  return mask.none() ? first : Processors::kSeveral;
+}
+
 }  // namespace
 
 Processors Processors::own() {
@@ -44,7 +59,21 @@ Processors Processors::own() {
     processors.mask[cpu] = !known || CPU_ISSET(cpu, &allowed);
   }
   processors.read_quota(read_short_file("/proc/self/cgroup"), "/sys/fs/cgroup");
+  unsigned cpu = 0;
+  unsigned numa_node = 0;
+  syscall(SYS_getcpu, &cpu, &numa_node, nullptr);
+  processors.read_domains("/sys/devices/system", cpu, numa_node);
   return processors;
+}
+
+void Processors::read_domains(const std::string& root, unsigned cpu, unsigned numa_node) {
+  const std::string folder = root + "/cpu/cpu" + std::to_string(cpu);
+  const auto domain_in = [&](const std::string& file) {
+    return first_if_it_covers(read_short_file(file), mask);
+  };
+  domains = {domain_in(folder + "/topology/core_siblings_list"),
+             domain_in(root + "/node/node" + std::to_string(numa_node) + "/cpulist"),
+             domain_in(folder + "/cache/index3/shared_cpu_list")};
 }
 
 // A line of /proc/self/cgroup is "ID:CONTROLLERS:PATH", with no controllers for cgroup v2. A

@@ -14,6 +14,7 @@
 #include "base/data/buffer.h"
 #include "base/system.h"
 #include "cache/device_regions.h"
+#include "transport/flag_set.h"
 
 namespace pinion::transport {
 
@@ -21,6 +22,9 @@ namespace pinion::transport {
 using Peer = int;
 constexpr Peer kAnyPeer = -1;
 using Bytes = std::span<const std::byte>;
+
+// Where a rank runs: its node, and then its Processors::domains.
+using Location = std::array<int32_t, 4>;
 
 // No lane has a higher eager limit.
 constexpr size_t kMostEagerBytes = 64 * kKiB;
@@ -153,13 +157,25 @@ class NodeLane : public Lane {
  public:
   explicit NodeLane(Traits lane_traits) : Lane(lane_traits, this, nullptr) {}
 
+  // As `send`, for a payload that goes to several peers: the calls with the same `multicast`, which
+  // is not 0, may share one copy of it.
+  virtual bool send_shared(Peer to, const Header& header, const Buffer& payload, size_t position,
+                           size_t size, uint64_t /*multicast*/) {
+    return send(to, header, payload, position, size);
+  }
+
+  // Of any rank of the node, this one included. Null if the lane has none. Needs no lock.
+  virtual FlagSets* flags_of(Peer) { return nullptr; }
+  // After a flag has been raised for that peer.
+  virtual void wake_if_asleep(Peer) {}
+
   // Call it now and then while this rank waits. It wakes the peers that hold it up.
   virtual void wake_peers(Clock::time_point now) = 0;
 
   // Packets may be faster than a direct transfer, but only while the sender drives its engine. The
   // sender promises to do so with `attend`, and the receiver asks `prefers_packets` before it
   // reads.
-  virtual void attend(Peer to, uint64_t send_id) = 0;
+  virtual void attend(Peer to, uint64_t send_id, Range source) = 0;
   virtual bool prefers_packets(Peer from, uint64_t send_id, size_t size) = 0;
 
   // The receiver may offer a share of the copying to the sender. It gets a ticket, or 0 if the lane

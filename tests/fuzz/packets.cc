@@ -100,7 +100,7 @@ class FuzzedLane final : public NodeLane {
     return input_.ConsumeBool() ? Read::kDone : Read::kRefused;
   }
   void wake_peers(Clock::time_point) override {}
-  void attend(Peer, uint64_t) override {}
+  void attend(Peer, uint64_t, Range) override {}
   bool prefers_packets(Peer, uint64_t, size_t) override { return false; }
   uint64_t offer(Peer) override { return 0; }
   bool retract(Peer, uint64_t) override { return false; }

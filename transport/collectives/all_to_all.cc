@@ -13,6 +13,9 @@ constexpr int kPeersAtOnce = 8;
 // Doubling needs a packed copy of a scattered result. Beyond this size its fewer steps gain
 // nothing.
 constexpr size_t kMostForDoubling = 4 * kMiB;
+// Within a node, a block of this size takes longer to copy than its packet takes to handle. It is then
+// better written once, and read by all.
+constexpr size_t kLeastBlockToShare = 2 * kKiB;
 
 // After each step a rank has the blocks of twice as many ranks, from its own upwards. Those that
 // wrap round the end of the buffer go as a second message. `starts` has one more than the ranks.
@@ -88,14 +91,25 @@ size_t largest_of(const Blocks& blocks, int count) {
   return largest;
 }
 
-}  // namespace
-
-void barrier(Schedule& schedule) {
+// A rank copies its own block while the last ones travel.
+void exchange_with_all(Schedule& schedule, const Blocks& out, const Blocks& in, bool skips_empty_blocks, bool same_for_all) {
   const Team& team = schedule.team;
-  for (int distance = 1; distance < team.size; distance *= 2) {
-    schedule.exchange(team.beside(distance), {}, team.beside(-distance), {});
+  schedule.runner.passes_failures = false;
+  size_t sent = 0;
+  for (int step = 0; step < team.size; ++step) {
+    if (step > 0 && step % kPeersAtOnce == 0) schedule.wait();
+    const int partner = partner_in(team, step);
+    if (partner == team.rank) continue;
+    const Buffer block = out(partner);
+    if (block.size > 0 || !skips_empty_blocks) schedule.send(partner, block, fanout_of(sent++, same_for_all ? team.size - 1 : 1));
+    const Buffer place = in(partner);
+    if (place.size > 0 || !skips_empty_blocks) schedule.receive(partner, place);
   }
+  schedule.copy(out(team.rank), in(team.rank));
+  schedule.wait();
 }
+
+}  // namespace
 
 void allgather(Schedule& schedule, const Buffer* own, const Blocks& in) {
   const Team& team = schedule.team;
@@ -115,28 +129,17 @@ void allgather(Schedule& schedule, const Buffer* own, const Blocks& in) {
     schedule.copy(*std::exchange(own, nullptr), own_place);
   }
   // The way must not depend on the datatype, which may differ between the ranks.
-  if (team.size > kPeersAtOnce && total <= kMostForDoubling) {
+  const size_t most_for_doubling =
+      team.hierarchy->within_node() ? team.size * kLeastBlockToShare : kMostForDoubling;
+  if (team.size > kPeersAtOnce && total <= most_for_doubling) {
     return allgather_by_doubling(schedule, own ? *own : own_place, in);
   }
   const auto out = [&](int) { return own ? *own : own_place; };
-  alltoall(schedule, std::cref(out), in, false);
+  exchange_with_all(schedule, std::cref(out), in, false, true);
 }
 
-// A rank copies its own block while the last ones travel.
 void alltoall(Schedule& schedule, const Blocks& out, const Blocks& in, bool skips_empty_blocks) {
-  const Team& team = schedule.team;
-  schedule.runner.passes_failures = false;
-  for (int step = 0; step < team.size; ++step) {
-    if (step > 0 && step % kPeersAtOnce == 0) schedule.wait();
-    const int partner = partner_in(team, step);
-    if (partner == team.rank) continue;
-    const Buffer block = out(partner);
-    if (block.size > 0 || !skips_empty_blocks) schedule.send(partner, block);
-    const Buffer place = in(partner);
-    if (place.size > 0 || !skips_empty_blocks) schedule.receive(partner, place);
-  }
-  schedule.copy(out(team.rank), in(team.rank));
-  schedule.wait();
+  exchange_with_all(schedule, out, in, skips_empty_blocks, false);
 }
 
 void alltoall_in_place(Schedule& schedule, const Blocks& blocks, bool skips_empty_blocks) {

@@ -7,12 +7,13 @@
 namespace pinion::transport::collectives {
 namespace {
 
-// The ring moves each byte twice, in two steps for each rank. Doubling moves it once for each bit
-// of the team's size, in as many steps. A step takes as long as copying about this much.
-constexpr size_t kLeastForRingPerRank = 2 * kKiB;
+// Slices and the ring move each byte twice, with two messages for each rank of a row. Doubling moves it
+// once for each bit of the team's size, with as many messages. A message takes as long as copying about
+// this much.
+constexpr size_t kLeastSlice = 2 * kKiB;
 
-// What a rank handles in one step of the ring. It is still in the cache when it is passed on.
-constexpr size_t kRingPiece = 32 * kKiB;
+// What a rank reduces at a time. It is still in the cache when it is passed on.
+constexpr size_t kSlice = 32 * kKiB;
 
 Operands part_of(const Reducer& reducer, const Operands& whole, Part part) {
   return {reducer.element(whole.input, part.position), reducer.element(whole.output, part.position),
@@ -35,7 +36,10 @@ void by_doubling(Schedule& schedule, const Operands& operands, uintptr_t theirs)
     schedule.receive(rank - 1, reducer.buffer(output, count));
     return schedule.wait();
   }
-  if (folds) schedule.receive_and_reduce(rank + 1, output, input, count, theirs);
+  if (folds) {
+    schedule.receive_and_reduce(rank + 1, output, input, count, theirs);
+    schedule.wait();
+  }
   uintptr_t own = folds ? output : input;
   const int place = folds ? rank / 2 : rank - folded;
   for (int bit = 1; bit < paired; bit *= 2) {
@@ -51,27 +55,60 @@ void by_doubling(Schedule& schedule, const Operands& operands, uintptr_t theirs)
   schedule.wait();
 }
 
-// Each piece goes round once, taking up every rank's share, and then once more as a result.
-void by_ring(Schedule& schedule, const Operands& operands, uintptr_t spare) {
-  const Team& team = schedule.team;
-  const Reducer& reducer = schedule.reducer();
+// The share of the rank that lies `distance` further along the row. It may be empty.
+Operands slice_of(const Reducer& reducer, const Operands& whole, const Hierarchy::Row& row, int distance) {
   const size_t per_line = reducer.vectorized ? reducer.count_in(kCacheLine) : 1;
-  const size_t piece = round_up((operands.count + team.size - 1) / team.size, per_line);
-  const auto piece_from = [&](int steps_back) {
-    const size_t begin = std::min(team.beside(-steps_back) * piece, operands.count);
-    return part_of(reducer, operands, {begin, std::min(piece, operands.count - begin)});
-  };
-  const int next = team.beside(1);
-  const int previous = team.beside(-1);
-  for (int step = 0; step < team.size - 1; ++step) {
-    const Operands out = piece_from(step);
-    const Operands in = piece_from(step + 1);
+  const size_t count = round_up((whole.count + row.size() - 1) / row.size(), per_line);
+  const size_t begin = std::min(row.place_beside(distance) * count, whole.count);
+  return part_of(reducer, whole, {begin, std::min(count, whole.count - begin)});
+}
+
+// Each rank of the first row reduces one slice for that row. It has the slice completed along the other
+// rows, and then writes it once for the whole row to read.
+void by_slices(Schedule& schedule, const Operands& operands, std::span<const Hierarchy::Row> rows,
+               uintptr_t spare) {
+  const Reducer& reducer = schedule.reducer();
+  const Hierarchy::Row& row = rows[0];
+  const auto rank_at = [&](int distance) { return row.ranks[row.place_beside(distance)]; };
+  const Operands own = slice_of(reducer, operands, row, 0);
+  for (int distance = 1; distance < row.size(); ++distance) {
+    if (const Operands out = slice_of(reducer, operands, row, distance); out.count > 0)
+      schedule.send(rank_at(distance), reducer.buffer(out.input, out.count));
+  }
+  for (int distance = 1; distance < row.size() && own.count > 0; ++distance) {
+    schedule.receive_and_reduce(rank_at(-distance), own.output,
+                                distance == 1 ? own.input : own.output, own.count, spare);
+  }
+  schedule.wait();
+  if (rows.size() > 1 && own.count > 0)
+    by_slices(schedule, {own.output, own.output, own.count}, rows.subspan(1), spare);
+  for (int distance = 1; distance < row.size(); ++distance) {
+    if (const Operands in = slice_of(reducer, operands, row, -distance); in.count > 0)
+      schedule.receive(rank_at(-distance), reducer.buffer(in.output, in.count));
+    if (own.count == 0) continue;
+    schedule.send(rank_at(distance), reducer.buffer(own.output, own.count),
+                  fanout_of(distance - 1, row.size() - 1));
+  }
+  schedule.wait();
+}
+
+// For a team that is no grid. Each slice goes round once, taking up every rank's share, and then once
+// more as a result.
+void by_ring(Schedule& schedule, const Operands& operands, uintptr_t spare) {
+  const Hierarchy::Row& ring = schedule.team.hierarchy->all();
+  const Reducer& reducer = schedule.reducer();
+  const int next = ring.ranks[ring.place_beside(1)];
+  const int previous = ring.ranks[ring.place_beside(-1)];
+  for (int step = 0; step < ring.size() - 1; ++step) {
+    const Operands out = slice_of(reducer, operands, ring, -step);
+    const Operands in = slice_of(reducer, operands, ring, -step - 1);
     schedule.send(next, reducer.buffer(step == 0 ? out.input : out.output, out.count));
     schedule.receive_and_reduce(previous, in.output, in.input, in.count, spare);
+    schedule.wait();
   }
-  for (int step = 0; step < team.size - 1; ++step) {
-    const Operands out = piece_from(step - 1);
-    const Operands in = piece_from(step);
+  for (int step = 0; step < ring.size() - 1; ++step) {
+    const Operands out = slice_of(reducer, operands, ring, 1 - step);
+    const Operands in = slice_of(reducer, operands, ring, -step);
     schedule.exchange(next, reducer.buffer(out.output, out.count), previous,
                       reducer.buffer(in.output, in.count));
   }
@@ -114,14 +151,23 @@ void scan_exclusively(Schedule& schedule, const Operands& operands, uintptr_t th
 
 void allreduce(Schedule& schedule, const Operands& operands) {
   const Reducer& reducer = schedule.reducer();
-  const size_t ranks = schedule.team.size;
-  const bool ring = reducer.commutes && operands.count >= ranks &&
-                    operands.count * reducer.width >= ranks * kLeastForRingPerRank;
-  if (ring) {
-    const size_t piece = reducer.count_in(kRingPiece);
-    const uintptr_t spare = schedule.spare_operand(piece);
-    return schedule.in_parts(operands.count, ranks * piece, [=, &schedule, &reducer](Part part) {
-      by_ring(schedule, part_of(reducer, operands, part), spare);
+  const Team& team = schedule.team;
+  if (operands.count == 0) return;
+  if (reducer.commutes && operands.count * reducer.footprint() <= Flag::kCapacity)
+    return allreduce_few(schedule, operands);
+  const size_t bytes = operands.count * reducer.width;
+  if (team.flags && team.flags->in_use()) {
+    team.flags->begin_collective();
+    team.flags->raise_size(bytes);
+  }
+  const std::span<const Hierarchy::Row> rows = team.hierarchy->rows();
+  const size_t slices = rows.empty() ? team.size : rows[0].size();
+  if (reducer.commutes && operands.count >= slices && bytes >= slices * kLeastSlice) {
+    const size_t slice = reducer.count_in(kSlice);
+    const uintptr_t spare = schedule.spare_operand(slice);
+    return schedule.in_parts(operands.count, slices * slice, [=, &schedule, &reducer](Part part) {
+      const Operands some = part_of(reducer, operands, part);
+      rows.empty() ? by_ring(schedule, some, spare) : by_slices(schedule, some, rows, spare);
     });
   }
   const size_t segment = std::min(operands.count, reducer.count_in(kSegment));
@@ -133,7 +179,7 @@ void allreduce(Schedule& schedule, const Operands& operands) {
 
 void scan(Schedule& schedule, const Operands& operands, bool exclusive) {
   const Reducer& reducer = schedule.reducer();
-  const size_t segment = std::min(operands.count, reducer.count_in(2 * kRingPiece));
+  const size_t segment = std::min(operands.count, reducer.count_in(2 * kSlice));
   const uintptr_t theirs = schedule.operand(segment);
   schedule.in_parts(operands.count, segment, [=, &schedule, &reducer](Part part) {
     const Operands some = part_of(reducer, operands, part);
@@ -150,7 +196,7 @@ void reduce_scatter(Schedule& schedule, const Operands& operands, std::vector<si
   const Reducer& reducer = schedule.reducer();
   if (operands.count == 0) return;
   const size_t own_count = starts[team.rank + 1] - starts[team.rank];
-  if (team.size > kMostRanksForFewElements && operands.count <= reducer.count_in(kRingPiece)) {
+  if (team.size > kMostRanksForFewElements && operands.count <= reducer.count_in(kSlice)) {
     const uintptr_t all = schedule.operand(operands.count);
     by_doubling(schedule, {operands.input, all, operands.count}, schedule.operand(operands.count));
     return schedule.copy(reducer.buffer(reducer.element(all, starts[team.rank]), own_count),
@@ -159,7 +205,7 @@ void reduce_scatter(Schedule& schedule, const Operands& operands, std::vector<si
   size_t largest = 0;
   for (int rank = 0; rank < team.size; ++rank)
     largest = std::max(largest, starts[rank + 1] - starts[rank]);
-  const size_t piece = std::min(largest, reducer.count_in(kRingPiece));
+  const size_t piece = std::min(largest, reducer.count_in(kSlice));
   const uintptr_t spare = schedule.spare_operand(piece);
   // In place, a piece of the result overwrites input that has been used only when its turn is over.
   const bool in_place = operands.input == operands.output;
@@ -178,12 +224,11 @@ void reduce_scatter(Schedule& schedule, const Operands& operands, std::vector<si
           const int to = team.beside(distance);
           if (const Operands out = share_of(to); out.count > 0)
             schedule.send(to, reducer.buffer(out.input, out.count));
-          if (own.count == 0) {
-            schedule.wait();
-            continue;
+          if (own.count > 0) {
+            schedule.receive_and_reduce(team.beside(-distance), result,
+                                        distance == 1 ? own.input : result, own.count, spare);
           }
-          schedule.receive_and_reduce(team.beside(-distance), result,
-                                      distance == 1 ? own.input : result, own.count, spare);
+          schedule.wait();
         }
         if (in_place)
           schedule.copy(reducer.buffer(aside, own.count), reducer.buffer(place, own.count));

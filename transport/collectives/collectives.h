@@ -1,8 +1,8 @@
 // The algorithms, for a team of two or more. Each names its steps to a schedule, and ends with a
 // wait.
 //
-// Which algorithm runs, and in which order numbers are combined, follows only from the size of the
-// team, the root and the counts. So a result is the same on all ranks, and from run to run. None
+// Which algorithm runs, and in which order numbers are combined, follows only from the team's
+// hierarchy, the root and the counts. So a result is the same on all ranks, and from run to run. None
 // needs room for more than a few segments, however large its buffers are.
 #pragma once
 
@@ -50,6 +50,8 @@ struct Operands {
 };
 
 void allreduce(Schedule& schedule, const Operands& operands);
+// Part of that: for an operation that commutes, on elements that fit a flag.
+void allreduce_few(Schedule& schedule, const Operands& operands);
 void scan(Schedule& schedule, const Operands& operands, bool exclusive);
 
 // For an operation that commutes. In the first, only the root has an output. In the second, each

@@ -18,11 +18,10 @@ struct Reducer {
     return {array, count * width, std::move(all)};
   }
 
+  // About the memory that an element takes.
+  size_t footprint() const { return std::max<size_t>({width, static_cast<size_t>(std::abs(extent)), 1}); }
   // How many elements take about that much memory. At least one.
-  size_t count_in(size_t bytes) const {
-    return std::max<size_t>(
-        bytes / std::max<size_t>({width, static_cast<size_t>(std::abs(extent)), 1}), 1);
-  }
+  size_t count_in(size_t bytes) const { return std::max<size_t>(bytes / footprint(), 1); }
 
   size_t width = 0;  // The bytes of data in an element.
   ptrdiff_t extent = 0;

@@ -9,41 +9,34 @@ namespace {
 
 constexpr int kBlocksAtOnce = 16;
 
-// A wide tree has fewer levels, and a narrow one passes segments on sooner. All messages of up to
-// one segment use the same tree, so that the call still works if the ranks pass different counts
-// within that size, as it does on the native MPIs.
-constexpr int kWidth = 4;
-constexpr int kWidthForSegments = 2;
+Tree binary_tree(const Team& team, int root) {
+  const int place = team.beside(-root);
+  const auto rank_at = [&](int other) { return team.beside(other - place); };
+  Tree tree;
+  if (place > 0) tree.parent = rank_at((place - 1) / 2);
+  for (int child = 2 * place + 1; child < std::min(2 * place + 3, team.size); ++child)
+    tree.child[tree.child_count++] = rank_at(child);
+  return tree;
+}
 
-class Tree {
- public:
-  Tree(const Team& team, int root, size_t bytes)
-      : team_(team),
-        place_(team.beside(-root)),
-        width_(bytes <= kSegment ? kWidth : kWidthForSegments),
-        children_(std::clamp(team.size - 1 - place_ * width_, 0, width_)) {}
+// The hierarchy has few levels. But where a parent has work to do for each child, a narrow tree passes
+// segments on sooner. All messages of up to one segment use the same tree, so that the call still works
+// if the ranks pass different counts within that size, as it does on the native MPIs.
+Tree tree_for(const Team& team, int root, size_t bytes, bool children_share_a_copy) {
+  return bytes <= kSegment || children_share_a_copy ? team.hierarchy->tree(root)
+                                                    : binary_tree(team, root);
+}
 
-  bool is_root() const { return place_ == 0; }
-  int parent() const { return rank_at((place_ - 1) / width_); }
-  int children() const { return children_; }
-  int child(int i) const { return rank_at(place_ * width_ + 1 + i); }
-
- private:
-  int rank_at(int place) const { return team_.beside(place - place_); }
-
-  const Team& team_;
-  const int place_;
-  const int width_;
-  const int children_;
-};
-
+// The farthest child has the most ranks below it, and so comes first.
 void pass_down(Schedule& schedule, const Tree& tree, const Buffer& buffer) {
   if (!tree.is_root()) {
-    schedule.receive(tree.parent(), buffer);
+    schedule.receive(tree.parent, buffer);
     schedule.wait();
   }
-  if (tree.children() == 0) return;
-  for (int i = 0; i < tree.children(); ++i) schedule.pass_on(tree.child(i), buffer);
+  const size_t children = tree.child_count;
+  if (children == 0) return;
+  for (size_t i = 0; i < children; ++i)
+    schedule.pass_on(tree.child[children - 1 - i], buffer, fanout_of(i, children));
   schedule.wait();
 }
 
@@ -61,7 +54,7 @@ void with_each_block(Schedule& schedule, const Blocks& blocks, Start start) {
 
 void broadcast(Schedule& schedule, const Buffer& buffer, int root) {
   if (buffer.size == 0) return;
-  const Tree tree(schedule.team, root, buffer.size);
+  const Tree tree = tree_for(schedule.team, root, buffer.size, schedule.team.hierarchy->within_node());
   if (buffer.size <= kSegment || schedule.team.size == 2) return pass_down(schedule, tree, buffer);
   std::byte* const packed = schedule.room(buffer.contiguous() ? 0 : kSegment);
   schedule.in_parts(buffer.size, kSegment, [&schedule, tree, buffer, packed](Part part) {
@@ -75,21 +68,22 @@ void broadcast(Schedule& schedule, const Buffer& buffer, int root) {
 
 void reduce(Schedule& schedule, const Operands& operands, int root) {
   const Reducer& reducer = schedule.reducer();
-  const Tree tree(schedule.team, root, operands.count * reducer.width);
+  const Tree tree = tree_for(schedule.team, root, operands.count * reducer.width, false);
   const size_t segment = std::min(operands.count, reducer.count_in(kSegment));
-  const bool has_children = tree.children() > 0;
+  const bool has_children = tree.child_count > 0;
   const uintptr_t partial = has_children && !tree.is_root() ? schedule.operand(segment) : 0;
   const uintptr_t spare = has_children ? schedule.spare_operand(segment) : 0;
   schedule.in_parts(operands.count, segment, [=, &schedule, &reducer](Part part) {
     uintptr_t so_far = reducer.element(operands.input, part.position);
     const uintptr_t result =
         tree.is_root() ? reducer.element(operands.output, part.position) : partial;
-    for (int i = 0; i < tree.children(); ++i) {
-      schedule.receive_and_reduce(tree.child(i), result, so_far, part.size, spare);
+    for (const int child : tree.children()) {
+      schedule.receive_and_reduce(child, result, so_far, part.size, spare);
+      schedule.wait();
       so_far = result;
     }
     if (tree.is_root()) return;
-    schedule.send(tree.parent(), reducer.buffer(so_far, part.size));
+    schedule.send(tree.parent, reducer.buffer(so_far, part.size));
     schedule.wait();
   });
 }

@@ -19,25 +19,49 @@ Runner::Slot& Runner::add_slot(int rank, const Buffer& buffer, int source) {
   return added;
 }
 
-void Runner::send(int to, const Buffer& out) {
-  // After a failure: an empty message where data is expected, and one byte where none is.
+// After a failure: an empty message where data is expected, and one byte where none is.
+Buffer Runner::unless_failed(const Buffer& out) const {
   static constexpr std::byte kSomething{};
-  const bool spoiled = passes_failures && failed();
+  return passes_failures && failed() ? Buffer::of(&kSomething, out.size == 0 ? 1 : 0) : out;
+}
+
+void Runner::send(int to, const Buffer& out, Fanout fanout) {
+  // Fewer bytes cost less to copy again than to look up.
+  constexpr size_t kLeastShared = 8 * kCacheLine;
+  const bool shared = fanout != Fanout::kAlone && out.size >= kLeastShared && !failed();
   const Urgency urgency = activity_ ? Urgency::kIfReceiving : Urgency::kNone;
-  if (!failed() &&
+  if (!shared && !failed() &&
       engine_->try_send(team_.members[to], {team_.context, team_.rank, team_.tag}, out, urgency)) {
     return;
   }
-  Slot& added =
-      add_slot(to, spoiled ? Buffer::of(&kSomething, out.size == 0 ? 1 : 0) : out, team_.rank);
-  added.transfer.attended = activity_ == nullptr;
-  engine_->send(added.transfer, false);
+  Transfer& transfer = add_slot(to, unless_failed(out), team_.rank).transfer;
+  transfer.attended = activity_ == nullptr;
+  if (!shared) return engine_->send(transfer, false);
+  if (fanout == Fanout::kFirst) multicast_ = engine_->begin_multicast();
+  transfer.multicast = multicast_;
+  engine_->send_shared(transfer);
 }
 
 // As in the native MPIs, a message may be shorter than its buffer.
-void Runner::pass_on(int to, Buffer buffer) {
+void Runner::pass_on(int to, Buffer buffer, Fanout fanout) {
   if (last_received_ > 0) buffer.size = last_received_;
-  send(to, buffer);
+  send(to, buffer, fanout);
+}
+
+// In the statistics a flag counts as a message to each reader.
+void Runner::raise_flag(FlagSet::Direction direction, std::span<const int> readers,
+                        const Buffer& out) {
+  team_.flags->raise(direction, unless_failed(out));
+  NodeLane& lane = node_lane();
+  for (const int reader : readers) lane.wake_if_asleep(team_.members[reader]);
+  lane.traits.bytes_sent.add(readers.size() * out.size);
+  counters.messages_eager.add(readers.size());
+}
+
+void Runner::read_flag(const Flag& raised, int from, const Buffer& in) {
+  if (raised.size <= Flag::kCapacity)
+    in.unpack(0, std::min<size_t>(raised.size, in.size), raised.value.data());
+  note_size(from, raised.size, in.size);
 }
 
 void Runner::receive(int from, const Buffer& in, const std::byte* left) {
@@ -55,11 +79,15 @@ void Runner::note_outcome(const Slot& ended) {
   if (transfer.failure && !failure) failure = *transfer.failure;
   if (!ended.receives) return;
   last_received_ = transfer.accepted_size();
+  note_size(transfer.envelope.source, transfer.message_size, transfer.buffer.size);
+}
+
+void Runner::note_size(int from, size_t size, size_t room) {
   if (failed()) return;
-  if (passes_failures && (transfer.message_size == 0) != (transfer.buffer.size == 0)) {
+  if (passes_failures && (size == 0) != (room == 0)) {
     failure = Failure{"a collective has failed on another rank"};
-  } else if (transfer.message_size > transfer.buffer.size) {
-    truncated = {transfer.envelope.source, transfer.message_size, transfer.buffer.size};
+  } else if (size > room) {
+    truncated = {from, size, room};
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/engine_lock.h"
+#include "transport/collectives/flags.h"
 #include "transport/collectives/reducer.h"
 #include "transport/engine/engine.h"
 
@@ -29,7 +30,16 @@ struct Team {
   const Peer* members;
   int size;
   int rank;
+  const Hierarchy* hierarchy;
+  Flags* flags;  // Null unless the collective blocks, and the team is within a node.
 };
+
+// Whether a send has the same bytes as others, so that one copy may serve them all.
+enum class Fanout : uint8_t { kAlone, kFirst, kNext };
+
+inline Fanout fanout_of(size_t index, size_t sends) {
+  return sends < 2 ? Fanout::kAlone : index == 0 ? Fanout::kFirst : Fanout::kNext;
+}
 
 class Runner {
  public:
@@ -44,13 +54,27 @@ class Runner {
   void restart();
 
   // These start a transfer of the present round. With `left`, the message is combined with that.
-  void send(int to, const Buffer& out) PINION_NEEDS_LOCK;
+  void send(int to, const Buffer& out, Fanout fanout) PINION_NEEDS_LOCK;
   void receive(int from, const Buffer& in, const std::byte* left = nullptr) PINION_NEEDS_LOCK;
   // Sends as much of the buffer as the last receive has brought, if there was one.
-  void pass_on(int to, Buffer buffer) PINION_NEEDS_LOCK;
+  void pass_on(int to, Buffer buffer, Fanout fanout) PINION_NEEDS_LOCK;
 
   // A transfer of the round that is not done. Once there is none, the round is over.
   const Transfer* pending();
+  // Of the round.
+  const Transfer& latest() { return slot(started_ - 1).transfer; }
+
+  // For a team whose flags are in use.
+  void raise_flag(FlagSet::Direction direction, std::span<const int> readers, const Buffer& out)
+      PINION_NEEDS_LOCK;
+  void read_flag(const Flag& raised, int from, const Buffer& in);
+  // Why that rank's flag may never be raised, or null.
+  const Failure* await(int from) PINION_NEEDS_LOCK {
+    return engine_->await(team_.members[from], team_.context);
+  }
+  NodeLane& node_lane() const PINION_ANALYSIS(no_thread_safety_analysis) {
+    return *engine_->node_lane(team_.members[team_.beside(1)]);
+  }
 
   void copy(const Buffer& out, const Buffer& in);
   // If `to` is `left`, this may overwrite `right`.
@@ -87,7 +111,9 @@ class Runner {
 
   Slot& slot(size_t i) { return i < few_.size() ? few_[i].slot : (*more_[i - few_.size()]).slot; }
   Slot& add_slot(int rank, const Buffer& buffer, int source);
+  Buffer unless_failed(const Buffer& out) const;
   void note_outcome(const Slot& ended);
+  void note_size(int from, size_t size, size_t room);
   void end_round();
 
   Engine* const engine_ PINION_POINTS_TO_GUARDED;
@@ -97,8 +123,9 @@ class Runner {
   size_t started_ = 0;
   size_t ended_ = 0;
   size_t last_received_ = 0;
+  uint64_t multicast_ = 0;
   std::vector<std::unique_ptr<Room>> more_;
-  std::array<Room, 4> few_;
+  std::array<Room, kMostInGroup> few_;
 };
 
 }  // namespace pinion::transport::collectives

@@ -2,70 +2,99 @@
 
 namespace pinion::transport::collectives {
 
+bool FlagWait::has_failed() {
+  const EngineGuard guard;
+  const Failure* fault = runner.await(from);
+  if (fault && !runner.failure && !flags.is_raised(flag)) runner.failure = *fault;
+  return fault != nullptr;
+}
+
 void Schedule::record(Step&& step) {
   constexpr size_t kUsualSteps = 8;
   if (steps_.empty()) steps_.reserve(kUsualSteps);
   steps_.push_back(std::move(step));
 }
 
-void Schedule::send(int to, const Buffer& out) {
-  if (!wait_) return record({Step::kSend, to, out});
+void Schedule::send(int to, const Buffer& out, Fanout fanout) {
+  if (!driver_) return record({.kind = Step::kSend, .rank = to, .buffer = out, .fanout = fanout});
   const EngineGuard guard;
-  runner.send(to, out);
+  runner.send(to, out, fanout);
 }
 
-void Schedule::pass_on(int to, const Buffer& buffer) {
-  if (!wait_) return record({Step::kPassOn, to, buffer});
+void Schedule::pass_on(int to, const Buffer& buffer, Fanout fanout) {
+  if (!driver_) return record({.kind = Step::kPassOn, .rank = to, .buffer = buffer, .fanout = fanout});
   const EngineGuard guard;
-  runner.pass_on(to, buffer);
+  runner.pass_on(to, buffer, fanout);
 }
 
 void Schedule::receive(int from, const Buffer& in) {
-  if (!wait_) return record({Step::kReceive, from, in});
+  if (!driver_) return record({Step::kReceive, from, in});
   const EngineGuard guard;
   runner.receive(from, in);
 }
 
 void Schedule::wait() {
-  if (!wait_) return record({Step::kWait});
-  while (const Transfer* transfer = runner.pending()) wait_(*transfer);
+  if (!driver_) return record({Step::kWait});
+  while (const Transfer* transfer = runner.pending()) driver_->wait_for_transfer(*transfer);
+}
+
+void Schedule::wait_for_latest() {
+  driver_ ? driver_->wait_for_transfer(runner.latest()) : record({Step::kWaitForLatest});
+}
+
+void Schedule::raise_flag(FlagSet::Direction direction, std::span<const int> readers,
+                          const Buffer& out) {
+  if (!uses_flags()) {
+    for (const int reader : readers) send(reader, out);
+  } else if (!readers.empty()) {
+    const EngineGuard guard;
+    runner.raise_flag(direction, readers, out);
+  }
+}
+
+void Schedule::read_flag(FlagSet::Direction direction, int from, const Buffer& in) {
+  if (!uses_flags()) return receive(from, in);
+  const Flags& flags = *team.flags;
+  FlagWait awaited{runner, flags, flags.of(from, direction), from};
+  driver_->wait_for_flag(awaited);
+  if (flags.is_raised(awaited.flag)) runner.read_flag(awaited.flag, from, in);
 }
 
 void Schedule::receive_and_reduce(int from, uintptr_t to, uintptr_t left, size_t count,
                                   uintptr_t spare) {
   if (!reducer().vectorized) {
     receive(from, reducer().buffer(spare, count));
-    wait();
+    wait_for_latest();
     if (count > 0) reduce(to, left, spare, count);
     return;
   }
   const Buffer result = reducer().buffer(to, count);
-  if (wait_) {
+  if (driver_) {
     const EngineGuard guard;
     runner.receive(from, result, pointer_to(left));
   } else {
     record({.kind = Step::kReceive, .rank = from, .buffer = result, .left = left});
   }
-  wait();
+  wait_for_latest();
 }
 
 void Schedule::copy(const Buffer& out, const Buffer& in) {
-  wait_ ? runner.copy(out, in) : record({Step::kCopy, 0, out, in});
+  driver_ ? runner.copy(out, in) : record({Step::kCopy, 0, out, in});
 }
 
 void Schedule::pack(const Buffer& buffer, Part part, std::byte* packed) {
-  if (wait_) return buffer.pack(part.position, part.size, packed);
+  if (driver_) return buffer.pack(part.position, part.size, packed);
   record({Step::kPack, 0, buffer, Buffer::of(packed, part.size), part.position});
 }
 
 void Schedule::unpack(const Buffer& buffer, Part part, const std::byte* packed) {
-  if (wait_) return buffer.unpack(part.position, part.size, packed);
+  if (driver_) return buffer.unpack(part.position, part.size, packed);
   record({Step::kUnpack, 0, buffer, Buffer::of(packed, part.size), part.position});
 }
 
 // A recorded one has `to` and the count in `buffer`, and `right` in `other`.
 void Schedule::reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) {
-  if (wait_) return runner.reduce(to, left, right, count);
+  if (driver_) return runner.reduce(to, left, right, count);
   record({Step::kReduce, 0, {to, count, nullptr}, {right, 0, nullptr}, 0, left});
 }
 
@@ -107,16 +136,17 @@ void Schedule::start() {
 }
 
 void Schedule::take(const Step& step) {
-  const auto& [kind, rank, buffer, other, position, left] = step;
+  const auto& [kind, rank, buffer, other, position, left, fanout] = step;
   switch (kind) {
-    case Step::kSend: return runner.send(rank, buffer);
-    case Step::kPassOn: return runner.pass_on(rank, buffer);
+    case Step::kSend: return runner.send(rank, buffer, fanout);
+    case Step::kPassOn: return runner.pass_on(rank, buffer, fanout);
     case Step::kReceive: return runner.receive(rank, buffer, pointer_to(left));
     case Step::kCopy: return runner.copy(buffer, other);
     case Step::kPack: return buffer.pack(position, other.size, pointer_to(other.base));
     case Step::kUnpack: return buffer.unpack(position, other.size, pointer_to(other.base));
     case Step::kReduce: return runner.reduce(buffer.base, left, other.base, buffer.size);
-    case Step::kWait: break;
+    case Step::kWait:
+    case Step::kWaitForLatest: break;
   }
 }
 
@@ -127,6 +157,7 @@ bool Schedule::advance() PINION_ANALYSIS(no_thread_safety_analysis) {
     for (; next_step_ < steps_.size(); ++next_step_) {
       const Step& step = steps_[next_step_];
       if (step.kind == Step::kWait && runner.pending()) return false;
+      if (step.kind == Step::kWaitForLatest && !runner.latest().done()) return false;
       take(step);
     }
     if (parts_left_.size == 0) return true;

@@ -9,25 +9,44 @@
 
 namespace pinion::transport::collectives {
 
+// The wait for another rank's flag.
+struct FlagWait {
+  // True also if that rank is lost, or the communicator revoked.
+  bool done() PINION_WITHOUT_LOCK {
+    constexpr unsigned kPollsPerCheck = 64;
+    return flags.is_raised(flag) || (++polls % kPollsPerCheck == 0 && has_failed());
+  }
+  bool has_failed() PINION_WITHOUT_LOCK;
+
+  Runner& runner;
+  const Flags& flags;
+  const Flag& flag;
+  int from;
+  unsigned polls = 0;
+};
+
+// These drive the engine until their argument is done.
+struct Driver {
+  void (*wait_for_transfer)(const Transfer&);
+  void (*wait_for_flag)(FlagWait&);
+};
+
 class Schedule final : private Activity {
  public:
-  // Drives the engine until the transfer is done.
-  using Wait = void(const Transfer&);
-
-  // Without `driver`, the steps are recorded. `ranks.members` must outlive the schedule.
-  Schedule(Engine& engine, cache::Pool& pool, const Team& ranks, Wait* driver)
+  // Without `driver`, the steps are recorded. What `ranks` points to must outlive the schedule.
+  Schedule(Engine& engine, cache::Pool& pool, const Team& ranks, const Driver* driver)
       : Activity(engine.ready_activities()),
         team(ranks),
         runner(engine, team, driver ? nullptr : this),
         pool_(pool),
-        wait_(driver) {}
+        driver_(driver) {}
   ~Schedule() override {
     for (void* block : blocks_) pool_.deallocate(block);
   }
 
   // Transfers, as in Runner. They all go at once, and `wait` ends their round.
-  void send(int to, const Buffer& out) PINION_WITHOUT_LOCK;
-  void pass_on(int to, const Buffer& buffer) PINION_WITHOUT_LOCK;
+  void send(int to, const Buffer& out, Fanout fanout = Fanout::kAlone) PINION_WITHOUT_LOCK;
+  void pass_on(int to, const Buffer& buffer, Fanout fanout) PINION_WITHOUT_LOCK;
   void receive(int from, const Buffer& in) PINION_WITHOUT_LOCK;
   void wait() PINION_WITHOUT_LOCK;
   // One round.
@@ -37,7 +56,14 @@ class Schedule final : private Activity {
     wait();
   }
 
-  // Ends the round with to = left op message. `spare` is from `spare_operand`.
+  // A send to all `readers` and its receive, by a flag if the team's are in use. A rank raises at most
+  // one flag in each direction. `wait` ends their round.
+  void raise_flag(FlagSet::Direction direction, std::span<const int> readers, const Buffer& out)
+      PINION_WITHOUT_LOCK;
+  void read_flag(FlagSet::Direction direction, int from, const Buffer& in) PINION_WITHOUT_LOCK;
+
+  // Waits until to = left op message, but not for the rest of the round. `spare` is from
+  // `spare_operand`.
   void receive_and_reduce(int from, uintptr_t to, uintptr_t left, size_t count, uintptr_t spare)
       PINION_WITHOUT_LOCK;
 
@@ -52,7 +78,7 @@ class Schedule final : private Activity {
   // must ask for no room.
   template <class NameSteps>
   void in_parts(size_t whole, size_t part, NameSteps name_steps) {
-    if (wait_ || whole <= part) {
+    if (driver_ || whole <= part) {
       for (Part rest{0, whole}; rest.size > 0;) name_steps(rest.take(part));
     } else {
       parts_ = std::make_unique<Parts>(Parts{name_steps, whole, part});
@@ -77,7 +103,7 @@ class Schedule final : private Activity {
 
  private:
   struct Step {
-    enum Kind : uint8_t { kSend, kPassOn, kReceive, kWait, kCopy, kPack, kUnpack, kReduce };
+    enum Kind : uint8_t { kSend, kPassOn, kReceive, kWait, kWaitForLatest, kCopy, kPack, kUnpack, kReduce };
 
     Kind kind;
     int rank = 0;
@@ -85,6 +111,7 @@ class Schedule final : private Activity {
     Buffer other{};       // The target of a copy, or the packed bytes.
     size_t position = 0;  // Of those bytes.
     uintptr_t left = 0;
+    Fanout fanout = Fanout::kAlone;
   };
   struct Parts {
     std::function<void(Part)> name_steps;
@@ -92,13 +119,15 @@ class Schedule final : private Activity {
     size_t part;
   };
 
+  bool uses_flags() const { return team.flags && team.flags->in_use(); }
+  void wait_for_latest() PINION_WITHOUT_LOCK;
   void record(Step&& step);
   void take(const Step& step) PINION_NEEDS_LOCK;
   bool advance() override;
   void conclude() override { done_.store(true, std::memory_order_release); }
 
   cache::Pool& pool_;
-  Wait* const wait_;
+  const Driver* const driver_;
   std::vector<Step> steps_;
   size_t next_step_ = 0;
   std::unique_ptr<Parts> parts_;

@@ -22,13 +22,14 @@ void Engine::send(Transfer& send, bool synchronous) {
   const bool needs_match = synchronous || send.memory.device;
   const Urgency urgency = send.urgency(Urgency::kIfReceiving);
   if (!needs_match && try_send(send.peer, send.envelope, send.buffer, urgency)) return send.finish();
-  const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
-  if (fault) return send.fail(*fault);
   start_send(send, needs_match);
-  show_work();
 }
 
+void Engine::send_shared(Transfer& send) { start_send(send, false); }
+
 void Engine::start_send(Transfer& send, bool needs_match) {
+  const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
+  if (fault) return send.fail(*fault);
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
@@ -39,13 +40,15 @@ void Engine::start_send(Transfer& send, bool needs_match) {
   } else if (needs_match || send.buffer.size > lane.eager_limit ||
              !throttle_.allows_eager(send.peer, send.buffer.size)) {
     counters.messages_rendezvous.add();
-    if (pipeline_.is_for(send)) return pipeline_.announce(send);
-    rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()));
+    pipeline_.is_for(send)
+        ? pipeline_.announce(send)
+        : rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()));
   } else {
     counters.messages_eager.add();
     outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size,
                                                send.urgency(Urgency::kIfReceiving)));
   }
+  show_work();
 }
 
 void Engine::send_synchronous(Transfer& send) {

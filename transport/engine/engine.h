@@ -57,10 +57,16 @@ class Engine final : private Sink {
 
   // Needs no lock.
   size_t eager_limit(Peer to) const { return routes_[to]->traits.eager_limit; }
+  // Null unless the peer is another rank of this node. Needs no lock.
+  NodeLane* node_lane(Peer peer) const { return routes_[peer]->node; }
 
   // The caller sets `buffer`, `memory`, `envelope` and `peer`. A synchronous send
   // finishes only after its receive has started.
   void send(Transfer& send, bool synchronous);
+  // The same for one of several standard-mode sends of the same bytes of host memory, which a lane
+  // may then copy only once. Their `multicast` is from one call of `begin_multicast`.
+  void send_shared(Transfer& send);
+  uint64_t begin_multicast() { return ++multicasts_; }
   // Promises that the caller will drive the engine until `send`, which has started, is done.
   void attend(Transfer& send) { rendezvous_.attend(send); }
   void receive(Transfer& receive) {
@@ -178,6 +184,7 @@ class Engine final : private Sink {
   Counter polls_;
   Counter urgent_packets_;
   uint64_t messages_taken_ = 0;
+  uint64_t multicasts_ = 0;
   size_t flood_bound_ = kFloodBound;
   Clock::time_point last_check_ = Clock::now();
   uint8_t shown_ = 0;        // A copy of `presence_.work`, whose cache line a peer may hold.

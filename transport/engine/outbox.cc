@@ -96,9 +96,15 @@ bool Outbox::flush() {
 // Sends fragments while the lane takes them. True when the item has gone.
 bool Outbox::advance(Peer to, Item& item, bool& moved) {
   const size_t fragment_size = routes_[to]->traits.fragment_for(item.bytes.size);
+  Lane& lane = *routes_[to];
+  const uint64_t multicast = item.transfer && lane.node ? item.transfer->multicast : 0;
   for (int sent = 0; sent < kFragmentsAtOnce; ++sent) {
     const size_t size = std::min(fragment_size, item.end - item.position);
-    if (!routes_[to]->send(to, item.header, item.bytes, item.position, size)) return false;
+    const bool taken =
+        multicast != 0
+            ? lane.node->send_shared(to, item.header, item.bytes, item.position, size, multicast)
+            : lane.send(to, item.header, item.bytes, item.position, size);
+    if (!taken) return false;
     moved = true;
     item.position += size;
     if (item.position == item.end) return true;

@@ -4,7 +4,9 @@ namespace pinion::transport {
 
 void Rendezvous::announce(Transfer& send, const Header& header) {
   open_transfers_.open(send, send.buffer.size);
-  expose(send, send.buffer.size, cache::kRemoteRead);
+  // Within a node, the packets of a multicast cost the sender one copy for all of its peers.
+  const bool shares_packets = send.multicast != 0 && send.attended && routes_[send.peer]->node;
+  if (!shares_packets) expose(send, send.buffer.size, cache::kRemoteRead);
   if (send.attended) attend(send);
   const Rts rts{send.id, send.buffer.size, send.exposure.memory};
   outbox_.send(send.peer, header, encode(rts));
@@ -12,7 +14,8 @@ void Rendezvous::announce(Transfer& send, const Header& header) {
 
 void Rendezvous::attend(Transfer& send) {
   NodeLane* node = routes_[send.peer]->node;
-  if (node && !send.done() && send.exposure.memory) node->attend(send.peer, send.id);
+  if (!node || send.done() || !send.exposure.memory) return;
+  node->attend(send.peer, send.id, {send.buffer.base, send.buffer.base + send.buffer.size});
 }
 
 bool Rendezvous::open_receive(Transfer& receive, const Rts& rts) {

@@ -88,6 +88,8 @@ struct Transfer {
   uint64_t peer_id = 0;
   size_t unsettled = 0;
   Exposure exposure;
+
+  uint64_t multicast = 0;  // The same in the sends of one payload to several peers.
 };
 
 struct Spool;

@@ -52,6 +52,11 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
   crowding_ = crowding_of(own.processors, node);
 
   start_shm(bootstrap, infos, file ? std::nullopt : std::optional(file.failure()));
+  for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
+    const auto [socket, numa_node, cache] = infos[peer].processors.domains;
+    const Peer first = segment_owner_[peer] == kNoSegment ? peer : segment_owner_[peer];
+    locations_.push_back({first, socket, numa_node, cache});
+  }
 
   bool wanted = false;
   for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {

@@ -36,6 +36,9 @@ class Fabric {
 
   Routes routes() const;
 
+  // Ranks are on the same node if shared memory joins them.
+  const Location& location_of(Peer peer) const { return locations_[peer]; }
+
   // Null if no lane has an adapter.
   AdapterEvents* adapter_events() const { return adapter_events_; }
 
@@ -70,6 +73,7 @@ class Fabric {
   int local_ranks_ = 0;
   Crowding crowding_ = Crowding::kNone;
   std::vector<Peer> segment_owner_;  // By rank.
+  std::vector<Location> locations_;  // By rank.
   std::vector<bool> has_verbs_;      // By rank.
   std::unique_ptr<Lane> self_lane_;
   std::unique_ptr<shm::ShmLane> shm_lane_;

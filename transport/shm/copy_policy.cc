@@ -3,6 +3,8 @@
 #include <atomic>
 #include <bit>
 
+#include "base/tools_present.h"
+
 namespace pinion::transport::shm {
 namespace {
 
@@ -73,22 +75,41 @@ void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std:
                cost_of(size, Clock::now() - start) * (handicapped ? kHandicap : kSame) / kSame);
 }
 
-Cost StorePolicy::pipeline_cost() const {
+// The ring takes the time of both cores. A cross-memory call has a cost that its own time does not
+// show: it leaves the program's lines in the reader's cache, and to change the data the program must
+// take them back. That costs what ordinary stores into the ring do.
+Cost StorePolicy::break_even(bool unchanged) const {
   const auto& chooser = contiguous_.back().chooser;
   const Cost writer = chooser.best_cost();
-  const Cost slower_end = chooser.best() == CopyRoutine::kPastCaches ? writer * kReadFromMemory / kHandicap : writer;
-  return 2 * slower_end;
+  const bool past_caches = chooser.best() == CopyRoutine::kPastCaches;
+  const Cost ring = 2 * (past_caches ? writer * kReadFromMemory / kHandicap : writer);
+  return unchanged ? ring : ring - std::min(ring, chooser.cost(CopyRoutine::kVectors));
 }
 
-bool ReadPolicy::prefers_pipeline(size_t size) {
+// Valgrind would report a word that is a struct's padding.
+bool ChangeDetector::seems_unchanged(Range message) {
+  constexpr size_t kWords = 4;
+  if (under_valgrind()) return false;
+  const uint64_t place = scramble(message.begin);
+  uint64_t fingerprint = place;
+  for (size_t i = 0; i < kWords; ++i) {
+    uint64_t word = 0;
+    const size_t offset = message.size() / (2 * kWords) * (2 * i + 1);
+    std::memcpy(&word, pointer_to(message.begin + offset), sizeof word);
+    fingerprint = scramble(fingerprint + word);
+  }
+  return std::exchange(fingerprints_[place % fingerprints_.size()], fingerprint) == fingerprint;
+}
+
+bool ReadPolicy::prefers_pipeline(size_t size, bool unchanged, Cost break_even) {
   if (xr >= 0) return xr;  // KNOB
-  order_ = order_of(size, kLeastLongMessage, choosers_.size());
-  choosers_[order_].note(true, pipeline_cost_);
-  return choosers_[order_].pick();
+  latest_ = &choosers_[unchanged][order_of(size, kLeastLongMessage, choosers_[0].size())];
+  latest_->note(true, break_even);
+  return latest_->pick();
 }
 
 void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
-  choosers_[order_].note(false, cost_of(size, time) * (shared ? kWithWrite : kSame) / kSame);
+  if (latest_) latest_->note(false, cost_of(size, time) * (shared ? kWithWrite : kSame) / kSame);
 }
 
 }  // namespace pinion::transport::shm

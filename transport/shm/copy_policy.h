@@ -22,8 +22,8 @@ class StorePolicy {
   // `to` starts a cache line, and has room for whole ones.
   void pack(const Buffer& payload, size_t position, size_t size, std::byte* to);
 
-  // The cost of sending a long message through the ring, in the time of both cores together.
-  Cost pipeline_cost() const;
+  // The cost of a cross-memory call at which it is as good for a long message as the ring.
+  Cost break_even(bool unchanged) const;
 
  private:
   struct Order {
@@ -36,26 +36,35 @@ class StorePolicy {
   Orders scattered_;
 };
 
+// The sender's guess whether a long message is the same as when it was last sent, as when one buffer
+// goes to several peers. It looks at a few words. A wrong guess only costs time.
+class ChangeDetector {
+ public:
+  bool seems_unchanged(Range message);
+
+ private:
+  std::array<uint64_t, 128> fingerprints_{};  // By a hash of the address.
+};
+
 // The receiver's choice for a long message: cross-memory calls, or a pipeline through the ring.
 // Both use two cores.
 //
 // The cross-memory calls (process_vm_readv and process_vm_writev) copy once, but pin each page
-// first, and are slow on lines that another core has just written. They win for data that is in
-// memory, or has been sent before and not changed since.
+// first, and are slow on lines that another core has just written.
 class ReadPolicy {
  public:
-  bool prefers_pipeline(size_t size);
+  bool prefers_pipeline(size_t size, bool unchanged, Cost break_even);
+  // In its place, for a message whose sender is away.
+  void ignore_reads() { latest_ = nullptr; }
 
-  // The sender's StorePolicy::pipeline_cost.
-  void note_pipeline(Cost cost) { pipeline_cost_ = cost; }
-  // One cross-memory call has read a part of such a message, while the sender may be writing
-  // another.
+  // One cross-memory call has read a part of that message, while the sender may be writing another.
   void note_read(size_t size, Clock::duration time, bool shared);
 
  private:
-  std::array<Chooser<bool, 2>, 10> choosers_;  // By powers of two.
-  size_t order_ = 0;                  // Of the latest message.
-  Cost pipeline_cost_ = 0;
+  using Choice = Chooser<bool, 2>;
+
+  std::array<std::array<Choice, 10>, 2> choosers_;  // By `unchanged`, and by powers of two.
+  Choice* latest_ = nullptr;
 };
 
 }  // namespace pinion::transport::shm

@@ -9,6 +9,8 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/range.h"
@@ -18,6 +20,16 @@
 namespace pinion::transport::shm {
 
 struct alignas(kCacheLine) Cell {
+  // Of a payload that does not fit the cell, if that is on the writer's Board. It then counts against
+  // the ring's room all the same, which keeps a reader from falling far behind on the board.
+  std::optional<uint32_t> board_slot() const {
+    uint32_t slot = 0;
+    std::memcpy(&slot, payload.data(), sizeof slot);
+    return size > payload.size() && slot != kInRing ? std::optional(slot) : std::nullopt;
+  }
+
+  static constexpr uint32_t kInRing = UINT32_MAX;
+
   std::atomic<uint32_t> sequence;  // The packet's number, from 1. Stored last.
   uint32_t size;
   Header header;
@@ -25,10 +37,11 @@ struct alignas(kCacheLine) Cell {
 };
 static_assert(sizeof(Cell) == kCacheLine);
 
-// A send that its rank is waiting for, with the writer's StorePolicy::pipeline_cost.
+// A send that its rank is waiting for.
 struct alignas(uint64_t) Attended {
   uint32_t send_id;
-  uint32_t pipeline_cost;
+  uint32_t break_even : 31;  // From the writer's StorePolicy.
+  uint32_t unchanged : 1;    // From its ChangeDetector.
 };
 
 // Two lines each, because processors fetch lines in pairs.
@@ -132,8 +145,12 @@ class RingWriter : public RingEnd {
     return next_payload(size);
   }
 
-  void commit(const Header& header, size_t size) {
+  void commit(const Header& header, size_t size, std::optional<uint32_t> board_slot = {}) {
     Cell& cell = next_cell();
+    if (!fits_cell(size)) {
+      const uint32_t slot = board_slot.value_or(Cell::kInRing);
+      std::memcpy(cell.payload.data(), &slot, sizeof slot);
+    }
     cell.size = size;
     cell.header = header;
     cell.sequence.store(cell_count_ + 1, std::memory_order_release);
@@ -146,7 +163,7 @@ class RingWriter : public RingEnd {
   // `packet` is what `packets` returned after it was committed.
   bool has_been_read(uint32_t packet) const {
     return cell_count_ - packet >=
-           cell_count_ - control_->cells_read.load(std::memory_order_relaxed);
+           cell_count_ - control_->cells_read.load(std::memory_order_acquire);
   }
 
  private:

@@ -54,9 +54,13 @@ Segment::Segment(int ranks)
       shape_(shape_for(ranks)),
       sender_list_size_(round_up(sizeof(uint32_t) + ranks, alignof(RingControl))) {}
 
-size_t Segment::rings_offset() const {
-  return round_up(ranks_ * (sender_list_size_ + sizeof(Presence)), kPrefetchSpan);
+size_t Segment::flags_offset() const { return ranks_ * (sender_list_size_ + sizeof(Presence)); }
+
+size_t Segment::boards_offset() const {
+  return round_up(flags_offset() + ranks_ * sizeof(FlagSets), kPrefetchSpan);
 }
+
+size_t Segment::rings_offset() const { return boards_offset() + ranks_ * Board::kSize; }
 
 size_t Segment::size() const { return rings_offset() + ranks_ * ranks_ * shape_.footprint(); }
 
@@ -90,6 +94,14 @@ SenderList Segment::sender_list(int receiver) const {
 
 Presence& Segment::presence(int rank) const {
   return reinterpret_cast<Presence*>(memory_.data() + ranks_ * sender_list_size_)[rank];
+}
+
+FlagSets& Segment::flags(int rank) const {
+  return reinterpret_cast<FlagSets*>(memory_.data() + flags_offset())[rank];
+}
+
+std::byte* Segment::board(int rank) const {
+  return memory_.data() + boards_offset() + rank * Board::kSize;
 }
 
 std::byte* Segment::ring(int sender, int receiver) const {

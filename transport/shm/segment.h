@@ -1,9 +1,9 @@
-// The memory that the ranks of a node share: a ring for each ordered pair, and a SenderList and a
-// Presence for each rank.
+// The memory that the ranks of a node share: a ring for each ordered pair, and for each rank a
+// SenderList, a Presence, its FlagSets and a Board.
 //
 // It is a memfd of the first rank, which the others open through /proc. So it has no name that
 // another user could open, needs no room in /dev/shm, and leaves nothing behind a killed job. Only
-// the pages of rings that are used ever exist.
+// the pages that are used ever exist.
 #pragma once
 
 #include <array>
@@ -12,6 +12,7 @@
 #include "base/result.h"
 #include "base/system.h"
 #include "transport/presence.h"
+#include "transport/shm/board.h"
 #include "transport/shm/ring.h"
 
 namespace pinion::transport::shm {
@@ -55,10 +56,14 @@ class Segment {
   RingShape shape() const { return shape_; }
   SenderList sender_list(int receiver) const;
   Presence& presence(int rank) const;
+  FlagSets& flags(int rank) const;
+  std::byte* board(int rank) const;
   std::byte* ring(int sender, int receiver) const;
 
  private:
   explicit Segment(int ranks);
+  size_t flags_offset() const;
+  size_t boards_offset() const;
   size_t rings_offset() const;
   size_t size() const;
 

@@ -16,6 +16,7 @@ namespace {
 
 // Half of the smallest ring. Larger ones gain little.
 constexpr size_t kFragmentSize = 16 * kKiB;
+static_assert(kFragmentSize <= Board::kSlotSize);
 // Smaller packets cost more than their overlap gains.
 constexpr size_t kOverlapSize = 4 * kKiB;
 // Above the eager limit a handshake costs little beside the copy, and spares an unexpected message
@@ -30,7 +31,7 @@ constexpr std::chrono::nanoseconds kPatience{1000};
 // So that one busy ring does not starve the others.
 constexpr int kPacketsAtOnce = 64;
 
-int index_of(const std::vector<Neighbour>& ranks, Peer peer) {
+int place_of(const std::vector<Neighbour>& ranks, Peer peer) {
   const auto is_peer = [&](const Neighbour& neighbour) { return neighbour.peer == peer; };
   return std::find_if(ranks.begin(), ranks.end(), is_peer) - ranks.begin();
 }
@@ -53,9 +54,10 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self
     : NodeLane({Reach::kNode, kFragmentSize, eager_limit(segment, crowded), counters.bytes_sent_shm,
                 kOverlapSize}),
       segment_(std::move(segment)),
-      own_index_(index_of(ranks, self)),
+      own_index_(place_of(ranks, self)),
       senders_(segment_.sender_list(own_index_)),
       crowded_(crowded),
+      board_(segment_.board(own_index_)),
       by_peer_(ranks.back().peer + 1) {
   pairs_.reserve(ranks.size());
   for (const Neighbour& neighbour : ranks) {
@@ -65,6 +67,14 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self
                       Waker(segment_.presence(index)), neighbour});
     by_peer_[neighbour.peer] = &pairs_.back();
   }
+}
+
+inline void ShmLane::commit(Pair& with, const Header& header, size_t size,
+                            std::optional<uint32_t> board_slot) {
+  with.out.commit(header, size, board_slot);
+  if (!with.listed) [[unlikely]]
+    join_senders_of(with);
+  with.waker.on_sent(with.out, header.urgency);
 }
 
 bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t position,
@@ -78,15 +88,32 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
   } else {
     payload.pack(position, size, room);
   }
-  with.out.commit(header, size);
-  if (!with.listed) [[unlikely]]
-    join_senders_of(with);
-  with.waker.on_sent(with.out, header.urgency);
+  commit(with, header, size, std::nullopt);
   return true;
 }
 
+bool ShmLane::send_shared(Peer to, const Header& header, const Buffer& payload, size_t position,
+                          size_t size, uint64_t multicast) {
+  Pair& with = pair(to);
+  if (size >= StorePolicy::kLeastSize && !with.ended && with.out.reserve(size)) {
+    if (const auto slot = board_.post({multicast, position, size}, payload, with.out)) {
+      commit(with, header, size, slot);
+      return true;
+    }
+  }
+  return send(to, header, payload, position, size);
+}
+
+inline Bytes ShmLane::payload_of(Pair& with, const Cell& cell) {
+  if (cell.size < StorePolicy::kLeastSize) return with.in.payload(cell);
+  if (const auto slot = cell.board_slot())
+    return {segment_.board(index_of(with)) + *slot * Board::kSlotSize, cell.size};
+  with.in.fill();
+  return with.in.payload(cell);
+}
+
 void ShmLane::join_senders_of(Pair& pair) {
-  const SenderList sender_list = segment_.sender_list(&pair - pairs_.data());
+  const SenderList sender_list = segment_.sender_list(index_of(pair));
   sender_list.listed[own_index_].store(1, std::memory_order_relaxed);
   sender_list.count.fetch_add(1, std::memory_order_release);
   pair.listed = true;
@@ -113,9 +140,8 @@ bool ShmLane::poll(Sink& sink) {
       if (cell == nullptr) break;
       happened = true;
       if (taken > 0) with->in.prefetch();
-      if (cell->size >= StorePolicy::kLeastSize) with->in.fill();
       const bool enough =
-          sink.on_packet(with->neighbour.peer, cell->header, with->in.payload(*cell));
+          sink.on_packet(with->neighbour.peer, cell->header, payload_of(*with, *cell));
       with->in.consume(*cell);
       if (enough) break;
     }
@@ -174,28 +200,30 @@ Lane::Read ShmLane::read(Peer from, RemoteMemory source, const Exposure& target,
   return Read::kDone;
 }
 
-void ShmLane::attend(Peer to, uint64_t send_id) {
-  if (crowded_) return;
+void ShmLane::attend(Peer to, uint64_t send_id, Range source) {
   const Pair& with = pair(to);
-  with.out.attended(send_id).store({static_cast<uint32_t>(send_id), with.stores.pipeline_cost()},
-                                   std::memory_order_relaxed);
+  std::atomic<Attended>& shown = with.out.attended(send_id);
+  const auto id = static_cast<uint32_t>(send_id);
+  if (crowded_ || shown.load(std::memory_order_relaxed).send_id == id) return;
+  const bool unchanged = changes_.seems_unchanged(source);
+  shown.store({id, with.stores.break_even(unchanged), unchanged}, std::memory_order_relaxed);
 }
 
 bool ShmLane::prefers_packets(Peer from, uint64_t send_id, size_t size) {
-  Pair& with = pair(from);
   if (crowded_) return false;
-  const auto is_attended = [&] {
+  Pair& with = pair(from);
+  const auto look = [&]() -> std::optional<Attended> {
     const Attended sender = with.in.attended(send_id).load(std::memory_order_relaxed);
-    if (sender.send_id != static_cast<uint32_t>(send_id)) return false;
-    with.reads.note_pipeline(sender.pipeline_cost);
-    return true;
+    return sender.send_id == static_cast<uint32_t>(send_id) ? std::optional(sender) : std::nullopt;
   };
-  bool attended = is_attended();
-  if (!with.reads.prefers_pipeline(size)) return false;
-  if (attended) return true;
-  const Clock::time_point deadline = Clock::now() + kPatience;
-  while (!attended && Clock::now() < deadline) attended = is_attended();
-  return attended;
+  std::optional<Attended> sender = look();
+  if (!sender) {
+    const Clock::time_point deadline = Clock::now() + kPatience;
+    while (!sender && Clock::now() < deadline) sender = look();
+  }
+  if (sender) return with.reads.prefers_pipeline(size, sender->unchanged, sender->break_even);
+  with.reads.ignore_reads();
+  return false;
 }
 
 bool ShmLane::write(Peer to, Range source, RemoteMemory target) {

@@ -32,16 +32,21 @@ class ShmLane final : public NodeLane {
 
   bool send(Peer to, const Header& header, const Buffer& payload, size_t position,
             size_t size) override;
+  bool send_shared(Peer to, const Header& header, const Buffer& payload, size_t position,
+                   size_t size, uint64_t multicast) override;
   bool poll(Sink& sink) override;
   void check(Peer peer) override;
   void note_backlog(Peer to, bool waiting) override;
   void wake_peers(Clock::time_point now) override;
 
+  FlagSets* flags_of(Peer peer) override { return &segment_.flags(index_of(pair(peer))); }
+  void wake_if_asleep(Peer peer) override { pair(peer).waker.wake_if_asleep(); }
+
   Exposure expose(Range memory, cache::Access access) override;
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override;
 
-  void attend(Peer to, uint64_t send_id) override;
+  void attend(Peer to, uint64_t send_id, Range source) override;
   bool prefers_packets(Peer from, uint64_t send_id, size_t size) override;
 
   uint64_t offer(Peer to) override;
@@ -66,6 +71,9 @@ class ShmLane final : public NodeLane {
                                   unsigned long);
 
   Pair& pair(Peer peer) { return *by_peer_[peer]; }
+  int index_of(const Pair& pair) const { return &pair - pairs_.data(); }
+  void commit(Pair& with, const Header& header, size_t size, std::optional<uint32_t> board_slot);
+  Bytes payload_of(Pair& with, const Cell& cell);
   void join_senders_of(Pair& pair);
   void poll_new_senders();
   void report_ended(Sink& sink);
@@ -75,6 +83,8 @@ class ShmLane final : public NodeLane {
   const int own_index_;
   const SenderList senders_;
   const bool crowded_;
+  Board board_;
+  ChangeDetector changes_;
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;
   std::vector<Pair*> polled_;

@@ -22,6 +22,10 @@ class Waker {
   void on_sent(const RingWriter& out, Urgency urgency) {
     if (urgency != Urgency::kNone) [[unlikely]]
       on_urgent(out, urgency);
+    wake_if_asleep();
+  }
+
+  void wake_if_asleep() {
     if (peer_.asleep.load(std::memory_order_relaxed)) [[unlikely]]
       wake_program();
   }

@@ -8,8 +8,9 @@ CollectiveTask::CollectiveTask(Comm comm, const Communicator& communicator, int 
     : comm_(comm),
       context_(communicator.context),
       members_(communicator.members),
+      hierarchy_(communicator.hierarchy),
       schedule(runtime->engine.unguarded(), process().pool,
-               Collective::team_of(communicator, members_, tag), nullptr) {}
+               Collective::team_of(communicator, members_, tag, nullptr), nullptr) {}
 
 void CollectiveTask::start() {
   Collective::count_call();
@@ -42,7 +43,17 @@ int Collective::next_tag() {
   return static_cast<int>((call_.persistent ? 2 : 1) * kRange + made++ % kRange);
 }
 
-// MPI allows only one collective call at a time on a communicator, so this needs no lock.
+// MPI allows only one collective call at a time on a communicator, so these two need no lock.
+void Collective::arrange_ranks() const {
+  std::vector<transport::Location> locations;
+  locations.reserve(size());
+  for (const transport::Peer member : communicator_->members)
+    locations.push_back(runtime->fabric.location_of(member));
+  communicator_->hierarchy = std::make_shared<algorithms::Hierarchy>(locations, rank());
+  if (communicator_->hierarchy->within_node())
+    communicator_->flags = std::make_unique<algorithms::Flags>();
+}
+
 const Neighbours& Collective::neighbours() const {
   if (!communicator_->neighbours) communicator_->neighbours = neighbours_in(comm_);
   return *communicator_->neighbours;

@@ -32,7 +32,9 @@ class CollectiveTask final : public Task {
  private:
   const Comm comm_;
   const uint64_t context_;
-  const std::vector<transport::Peer> members_;  // The program may free the communicator.
+  // The program may free the communicator.
+  const std::vector<transport::Peer> members_;
+  const std::shared_ptr<const algorithms::Hierarchy> hierarchy_;
 
  public:
   Schedule schedule;
@@ -80,6 +82,8 @@ class Collective {
   // Performs `algorithm(Schedule&)`, or makes its request. Returns the call's result.
   template <class Algorithm>
   int run(Algorithm algorithm) const {
+    if (!communicator_->hierarchy) [[unlikely]]
+      arrange_ranks();
     if (!call_.blocks()) {
       auto task = std::make_unique<CollectiveTask>(comm_, *communicator_, tag_);
       algorithm(task->schedule);
@@ -87,16 +91,16 @@ class Collective {
     }
     count_call();
     Schedule schedule(runtime->engine.unguarded(), process().pool,
-                      team_of(*communicator_, communicator_->members, tag_), wait_for);
+                      team_of(*communicator_, communicator_->members, tag_, communicator_->flags.get()), &kDriver);
     algorithm(schedule);
     if (!schedule.runner.failed()) return kSuccess;
     return outcome_of(schedule.runner, comm_, communicator_->context).raise(call_.call);
   }
 
   static algorithms::Team team_of(const Communicator& communicator,
-                                  const std::vector<transport::Peer>& members, int tag) {
+                                  const std::vector<transport::Peer>& members, int tag, algorithms::Flags* flags) {
     return {algorithms::Team::context_for(communicator.context), tag, members.data(),
-            static_cast<int>(members.size()), communicator.rank};
+            static_cast<int>(members.size()), communicator.rank, communicator.hierarchy.get(), flags};
   }
   static Outcome outcome_of(const algorithms::Runner& runner, Comm comm, uint64_t context);
   static void count_call() {
@@ -104,10 +108,13 @@ class Collective {
   }
 
  private:
-  static void wait_for(const transport::Transfer& transfer) {
-    wait_until([&] { return transfer.done(); });
+  template <class Awaited>
+  static void wait_for(Awaited& awaited) {
+    wait_until([&] { return awaited.done(); });
   }
+  static constexpr algorithms::Driver kDriver{wait_for, wait_for};
 
+  void arrange_ranks() const;
   int next_tag() PINION_NEEDS_LOCK;
   int hand_over(std::unique_ptr<CollectiveTask> task) const;
 

@@ -11,6 +11,7 @@
 
 #include "base/pointer_map.h"
 #include "interpose/mpi/native/native.h"
+#include "transport/collectives/flags.h"
 #include "transport/engine/packets.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -64,6 +65,9 @@ struct Communicator {
   // same order.
   uint32_t nonblocking_collectives = 0;
   uint32_t persistent_collectives = 0;
+  // These two are made in the first collective. The flags stay null beyond a node.
+  std::shared_ptr<const transport::collectives::Hierarchy> hierarchy{};
+  std::unique_ptr<transport::collectives::Flags> flags{};
   std::optional<Neighbours> neighbours{};  // From the first neighbourhood collective on.
   Comm revocable{};  // Its handle, once it has been used on a native MPI that can revoke it.
   // While the native MPI frees it, the callbacks on that thread may still use it; to any other
