@@ -32,16 +32,35 @@ TEST(Processors, CrowdingFollowsTheQuota) {
   EXPECT_EQ(crowding_with({0b01}, 500), Crowding::kNone);
 }
 
-uint64_t quota_with(const std::string& membership,
-                    const std::vector<std::pair<std::string, std::string>>& files) {
-  const std::filesystem::path root = testing::TempDir() + "/cgroups";
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+std::string folder_with(const Files& files) {
+  const std::filesystem::path root = testing::TempDir() + "/files";
   std::filesystem::remove_all(root);
   for (const auto& [name, text] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << "\n";
   }
+  return root;
+}
+
+TEST(Processors, ADomainCountsOnlyIfItHoldsTheWholeMask) {
+  const std::string root = folder_with({{"cpu/cpu5/topology/core_siblings_list", "0-7,16-23"},
+                                        {"cpu/cpu5/cache/index3/shared_cpu_list", "4-5,20,21"}});
+  const auto domains_of = [&](uint64_t mask) {
+    Processors processors{mask};
+    processors.read_domains(root, 5, 0);
+    return processors.domains;
+  };
+  constexpr int32_t kSeveral = Processors::kSeveral;
+  EXPECT_EQ(domains_of(1 << 5 | 1 << 21), (std::array{0, kSeveral, 4}));
+  EXPECT_EQ(domains_of(1 << 5 | 1 << 6), (std::array{0, kSeveral, kSeveral}));
+  EXPECT_EQ(domains_of(1 << 5 | 1 << 8), (std::array{kSeveral, kSeveral, kSeveral}));
+}
+
+uint64_t quota_with(const std::string& membership, const Files& files) {
   Processors processors;
-  processors.read_quota(membership, root);
+  processors.read_quota(membership, folder_with(files));
   EXPECT_EQ(processors.quota_group != 0, processors.quota != 0);
   return processors.quota;
 }

@@ -8,7 +8,7 @@ from hosts import ROOT
 from jobs import pinion, program
 
 SOUND = ["right_data", "the_same_bits_everywhere_and_every_time", "a_barrier_waits_for_every_rank",
-         "no_receive_of_the_programs_takes_their_messages"]
+         "no_receive_of_the_programs_takes_their_messages", "a_late_reader_gets_every_broadcast"]
 
 
 @pytest.fixture
@@ -35,10 +35,25 @@ def test_every_size_up_to_64(job, binary):
 
 
 @pytest.mark.only_on("openmpi")
+@pytest.mark.parametrize("count", [2, 10])
+def test_more_communicators_than_flags(job, binary, count):
+    result = job(count, pinion(), binary, "communicators_take_turns_with_the_flags")
+    result.assert_cases_passed("communicators_take_turns_with_the_flags")
+    assert all(rank["collectives"] > 1400 for rank in result.counters)
+
+
+def test_counts_on_both_sides_of_a_flags_size_are_an_error(job, binary):
+    result = job(2, pinion(), binary, "sums_of_different_lengths")
+    assert result.status != 0 and "MPI_Allreduce" in result.err and "4000 bytes" in result.err
+
+
+@pytest.mark.only_on("openmpi")
 def test_a_failure_is_passed_down_the_tree(job, binary):
-    result = job(6, pinion(), binary, "counts_that_differ")
+    """Rank 4 leads the second of two groups."""
+    result = job(9, pinion(), binary, "counts_that_differ")
     assert result.status == 0 and "ok counts_that_differ" in result.out
-    assert result.said() == ["pinion: rank 5: a collective has failed on another rank"]
+    assert sorted(result.said()) == [f"pinion: rank {rank}: a collective has failed on another rank"
+                                     for rank in range(5, 9)]
 
 
 def test_bad_arguments_fare_as_on_the_host(job, binary):

@@ -223,6 +223,43 @@ static void no_receive_of_the_programs_takes_their_messages(void) {
   CHECK(!done && sum == ranks && got == previous);
 }
 
+// There are more communicators than sets of flags, and new ones take over the sets of freed ones, which
+// a slow rank may still be reading.
+static void communicators_take_turns_with_the_flags(void) {
+  enum { kLive = 70, kRounds = 3 * kLive, kSums = 7 };
+  MPI_Comm live[kLive];
+  for (int round = 0; round < kRounds; ++round) {
+    MPI_Comm* made = &live[round % kLive];
+    if (round >= kLive) MPI_Comm_free(made);
+    MPI_Comm_dup(WORLD, made);
+    for (int i = 0; i < kSums; ++i) {
+      int sum = rank + round + i;
+      MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, i < 6 ? *made : live[round % kLive / 2]);
+      CHECK(sum == ranks * (ranks - 1) / 2 + ranks * (round + i));
+    }
+  }
+  for (int i = 0; i < kLive; ++i) MPI_Comm_free(&live[i]);
+}
+
+// The root runs far ahead of one reader, which must still get each payload as it was sent.
+static void a_late_reader_gets_every_broadcast(void) {
+  enum { kBroadcasts = 300, kCount = 700 };
+  int buffer[kCount];
+  if (rank == ranks - 1) usleep(20000);
+  for (int i = 0; i < kBroadcasts; ++i) {
+    if (rank == 0) put(buffer, 1, kCount, 0, i);
+    MPI_Bcast(buffer, kCount, MPI_INT, 0, WORLD);
+    expect(buffer, 1, kCount, 0, i);
+  }
+}
+
+// Erroneous and fatal: one count fits a flag, and the other does not.
+static void sums_of_different_lengths(void) {
+  static int sums[1000];
+  for (int i = 0; i < 10; ++i) MPI_Barrier(WORLD);
+  MPI_Allreduce(MPI_IN_PLACE, sums, rank == 0 ? 1 : LENGTH(sums), MPI_INT, MPI_SUM, WORLD);
+}
+
 // Erroneous. A longer buffer passes, as on the hosts. No rank takes a cut message for a result.
 static void counts_that_differ(void) {
   int buffer[3] = {rank, rank, rank};
@@ -233,8 +270,8 @@ static void counts_that_differ(void) {
   longer[0] = rank;
   MPI_Bcast(longer, rank == 0 ? 1 : LENGTH(longer), MPI_INT, 0, WORLD);
   CHECK(longer[0] == 0);
-  const int error = MPI_Bcast(buffer, rank == 1 ? 1 : 2, MPI_INT, 0, WORLD);
-  CHECK(rank == 1 ? class_of(error) == MPI_ERR_TRUNCATE && buffer[1] == 1
+  const int error = MPI_Bcast(buffer, rank == ranks / 2 ? 1 : 2, MPI_INT, 0, WORLD);
+  CHECK(rank == ranks / 2 ? class_of(error) == MPI_ERR_TRUNCATE && buffer[1] == rank
                   : error != MPI_SUCCESS || buffer[1] == 0);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
@@ -277,6 +314,9 @@ int main(int argc, char** argv) {
       CASE(the_same_bits_everywhere_and_every_time),
       CASE(a_barrier_waits_for_every_rank),
       CASE(no_receive_of_the_programs_takes_their_messages),
+      CASE(communicators_take_turns_with_the_flags),
+      CASE(a_late_reader_gets_every_broadcast),
+      CASE(sums_of_different_lengths),
       CASE(every_type_and_operation),
       CASE(counts_that_differ),
       CASE(a_left_message_reaches_no_other_kind),

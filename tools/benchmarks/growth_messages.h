@@ -2,6 +2,7 @@
 // series holds `i + 1`, so that a buffer which was never written fails the check.
 #pragma once
 
+#include "../../tests/programs/hosts_world.h"
 #include "growth_run.h"
 
 enum {
@@ -52,16 +53,18 @@ static void check_and_free(struct Receives all) {
   free(all.requests);
 }
 
-// One MPI_Waitall for `count` receives, which complete one by one, and an MPI_Ibarrier.
+// One MPI_Waitall for `count` receives, which complete one by one, and an MPI_Ibarrier of the host MPI's.
 static void waitall(int count) {
+  MPI_Comm hosts = make_hosts_world();
   const struct Receives all = new_receives(rank == 0 ? count : 0);
   start_clock();
   post_all(all, 1, WORLD);
   MPI_Barrier(WORLD);
   for (int i = 1; i <= count && rank == 1; ++i) MPI_Ssend(&i, 1, MPI_INT, 0, 0, WORLD);
-  MPI_Ibarrier(WORLD, &all.requests[all.count]);
+  MPI_Ibarrier(hosts, &all.requests[all.count]);
   MPI_Waitall(all.count + 1, all.requests, MPI_STATUSES_IGNORE);
   stop_clock();
+  MPI_Comm_free(&hosts);
   check_and_free(all);
 }
 

@@ -4,6 +4,7 @@
 
 #include <time.h>
 
+#include "../../tests/programs/hosts_world.h"
 #include "payload.h"
 
 enum { kLargestBlock = 1 << 20 };
@@ -14,6 +15,7 @@ static int block;  // The bytes that each rank gives to a gather or writes to th
 static char* given;
 static char* gathered;
 static MPI_Comm signals;  // Its messages match no receive of a pattern.
+static MPI_Comm hosts;    // Its collectives are the host MPI's.
 static MPI_Group peer;
 static MPI_Win fenced, posted;
 static MPI_File file = MPI_FILE_NULL;
@@ -32,16 +34,16 @@ static inline void compute(double seconds) {
 // Calls that the host MPI performs.
 
 static inline void gather(void) {
-  MPI_Gather(given, block, MPI_BYTE, gathered, block, MPI_BYTE, 0, WORLD);
+  MPI_Gather(given, block, MPI_BYTE, gathered, block, MPI_BYTE, 0, hosts);
 }
 
 static inline void allgatherv(void) {
   MPI_Allgatherv(given, block, MPI_BYTE, gathered, (int[]){block, block}, (int[]){0, block},
-                 MPI_BYTE, WORLD);
+                 MPI_BYTE, hosts);
 }
 
 static inline void maxloc(void) {
-  MPI_Allreduce(given, gathered, block / 8, MPI_2INT, MPI_MAXLOC, WORLD);
+  MPI_Allreduce(given, gathered, block / 8, MPI_2INT, MPI_MAXLOC, hosts);
 }
 
 static inline void fence(void) { MPI_Win_fence(0, fenced); }
@@ -63,7 +65,7 @@ static inline void write_all(void) {
 
 static inline void ibarrier(void) {
   MPI_Request request;
-  MPI_Ibarrier(WORLD, &request);
+  MPI_Ibarrier(hosts, &request);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
@@ -134,6 +136,7 @@ static inline void open_calls(void) {
   given = (char*)zeroed_pages(kLargestBlock);
   gathered = (char*)zeroed_pages(2UL * kLargestBlock);
   MPI_Comm_dup(WORLD, &signals);
+  hosts = make_hosts_world();
   MPI_Comm_group(WORLD, &both);
   MPI_Group_incl(both, 1, &other, &peer);
   MPI_Group_free(&both);
@@ -146,6 +149,7 @@ static inline void close_calls(void) {
   MPI_Win_free(&posted);
   MPI_Win_free(&fenced);
   MPI_Group_free(&peer);
+  MPI_Comm_free(&hosts);
   MPI_Comm_free(&signals);
   free(gathered);
   free(given);

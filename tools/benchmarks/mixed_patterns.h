@@ -143,7 +143,7 @@ static inline void lock(void) { get_under_lock(1); }
 static inline void locks(void) { get_under_lock(kLocks); }
 
 static inline void start_sum(int bytes, uint64_t* sums, MPI_Request* request) {
-  MPI_Iallreduce(out, sums, bytes / 8, MPI_UINT64_T, MPI_SUM, WORLD, request);
+  MPI_Iallreduce(out, sums, bytes / 8, MPI_UINT64_T, MPI_SUM, hosts, request);
 }
 
 static inline void iallreduce(void) {

@@ -3,7 +3,9 @@
 import argparse
 from collections.abc import Callable
 
+import bench_applications
 import bench_growth
+import bench_imb
 import bench_memory
 import bench_mixed
 import bench_report
@@ -22,6 +24,8 @@ PARTS: dict[str, Callable[[int], None]] = {
     "mixed": bench_mixed.report,
     "growth": bench_growth.report,
     "stock": bench_stock.report_benchmarks,
+    "imb": bench_imb.report,
+    "scaling": bench_applications.report,
     "applications": bench_stock.report_applications,
     "memory": bench_memory.report,
     "report": bench_report.report,

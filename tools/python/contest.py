@@ -45,7 +45,8 @@ class Stack:
         with tempfile.TemporaryDirectory() as stats:
             variables: dict[str, object] = dict(self.variables)
             if self.preloaded:
-                variables.update(LD_PRELOAD=LIBRARY, PINION_STATS=stats)
+                preloads = f"{variables.get('LD_PRELOAD', '')} {LIBRARY}".strip()
+                variables.update(LD_PRELOAD=preloads, PINION_STATS=stats)
             limited = ranks(count, variables, "timeout", "-s", "KILL", most_seconds, *program)
             job = subprocess.run(self.host.launch(limited, bind=count == 2), check=False,
                                  capture_output=True, stdin=subprocess.DEVNULL, text=True,
@@ -118,10 +119,14 @@ def built(stacks: Sequence[Stack], source: Path) -> Iterator[Mapping[Host, Path]
 
 def outputs(stacks: Sequence[Stack], source: Path, arguments: Sequence[object], runs: int,
             count: int = 2) -> Iterator[tuple[Stack, str]]:
-    """Builds a program for each MPI, and runs it on the stacks in turns."""
+    """Builds a program for each MPI, and runs it on the stacks in turns.
+
+    The runs ask for each placement in turn, which rows.c heeds.
+    """
     with built(stacks, source) as programs:
-        for stack in in_turns(stacks, runs):
-            yield stack, stack.run(count, programs[stack.host], *arguments)
+        for job, stack in enumerate(in_turns(stacks, runs)):
+            placed = stack.with_variable("CORES", ("near", "distant")[job // len(stacks) % 2])
+            yield stack, placed.run(count, programs[stack.host], *arguments)
 
 
 def measure(stacks: Sequence[Stack], rows: Sequence[str], runs: int, count: int = 2,
