@@ -8,7 +8,8 @@ from hosts import ROOT
 from jobs import pinion, program
 
 SOUND = ["right_data", "the_same_bits_everywhere_and_every_time", "a_barrier_waits_for_every_rank",
-         "no_receive_of_the_programs_takes_their_messages", "a_late_reader_gets_every_broadcast"]
+         "no_receive_of_the_programs_takes_their_messages", "a_late_reader_gets_every_broadcast",
+         "sums_of_columns"]
 
 
 @pytest.fixture

@@ -253,6 +253,37 @@ static void a_late_reader_gets_every_broadcast(void) {
   }
 }
 
+static int stride;
+
+static void add_columns(void* given, void* sums, int* count, MPI_Datatype* type) {
+  for (int i = 0; i < 4 * *count; ++i) {
+    const int place = i / *count * stride + i % *count;
+    ((int*)sums)[place] += ((int*)given)[place];
+  }
+}
+
+// An element is a column of a matrix, so the elements interleave. The ranks differ in their strides.
+static void sums_of_columns(void) {
+  MPI_Op add;
+  MPI_Op_create(add_columns, 1, &add);
+  for (int count = 4; count < 20000; count *= 3) {
+    MPI_Datatype rows, column;
+    stride = count + rank * 100;
+    MPI_Type_vector(4, 1, stride, MPI_INT, &rows);
+    MPI_Type_create_resized(rows, 0, sizeof(int), &column);
+    MPI_Type_commit(&column);
+    int* matrix = ints((size_t)4 * stride);
+    for (int i = 0; i < 4 * count; ++i) matrix[i / count * stride + i % count] = i * (rank + 1);
+    MPI_Allreduce(MPI_IN_PLACE, matrix, count, column, add, WORLD);
+    for (int i = 0; i < 4 * count; ++i)
+      CHECK(matrix[i / count * stride + i % count] == i * ranks * (ranks + 1) / 2);
+    free(matrix);
+    MPI_Type_free(&column);
+    MPI_Type_free(&rows);
+  }
+  MPI_Op_free(&add);
+}
+
 // Erroneous and fatal: one count fits a flag, and the other does not.
 static void sums_of_different_lengths(void) {
   static int sums[1000];
@@ -317,6 +348,7 @@ int main(int argc, char** argv) {
       CASE(communicators_take_turns_with_the_flags),
       CASE(a_late_reader_gets_every_broadcast),
       CASE(sums_of_different_lengths),
+      CASE(sums_of_columns),
       CASE(every_type_and_operation),
       CASE(counts_that_differ),
       CASE(a_left_message_reaches_no_other_kind),

@@ -153,9 +153,8 @@ void allreduce(Schedule& schedule, const Operands& operands) {
   const Reducer& reducer = schedule.reducer();
   const Team& team = schedule.team;
   if (operands.count == 0) return;
-  if (reducer.commutes && operands.count * reducer.footprint() <= Flag::kCapacity)
-    return allreduce_few(schedule, operands);
   const size_t bytes = operands.count * reducer.width;
+  if (reducer.commutes && bytes <= Flag::kCapacity) return allreduce_few(schedule, operands);
   if (team.flags && team.flags->in_use()) {
     team.flags->begin_collective();
     team.flags->raise_size(bytes);

@@ -15,7 +15,7 @@ constexpr int kMostInGroup = 8;
 // One rank's part of a tree.
 struct Tree {
   static constexpr int kNoParent = -1;
-  static constexpr int kMostLevels = 14;  // Enough for 2^24 ranks.
+  static constexpr int kMostChildren = 14 * (kMostInGroup - 1);  // Enough levels for 2^24 ranks.
 
   Tree() {}  // NOLINT(modernize-use-equals-default): that would zero all of it first.
 
@@ -24,7 +24,7 @@ struct Tree {
 
   int parent = kNoParent;
   size_t child_count = 0;
-  std::array<int, (kMostInGroup - 1) * kMostLevels> child;  // The nearest come first.
+  std::array<int, kMostChildren> child;  // The nearest come first.
 };
 
 // As one rank sees it.

@@ -18,10 +18,13 @@ struct Reducer {
     return {array, count * width, std::move(all)};
   }
 
-  // About the memory that an element takes.
-  size_t footprint() const { return std::max<size_t>({width, static_cast<size_t>(std::abs(extent)), 1}); }
-  // How many elements take about that much memory. At least one.
-  size_t count_in(size_t bytes) const { return std::max<size_t>(bytes / footprint(), 1); }
+  // How many elements hold about that much data. At least one. The extent plays no part, since the
+  // ranks may differ in it; so the count is also bounded where there may be large gaps.
+  size_t count_in(size_t bytes) const {
+    constexpr size_t kMostWithGaps = 4096;
+    const size_t count = std::max<size_t>(bytes / std::max<size_t>(width, 1), 1);
+    return vectorized ? count : std::min(count, kMostWithGaps);
+  }
 
   size_t width = 0;  // The bytes of data in an element.
   ptrdiff_t extent = 0;

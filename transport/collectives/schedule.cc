@@ -115,8 +115,9 @@ uintptr_t Schedule::operand(size_t count) {
   constexpr uintptr_t kMiddle = UINTPTR_MAX / 2 + 1;
   const Range one = elements.buffer(kMiddle, 1).span();
   const ptrdiff_t last = (count - 1) * elements.extent;
-  // A user's operation may copy a whole struct, with its padding.
-  const size_t padding = std::min<size_t>(std::abs(elements.extent), kCacheLine);
+  // A user's operation may copy a whole struct, with the fields that the datatype leaves out.
+  constexpr size_t kLargestStruct = 64 * kKiB;
+  const size_t padding = std::min<size_t>(std::abs(elements.extent), kLargestStruct);
   const Range all = Range{one.begin + std::min<ptrdiff_t>(last, 0) - padding,
                           one.end + std::max<ptrdiff_t>(last, 0) + padding}
                         .rounded_out(alignof(std::max_align_t));

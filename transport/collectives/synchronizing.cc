@@ -35,39 +35,37 @@ class Values {
     const Hierarchy& hierarchy = *schedule.team.hierarchy;
     const Tree& tree = hierarchy.below_top();
     const size_t places = std::max<size_t>(tree.child_count, tree.is_root() ? hierarchy.top().size() : 0);
-    places_ = schedule.operand(places * operands.count);
+    for (size_t i = 0; i < places; ++i) places_[i] = schedule.operand(operands.count);
   }
 
   Buffer own() const { return reducer_.buffer(own_, operands_.count); }
-  Buffer place(size_t i) const { return reducer_.buffer(address(i), operands_.count); }
+  Buffer place(size_t i) const { return reducer_.buffer(places_[i], operands_.count); }
   Buffer result() const { return reducer_.buffer(operands_.output, operands_.count); }
 
   void add_children(size_t children) {
     for (size_t i = 0; i < children; ++i)
-      schedule_.reduce(operands_.output, std::exchange(own_, operands_.output), address(i), operands_.count);
+      schedule_.reduce(operands_.output, std::exchange(own_, operands_.output), places_[i], operands_.count);
   }
 
   // All members combine the same values in the same order.
   void add_top(const Hierarchy::Row& top) {
-    const auto value = [&](int i) { return i == top.place ? own_ : address(i); };
+    const auto value = [&](int i) { return i == top.place ? own_ : places_[i]; };
     for (int i = 1; i < top.size(); ++i) {
-      schedule_.reduce(i + 1 == top.size() ? operands_.output : address(i),
-                       i == 1 ? value(0) : address(i - 1), value(i), operands_.count);
+      schedule_.reduce(i + 1 == top.size() ? operands_.output : places_[i],
+                       i == 1 ? value(0) : places_[i - 1], value(i), operands_.count);
     }
   }
 
  private:
-  uintptr_t address(size_t i) const { return reducer_.element(places_, i * operands_.count); }
-
   Schedule& schedule_;
   const Reducer& reducer_;
   const Operands operands_;
   uintptr_t own_;
-  uintptr_t places_;
+  std::array<uintptr_t, Tree::kMostChildren> places_;
 };
 
 template <class Given>
-void go_up_and_down(Schedule& schedule, Given values) {
+void go_up_and_down(Schedule& schedule, Given&& values) {
   const Team& team = schedule.team;
   const Tree& tree = team.hierarchy->below_top();
   if (team.flags) team.flags->begin_collective();

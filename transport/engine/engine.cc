@@ -304,6 +304,7 @@ void Engine::refuse_messages(uint64_t context) {
 // lane until then is spared a copy. So after a receive has completed, a poll goes on only while
 // messages find their receives.
 bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
+  if (header.urgency != Urgency::kNone) urgent_packets_.add();
   if (header.kind != kEager) return on_other_packet(from, header, payload);
   if (eager_.on_first(from, header, payload)) {
     completed_in_poll_ = matcher_.has_receives();
@@ -314,7 +315,6 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
 }
 
 [[gnu::noinline]] bool Engine::on_other_packet(Peer from, const Header& header, Bytes payload) {
-  if (header.urgency != Urgency::kNone) urgent_packets_.add();
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
     case kRts: on_rts(from, header, decode<Rts>(from, payload), nullptr); return false;

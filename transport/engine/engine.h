@@ -106,8 +106,10 @@ class Engine final : private Sink {
   // As NetworkLane::listen, for all lanes.
   bool listen();
 
-  // Whether a transfer is under way, or a packet is waiting for its lane.
-  bool has_transfers() const { return !open_transfers_.empty() || !outbox_.empty(); }
+  // Whether a transfer is under way, a packet is waiting for its lane, or an activity can go on.
+  bool has_transfers() const {
+    return !open_transfers_.empty() || !outbox_.empty() || !ready_activities_.empty();
+  }
   bool has_backlog() const { return !outbox_.empty(); }
   // Whether a receive has its message, but not yet all of the bytes.
   bool has_arrivals() const;

@@ -21,6 +21,8 @@ constexpr Clock::duration kSecondLook = 50us;
 constexpr Clock::duration kLookAfterBacklog = 4ms;
 constexpr Clock::duration kLookOtherwise = 10ms;
 
+constexpr Clock::duration kSecondRing = 200us;
+
 }  // namespace
 
 ProgressThreads::ProgressThreads(Engine& engine, AdapterEvents* events, bool while_computing)
@@ -91,7 +93,12 @@ std::optional<Clock::duration> ProgressThreads::serve() {
     more = engine_->progress(waiting);
   }
   const bool finished = !engine_lock.is_wanted();
-  const auto due = in_native ? engine_->time_until_spooling() : std::nullopt;
+  auto due = in_native ? engine_->time_until_spooling() : std::nullopt;
+  if (moved) last_move_ = start;
+  // The peer that this rank needs may be in the native MPI too, and have missed a ring of its bell.
+  if (in_native && engine_->has_backlog()) {
+    due = std::min(due.value_or(kLongestSleep), std::max(start - last_move_, kSecondRing));
+  }
   if (moved && in_native) work_in_native_.add((Clock::now() - start).count());
   engine_lock.end_visit();
   if (!finished) return std::nullopt;

@@ -45,6 +45,7 @@ class ProgressThreads {
   Counter work_in_native_;
   uint64_t messages_taken_ = 0;
   Clock::time_point last_take_ = Clock::now();
+  Clock::time_point last_move_ PINION_GUARDED;
   std::optional<Thread> on_doorbell_;
   std::optional<Thread> on_adapter_;
 };

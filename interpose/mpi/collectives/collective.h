@@ -93,6 +93,7 @@ class Collective {
     Schedule schedule(runtime->engine.unguarded(), process().pool,
                       team_of(*communicator_, communicator_->members, tag_, communicator_->flags.get()), &kDriver);
     algorithm(schedule);
+    after_completion();
     if (!schedule.runner.failed()) return kSuccess;
     return outcome_of(schedule.runner, comm_, communicator_->context).raise(call_.call);
   }
@@ -110,7 +111,7 @@ class Collective {
  private:
   template <class Awaited>
   static void wait_for(Awaited& awaited) {
-    wait_until([&] { return awaited.done(); });
+    drive_until([&] { return awaited.done(); });
   }
   static constexpr algorithms::Driver kDriver{wait_for, wait_for};
 
