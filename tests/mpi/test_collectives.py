@@ -70,7 +70,7 @@ EVERY_KIND = ["moves", "reductions", "locations", "users_operations", "neighbour
 def run_every_kind(job, host, count, variables):
     """Returns the result, and how many collectives Pinion should have performed on each rank."""
     result = job(count, variables, program(host, "every_collective.c"), *EVERY_KIND, "print_calls")
-    result.assert_cases_passed(*EVERY_KIND)
+    result.assert_cases_passed(*EVERY_KIND, "print_calls")
     return result, int(re.search(r"calls: (\d+)", result.out)[1])
 
 

@@ -26,7 +26,7 @@ static int *out, *in;
 static size_t ints;
 static int calls;  // On Pinion's communicator.
 
-static void fill(void) {
+static void fill_buffers(void) {
   for (size_t i = 0; i < ints; ++i) {
     out[i] = (int)((i * 7 + (size_t)rank * 13) % 1009);
     in[i] = (int)((i * 11 + (size_t)rank * 17) % 1013);
@@ -36,7 +36,7 @@ static void fill(void) {
 // The second run shows that a persistent request reads its buffers at each start.
 static void run_twice(MPI_Request* request) {
   for (int run = 0; run < 2; ++run) {
-    run == 0 ? (void)memset(out, 0, ints * sizeof(int)) : fill();
+    run == 0 ? (void)memset(out, 0, ints * sizeof(int)) : fill_buffers();
     MPI_Start(request);
     MPI_Wait(request, MPI_STATUS_IGNORE);
   }
@@ -63,7 +63,7 @@ static void compare(void (*call)(void)) {
   for (int side = 0; side < 2; ++side) {
     results[side] = out = (int*)malloc(2 * ints * sizeof(int));
     in = out + ints;
-    fill();
+    fill_buffers();
     comm = twins[side];
     present_form = side == 0 ? form : kBlocking;
     call();
@@ -159,7 +159,7 @@ static void scan(void) { CALL(Scan, Iscan, out_unless(in_place), in, count, oper
 // share below.
 static void exclusive_scan(void) {
   CALL(Exscan, Iexscan, out_unless(in_place), in, count, operand, operation);
-  if (rank == 0) fill();
+  if (rank == 0) fill_buffers();
 }
 
 static void forget_input(int share) {
