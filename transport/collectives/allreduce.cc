@@ -14,6 +14,8 @@ constexpr size_t kLeastSlice = 2 * kKiB;
 
 // What a rank reduces at a time. It is still in the cache when it is passed on.
 constexpr size_t kSlice = 32 * kKiB;
+// Ranks wait for each other twice in each part of an allreduce, so a few take larger slices.
+constexpr size_t kLeastPart = 128 * kKiB;
 
 Operands part_of(const Reducer& reducer, const Operands& whole, Part part) {
   return {reducer.element(whole.input, part.position), reducer.element(whole.output, part.position),
@@ -162,7 +164,7 @@ void allreduce(Schedule& schedule, const Operands& operands) {
   const std::span<const Hierarchy::Row> rows = team.hierarchy->rows();
   const size_t slices = rows.empty() ? team.size : rows[0].size();
   if (reducer.commutes && operands.count >= slices && bytes >= slices * kLeastSlice) {
-    const size_t slice = reducer.count_in(kSlice);
+    const size_t slice = reducer.count_in(std::max(kSlice, kLeastPart / slices));
     const uintptr_t spare = schedule.spare_operand(slice);
     return schedule.in_parts(operands.count, slices * slice, [=, &schedule, &reducer](Part part) {
       const Operands some = part_of(reducer, operands, part);

@@ -53,15 +53,11 @@ void pack_by(CopyRoutine routine, const Buffer& payload, size_t position, size_t
   if (routine == CopyRoutine::kPastCaches) end_copies_past_caches();
 }
 
-int knob(const char* name) { const char* v = getenv(name); return v ? atoi(v) : -1; }  // KNOB
-const int xw = knob("XW"), xr = knob("XR");  // KNOB
-
 }  // namespace
 
 void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std::byte* to) {
   const size_t order = order_of(size, kLeastSize, contiguous_.size());
   auto& [chooser, unsampled] = (payload.contiguous() ? contiguous_ : scattered_)[order];
-  if (xw >= 0) return pack_by(CopyRoutine(xw), payload, position, size, to);  // KNOB
   unsampled += size;
   if (unsampled < kBytesPerSample) return pack_by(chooser.best(), payload, position, size, to);
 
@@ -102,7 +98,6 @@ bool ChangeDetector::seems_unchanged(Range message) {
 }
 
 bool ReadPolicy::prefers_pipeline(size_t size, bool unchanged, Cost break_even) {
-  if (xr >= 0) return xr;  // KNOB
   latest_ = &choosers_[unchanged][order_of(size, kLeastLongMessage, choosers_[0].size())];
   latest_->note(true, break_even);
   return latest_->pick();
