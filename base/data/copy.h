@@ -15,9 +15,9 @@ constexpr size_t kLongCopy = 2 * kKiB;
 // that lacks one, it is memcpy.
 enum class CopyRoutine : uint8_t {
   kVectors,  // A loop of loads and stores.
-  // x86's `rep movsb`. Some processors write whole lines with it without fetching them first. Others
-  // are four times slower with it when the target lies a few bytes further into its page than the
-  // source.
+  // x86's `rep movsb`. Some processors write whole lines with it without fetching them first.
+  // Others are four times slower with it when the target lies a few bytes further into its page
+  // than the source.
   kString,
   // Non-temporal stores. The target must start a cache line, and have room for whole lines.
   kPastCaches,
@@ -27,7 +27,8 @@ void copy_by(CopyRoutine routine, std::byte* to, const std::byte* from, size_t s
 // Orders later stores after those of CopyRoutine::kPastCaches.
 void end_copies_past_caches();
 
-// Copies through the caches, by the routine that has been the faster for such copies on this thread.
+// Copies through the caches, by the routine that has been the faster for such copies on this
+// thread.
 void copy_long(std::byte* to, const std::byte* from, size_t size);
 
 inline void copy_bytes(std::byte* to, const std::byte* from, size_t size) {

@@ -223,8 +223,8 @@ static void no_receive_of_the_programs_takes_their_messages(void) {
   CHECK(!done && sum == ranks && got == previous);
 }
 
-// There are more communicators than sets of flags, and new ones take over the sets of freed ones, which
-// a slow rank may still be reading.
+// There are more communicators than sets of flags, and new ones take over the sets of freed ones,
+// which a slow rank may still be reading.
 static void communicators_take_turns_with_the_flags(void) {
   enum { kLive = 70, kRounds = 3 * kLive, kSums = 7 };
   MPI_Comm live[kLive];
@@ -234,7 +234,8 @@ static void communicators_take_turns_with_the_flags(void) {
     MPI_Comm_dup(WORLD, made);
     for (int i = 0; i < kSums; ++i) {
       int sum = rank + round + i;
-      MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, i < 6 ? *made : live[round % kLive / 2]);
+      MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM,
+                    i < 6 ? *made : live[round % kLive / 2]);
       CHECK(sum == ranks * (ranks - 1) / 2 + ranks * (round + i));
     }
   }
@@ -262,7 +263,8 @@ static void add_columns(void* given, void* sums, int* count, MPI_Datatype* type)
   }
 }
 
-// An element is a column of a matrix, so the elements interleave. The ranks differ in their strides.
+// An element is a column of a matrix, so the elements interleave. The ranks differ in their
+// strides.
 static void sums_of_columns(void) {
   MPI_Op add;
   MPI_Op_create(add_columns, 1, &add);
@@ -303,7 +305,7 @@ static void counts_that_differ(void) {
   CHECK(longer[0] == 0);
   const int error = MPI_Bcast(buffer, rank == ranks / 2 ? 1 : 2, MPI_INT, 0, WORLD);
   CHECK(rank == ranks / 2 ? class_of(error) == MPI_ERR_TRUNCATE && buffer[1] == rank
-                  : error != MPI_SUCCESS || buffer[1] == 0);
+                          : error != MPI_SUCCESS || buffer[1] == 0);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 

@@ -1,5 +1,6 @@
 // Forward and backward FFTs of a cube by FFTW, as in a spectral code. FFTW has no timer for MPI, so
-// this times the calls that its transposes use. Rank 0 prints the seconds in all, and in those calls.
+// this times the calls that its transposes use. Rank 0 prints the seconds in all, and in those
+// calls.
 
 #include <fftw3-mpi.h>
 #include <math.h>
@@ -9,10 +10,10 @@ enum { kSide = 32, kRounds = 1500 };
 
 static double seconds_in_mpi;
 
-#define TIMED(call)                          \
-  const double start = PMPI_Wtime();         \
-  const int error = call;                    \
-  seconds_in_mpi += PMPI_Wtime() - start;    \
+#define TIMED(call)                       \
+  const double start = PMPI_Wtime();      \
+  const int error = call;                 \
+  seconds_in_mpi += PMPI_Wtime() - start; \
   return error
 
 int MPI_Alltoall(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,

@@ -53,7 +53,8 @@ static void check_and_free(struct Receives all) {
   free(all.requests);
 }
 
-// One MPI_Waitall for `count` receives, which complete one by one, and an MPI_Ibarrier of the host MPI's.
+// One MPI_Waitall for `count` receives, which complete one by one, and an MPI_Ibarrier of the host
+// MPI's.
 static void waitall(int count) {
   MPI_Comm hosts = make_hosts_world();
   const struct Receives all = new_receives(rank == 0 ? count : 0);

@@ -1,5 +1,5 @@
-// Preloaded into Intel's MPI Benchmarks, which split a communicator before each benchmark. There, and
-// at the end, rank 0 prints "hop NANOSECONDS": where the two cores are just then.
+// Preloaded into Intel's MPI Benchmarks, which split a communicator before each benchmark. There,
+// and at the end, rank 0 prints "hop NANOSECONDS": where the two cores are just then.
 
 #define _GNU_SOURCE
 #include "bare.h"

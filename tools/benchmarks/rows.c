@@ -320,8 +320,8 @@ static int rounds_to_fill(const struct Kind* kind, double seconds) {
   return rounds;
 }
 
-// A hypervisor tends to move busy cores close together, and to place them anew after a sleep. So this
-// spins or sleeps until they are as wanted, but for no more than a second in all.
+// A hypervisor tends to move busy cores close together, and to place them anew after a sleep. So
+// this spins or sleeps until they are as wanted, but for no more than a second in all.
 static void seek_placement(struct Line* lines, int wants_distant) {
   enum { kNapMicroseconds = 3000, kDistantNanoseconds = 150 };
   static double seconds_left = 1;

@@ -13,8 +13,8 @@ constexpr int kPeersAtOnce = 8;
 // Doubling needs a packed copy of a scattered result. Beyond this size its fewer steps gain
 // nothing.
 constexpr size_t kMostForDoubling = 4 * kMiB;
-// Within a node, a block of this size takes longer to copy than its packet takes to handle. It is then
-// better written once, and read by all.
+// Within a node, a block of this size takes longer to copy than its packet takes to handle. It is
+// then better written once, and read by all.
 constexpr size_t kLeastBlockToShare = 2 * kKiB;
 
 // After each step a rank has the blocks of twice as many ranks, from its own upwards. Those that
@@ -92,7 +92,8 @@ size_t largest_of(const Blocks& blocks, int count) {
 }
 
 // A rank copies its own block while the last ones travel.
-void exchange_with_all(Schedule& schedule, const Blocks& out, const Blocks& in, bool skips_empty_blocks, bool same_for_all) {
+void exchange_with_all(Schedule& schedule, const Blocks& out, const Blocks& in,
+                       bool skips_empty_blocks, bool same_for_all) {
   const Team& team = schedule.team;
   schedule.runner.passes_failures = false;
   size_t sent = 0;
@@ -101,7 +102,8 @@ void exchange_with_all(Schedule& schedule, const Blocks& out, const Blocks& in, 
     const int partner = partner_in(team, step);
     if (partner == team.rank) continue;
     const Buffer block = out(partner);
-    if (block.size > 0 || !skips_empty_blocks) schedule.send(partner, block, fanout_of(sent++, same_for_all ? team.size - 1 : 1));
+    if (block.size > 0 || !skips_empty_blocks)
+      schedule.send(partner, block, fanout_of(sent++, same_for_all ? team.size - 1 : 1));
     const Buffer place = in(partner);
     if (place.size > 0 || !skips_empty_blocks) schedule.receive(partner, place);
   }

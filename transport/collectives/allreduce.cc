@@ -7,9 +7,9 @@
 namespace pinion::transport::collectives {
 namespace {
 
-// Slices and the ring move each byte twice, with two messages for each rank of a row. Doubling moves it
-// once for each bit of the team's size, with as many messages. A message takes as long as copying about
-// this much.
+// Slices and the ring move each byte twice, with two messages for each rank of a row. Doubling
+// moves it once for each bit of the team's size, with as many messages. A message takes as long as
+// copying about this much.
 constexpr size_t kLeastSlice = 2 * kKiB;
 
 // What a rank reduces at a time. It is still in the cache when it is passed on.
@@ -58,15 +58,16 @@ void by_doubling(Schedule& schedule, const Operands& operands, uintptr_t theirs)
 }
 
 // The share of the rank that lies `distance` further along the row. It may be empty.
-Operands slice_of(const Reducer& reducer, const Operands& whole, const Hierarchy::Row& row, int distance) {
+Operands slice_of(const Reducer& reducer, const Operands& whole, const Hierarchy::Row& row,
+                  int distance) {
   const size_t per_line = reducer.vectorized ? reducer.count_in(kCacheLine) : 1;
   const size_t count = round_up((whole.count + row.size() - 1) / row.size(), per_line);
   const size_t begin = std::min(row.place_beside(distance) * count, whole.count);
   return part_of(reducer, whole, {begin, std::min(count, whole.count - begin)});
 }
 
-// Each rank of the first row reduces one slice for that row. It has the slice completed along the other
-// rows, and then writes it once for the whole row to read.
+// Each rank of the first row reduces one slice for that row. It has the slice completed along the
+// other rows, and then writes it once for the whole row to read.
 void by_slices(Schedule& schedule, const Operands& operands, std::span<const Hierarchy::Row> rows,
                uintptr_t spare) {
   const Reducer& reducer = schedule.reducer();
@@ -94,8 +95,8 @@ void by_slices(Schedule& schedule, const Operands& operands, std::span<const Hie
   schedule.wait();
 }
 
-// For a team that is no grid. Each slice goes round once, taking up every rank's share, and then once
-// more as a result.
+// For a team that is no grid. Each slice goes round once, taking up every rank's share, and then
+// once more as a result.
 void by_ring(Schedule& schedule, const Operands& operands, uintptr_t spare) {
   const Hierarchy::Row& ring = schedule.team.hierarchy->all();
   const Reducer& reducer = schedule.reducer();

@@ -2,8 +2,8 @@
 // wait.
 //
 // Which algorithm runs, and in which order numbers are combined, follows only from the team's
-// hierarchy, the root and the counts. So a result is the same on all ranks, and from run to run. The room that
-// one needs is bounded, however large its buffers are, unless it says otherwise.
+// hierarchy, the root and the counts. So a result is the same on all ranks, and from run to run.
+// The room that one needs is bounded, however large its buffers are, unless it says otherwise.
 #pragma once
 
 #include <span>

@@ -1,6 +1,6 @@
-// The flags of a communicator within a node, as one of its ranks sees them: its own set, and those of
-// its neighbours in the hierarchy. It needs no lock, since a communicator has one blocking collective
-// at a time.
+// The flags of a communicator within a node, as one of its ranks sees them: its own set, and those
+// of its neighbours in the hierarchy. It needs no lock, since a communicator has one blocking
+// collective at a time.
 #pragma once
 
 #include <span>
@@ -23,8 +23,8 @@ class Flags {
 
   // Call it in each blocking barrier and allreduce, which all ranks make in the same order.
   void begin_collective() { ++sequence_; }
-  // True once. The ranks must then tell each other what `claim` returns, and call `adopt`. That costs
-  // about one collective, which a short-lived communicator is spared.
+  // True once. The ranks must then tell each other what `claim` returns, and call `adopt`. That
+  // costs about one collective, which a short-lived communicator is spared.
   bool are_due() { return ++small_collectives_ == kCollectivesBeforeFlags; }
 
   // The number of one of this rank's sets, or kNoSet.

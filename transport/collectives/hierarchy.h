@@ -43,8 +43,8 @@ class Hierarchy {
 
   bool within_node() const { return within_node_; }
 
-  // Each group has a leader, which is the parent of its other members and a member of the next group
-  // up. `root` leads all groups that it is in.
+  // Each group has a leader, which is the parent of its other members and a member of the next
+  // group up. `root` leads all groups that it is in.
   Tree tree(int root) const { return tree_of(position_of_[root], levels_.size()); }
 
   // The same for rank 0 of `all`, but without the top group. Its members are the roots here.
@@ -56,9 +56,9 @@ class Hierarchy {
   // The whole team, with the members of each group side by side.
   const Row& all() const { return all_; }
 
-  // If the groups of each level are alike in size, the team is a grid. This rank's first row of that
-  // is its group. The second has the ranks in the same place of the neighbouring groups, and so on.
-  // Otherwise there are no rows.
+  // If the groups of each level are alike in size, the team is a grid. This rank's first row of
+  // that is its group. The second has the ranks in the same place of the neighbouring groups, and
+  // so on. Otherwise there are no rows.
   std::span<const Row> rows() const { return rows_; }
 
  private:

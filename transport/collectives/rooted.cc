@@ -19,9 +19,9 @@ Tree binary_tree(const Team& team, int root) {
   return tree;
 }
 
-// The hierarchy has few levels. But where a parent has work to do for each child, a narrow tree passes
-// segments on sooner. All messages of up to one segment use the same tree, so that the call still works
-// if the ranks pass different counts within that size, as it does on the native MPIs.
+// The hierarchy has few levels. But where a parent has work to do for each child, a narrow tree
+// passes segments on sooner. All messages of up to one segment use the same tree, so that the call
+// still works if the ranks pass different counts within that size, as it does on the native MPIs.
 Tree tree_for(const Team& team, int root, size_t bytes, bool children_share_a_copy) {
   return bytes <= kSegment || children_share_a_copy ? team.hierarchy->tree(root)
                                                     : binary_tree(team, root);
@@ -54,7 +54,8 @@ void with_each_block(Schedule& schedule, const Blocks& blocks, Start start) {
 
 void broadcast(Schedule& schedule, const Buffer& buffer, int root) {
   if (buffer.size == 0) return;
-  const Tree tree = tree_for(schedule.team, root, buffer.size, schedule.team.hierarchy->within_node());
+  const Tree tree =
+      tree_for(schedule.team, root, buffer.size, schedule.team.hierarchy->within_node());
   if (buffer.size <= kSegment || schedule.team.size == 2) return pass_down(schedule, tree, buffer);
   std::byte* const packed = schedule.room(buffer.contiguous() ? 0 : kSegment);
   schedule.in_parts(buffer.size, kSegment, [&schedule, tree, buffer, packed](Part part) {

@@ -22,7 +22,8 @@ void Schedule::send(int to, const Buffer& out, Fanout fanout) {
 }
 
 void Schedule::pass_on(int to, const Buffer& buffer, Fanout fanout) {
-  if (!driver_) return record({.kind = Step::kPassOn, .rank = to, .buffer = buffer, .fanout = fanout});
+  if (!driver_)
+    return record({.kind = Step::kPassOn, .rank = to, .buffer = buffer, .fanout = fanout});
   const EngineGuard guard;
   runner.pass_on(to, buffer, fanout);
 }

@@ -56,8 +56,8 @@ class Schedule final : private Activity {
     wait();
   }
 
-  // A send to all `readers` and its receive, by a flag if the team's are in use. A rank raises at most
-  // one flag in each direction. `wait` ends their round.
+  // A send to all `readers` and its receive, by a flag if the team's are in use. A rank raises at
+  // most one flag in each direction. `wait` ends their round.
   void raise_flag(FlagSet::Direction direction, std::span<const int> readers, const Buffer& out)
       PINION_WITHOUT_LOCK;
   void read_flag(FlagSet::Direction direction, int from, const Buffer& in) PINION_WITHOUT_LOCK;
@@ -103,7 +103,17 @@ class Schedule final : private Activity {
 
  private:
   struct Step {
-    enum Kind : uint8_t { kSend, kPassOn, kReceive, kWait, kWaitForLatest, kCopy, kPack, kUnpack, kReduce };
+    enum Kind : uint8_t {
+      kSend,
+      kPassOn,
+      kReceive,
+      kWait,
+      kWaitForLatest,
+      kCopy,
+      kPack,
+      kUnpack,
+      kReduce
+    };
 
     Kind kind;
     int rank = 0;

@@ -31,10 +31,14 @@ struct Nothing {
 class Values {
  public:
   Values(Schedule& schedule, const Operands& operands)
-      : schedule_(schedule), reducer_(schedule.reducer()), operands_(operands), own_(operands.input) {
+      : schedule_(schedule),
+        reducer_(schedule.reducer()),
+        operands_(operands),
+        own_(operands.input) {
     const Hierarchy& hierarchy = *schedule.team.hierarchy;
     const Tree& tree = hierarchy.below_top();
-    const size_t places = std::max<size_t>(tree.child_count, tree.is_root() ? hierarchy.top().size() : 0);
+    const size_t places =
+        std::max<size_t>(tree.child_count, tree.is_root() ? hierarchy.top().size() : 0);
     for (size_t i = 0; i < places; ++i) places_[i] = schedule.operand(operands.count);
   }
 
@@ -44,7 +48,8 @@ class Values {
 
   void add_children(size_t children) {
     for (size_t i = 0; i < children; ++i)
-      schedule_.reduce(operands_.output, std::exchange(own_, operands_.output), places_[i], operands_.count);
+      schedule_.reduce(operands_.output, std::exchange(own_, operands_.output), places_[i],
+                       operands_.count);
   }
 
   // All members combine the same values in the same order.

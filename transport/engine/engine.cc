@@ -21,7 +21,8 @@ Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, NativeB
 void Engine::send(Transfer& send, bool synchronous) {
   const bool needs_match = synchronous || send.memory.device;
   const Urgency urgency = send.urgency(Urgency::kIfReceiving);
-  if (!needs_match && try_send(send.peer, send.envelope, send.buffer, urgency)) return send.finish();
+  if (!needs_match && try_send(send.peer, send.envelope, send.buffer, urgency))
+    return send.finish();
   start_send(send, needs_match);
 }
 

@@ -100,10 +100,9 @@ bool Outbox::advance(Peer to, Item& item, bool& moved) {
   const uint64_t multicast = item.transfer && lane.node ? item.transfer->multicast : 0;
   for (int sent = 0; sent < kFragmentsAtOnce; ++sent) {
     const size_t size = std::min(fragment_size, item.end - item.position);
-    const bool taken =
-        multicast != 0
-            ? lane.node->send_shared(to, item.header, item.bytes, item.position, size, multicast)
-            : lane.send(to, item.header, item.bytes, item.position, size);
+    const bool taken = multicast != 0 ? lane.node->send_shared(to, item.header, item.bytes,
+                                                               item.position, size, multicast)
+                                      : lane.send(to, item.header, item.bytes, item.position, size);
     if (!taken) return false;
     moved = true;
     item.position += size;

@@ -1,5 +1,5 @@
-// Where a rank writes a payload once, for several peers to read. Each of them gets an ordinary packet,
-// which names a slot of the board in place of bringing the bytes.
+// Where a rank writes a payload once, for several peers to read. Each of them gets an ordinary
+// packet, which names a slot of the board in place of bringing the bytes.
 //
 // The board only saves copies. A payload that finds no free slot goes through the peer's ring, so a
 // slow reader holds up no one else.

@@ -72,8 +72,8 @@ void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std:
 }
 
 // The ring takes the time of both cores. A cross-memory call has a cost that its own time does not
-// show: it leaves the program's lines in the reader's cache, and to change the data the program must
-// take them back. That costs what ordinary stores into the ring do.
+// show: it leaves the program's lines in the reader's cache, and to change the data the program
+// must take them back. That costs what ordinary stores into the ring do.
 Cost StorePolicy::break_even(bool unchanged) const {
   const auto& chooser = contiguous_.back().chooser;
   const Cost writer = chooser.best_cost();

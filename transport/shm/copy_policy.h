@@ -36,8 +36,8 @@ class StorePolicy {
   Orders scattered_;
 };
 
-// The sender's guess whether a long message is the same as when it was last sent, as when one buffer
-// goes to several peers. It looks at a few words. A wrong guess only costs time.
+// The sender's guess whether a long message is the same as when it was last sent, as when one
+// buffer goes to several peers. It looks at a few words. A wrong guess only costs time.
 class ChangeDetector {
  public:
   bool seems_unchanged(Range message);

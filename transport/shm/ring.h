@@ -20,8 +20,9 @@
 namespace pinion::transport::shm {
 
 struct alignas(kCacheLine) Cell {
-  // Of a payload that does not fit the cell, if that is on the writer's Board. It then counts against
-  // the ring's room all the same, which keeps a reader from falling far behind on the board.
+  // Of a payload that does not fit the cell, if that is on the writer's Board. It then counts
+  // against the ring's room all the same, which keeps a reader from falling far behind on the
+  // board.
   std::optional<uint32_t> board_slot() const {
     uint32_t slot = 0;
     std::memcpy(&slot, payload.data(), sizeof slot);

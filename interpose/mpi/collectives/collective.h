@@ -90,8 +90,10 @@ class Collective {
       return hand_over(std::move(task));
     }
     count_call();
-    Schedule schedule(runtime->engine.unguarded(), process().pool,
-                      team_of(*communicator_, communicator_->members, tag_, communicator_->flags.get()), &kDriver);
+    Schedule schedule(
+        runtime->engine.unguarded(), process().pool,
+        team_of(*communicator_, communicator_->members, tag_, communicator_->flags.get()),
+        &kDriver);
     algorithm(schedule);
     after_completion();
     if (!schedule.runner.failed()) return kSuccess;
@@ -99,9 +101,15 @@ class Collective {
   }
 
   static algorithms::Team team_of(const Communicator& communicator,
-                                  const std::vector<transport::Peer>& members, int tag, algorithms::Flags* flags) {
-    return {algorithms::Team::context_for(communicator.context), tag, members.data(),
-            static_cast<int>(members.size()), communicator.rank, communicator.hierarchy.get(), flags};
+                                  const std::vector<transport::Peer>& members, int tag,
+                                  algorithms::Flags* flags) {
+    return {algorithms::Team::context_for(communicator.context),
+            tag,
+            members.data(),
+            static_cast<int>(members.size()),
+            communicator.rank,
+            communicator.hierarchy.get(),
+            flags};
   }
   static Outcome outcome_of(const algorithms::Runner& runner, Comm comm, uint64_t context);
   static void count_call() {
