@@ -39,7 +39,8 @@ class BoardTest : public testing::Test {
 };
 
 TEST_F(BoardTest, WritesAFragmentOnceForAllItsReaders) {
-  EXPECT_EQ(send(first_, 1, 7), send(second_, 1, 8));
+  const auto slot = send(first_, 1, 7);
+  EXPECT_EQ(send(second_, 1, 8), slot);
   EXPECT_EQ(receive(first_), 7);
   EXPECT_EQ(receive(second_), 7);
 }
