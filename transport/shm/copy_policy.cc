@@ -25,8 +25,8 @@ constexpr uint64_t kHandicap = 250;
 // The reader's time for lines from memory, as a multiple of the writer's.
 constexpr uint64_t kReadFromMemory = 175;
 
-// The extra cost of a direct transfer of which the sender writes half: that half is the slower one,
-// and ends up in the cache of the sender's core.
+// The extra cost of a direct transfer of new data of which the sender writes half: that half is the
+// slower one, and ends up in the cache of the sender's core.
 constexpr uint64_t kWithWrite = 150;
 
 constexpr size_t kLeastLongMessage = 32 * kKiB;
@@ -98,13 +98,15 @@ bool ChangeDetector::seems_unchanged(Range message) {
 }
 
 bool ReadPolicy::prefers_pipeline(size_t size, bool unchanged, Cost break_even) {
+  unchanged_ = unchanged;
   latest_ = &choosers_[unchanged][order_of(size, kLeastLongMessage, choosers_[0].size())];
   latest_->note(true, break_even);
   return latest_->pick();
 }
 
 void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
-  if (latest_) latest_->note(false, cost_of(size, time) * (shared ? kWithWrite : kSame) / kSame);
+  const uint64_t factor = shared && !unchanged_ ? kWithWrite : kSame;
+  if (latest_) latest_->note(false, cost_of(size, time) * factor / kSame);
 }
 
 }  // namespace pinion::transport::shm

@@ -65,6 +65,7 @@ class ReadPolicy {
 
   std::array<std::array<Choice, 10>, 2> choosers_;  // By `unchanged`, and by powers of two.
   Choice* latest_ = nullptr;
+  bool unchanged_ = false;  // Of the latest message.
 };
 
 }  // namespace pinion::transport::shm
