@@ -11,13 +11,14 @@ from contest import (SOURCES, Batch, Placement, Results, Stack, both_ways, figur
                      print_table, size_name)
 from hosts import installed
 
-SUITES = "IMB-MPI1", "IMB-NBC"
-# Every power of two up to 4 MiB. A size stops after 8 MiB, so that a benchmark is short beside the
+NONBLOCKING = ("Iallgather Iallgatherv Iallreduce Ialltoall Ialltoallv Ibarrier Ibcast Igather"
+               " Igatherv Ireduce Ireduce_scatter Iscatter Iscatterv").split()
+# With their benchmarks, if not the default ones. The "pure" forms do not compute before the wait.
+SUITES = {"IMB-MPI1": [], "IMB-NBC": [f"{name}_pure" for name in NONBLOCKING]}
+# Every power of two up to 4 MiB. A size stops after 32 MiB, so that a benchmark is short beside the
 # time that a placement lasts.
-ARGUMENTS = "-msglog", "0:22", "-iter", "200,8", "-iter_policy", "multiple_np"
-# The first of these columns that a table has counts. Of a nonblocking collective that is the time
-# without computation.
-TIMES = "t_pure[usec]", "t_max[usec]", "t[usec]"
+ARGUMENTS = "-msglog", "0:22", "-iter", "400,32", "-iter_policy", "dynamic"
+TIMES = "t_max[usec]", "t[usec]"  # A table has one of these columns.
 TARGET = 0.9
 
 
@@ -61,7 +62,7 @@ def print_placement(results: Results, placement: Placement, stack: Stack) -> Non
 
 
 def report(runs: int) -> None:
-    hosts = [host for host in installed() if host.tool(f"bin/{SUITES[0]}")]
+    hosts = [host for host in installed() if host.tool("bin/IMB-MPI1")]
     if not hosts:
         print("\nSkipping Intel's MPI Benchmarks: tools/matrix installs them.")
     for host in hosts:
@@ -70,8 +71,8 @@ def report(runs: int) -> None:
             stack = Stack(host.name, host).with_variable("LD_PRELOAD", str(probe))
             results = Results()
             for each in in_turns(both_ways([stack]), runs):
-                for suite in SUITES:
-                    output = each.run(2, host.tool(f"bin/{suite}"), *ARGUMENTS)
+                for suite, names in SUITES.items():
+                    output = each.run(2, host.tool(f"bin/{suite}"), *ARGUMENTS, *names)
                     for row, batch in batches_in(output):
                         results.batches[each, row].append(batch)
         for placement in results.placements():
