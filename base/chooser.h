@@ -28,6 +28,11 @@ class Chooser {
  public:
   // As far as is known.
   Way best() const { return static_cast<Way>(best_); }
+  Way best_before(Way end) const {
+    const auto* last = records_.data() + static_cast<size_t>(end);
+    return static_cast<Way>(std::ranges::min_element(records_.data(), last, {}, &Record::cost) -
+                            records_.data());
+  }
   Cost best_cost() const { return records_[best_].cost; }
   Cost cost(Way way) const { return records_[static_cast<size_t>(way)].cost; }
 

@@ -21,13 +21,13 @@ class BoardTest : public testing::Test {
     const std::vector<std::byte> payload(kBytes, static_cast<std::byte>(value));
     const auto slot =
         board_.post({multicast, 0, kBytes}, Buffer::of(payload.data(), kBytes), link.out);
-    link.out.commit({}, kBytes, slot);
+    link.out.commit({}, kBytes, slot ? Place{Place::kBoard, *slot} : Place{});
     return slot;
   }
 
   int receive(Link& link) const {
     const Cell& cell = *link.in.peek();
-    const int value = static_cast<int>(memory_.data()[*cell.board_slot() * Board::kSlotSize]);
+    const int value = static_cast<int>(memory_.data()[cell.place().slot * Board::kSlotSize]);
     link.in.consume(cell);
     return value;
   }

@@ -22,6 +22,8 @@ constexpr uint64_t kSame = 100;
 // stores, which take twice their usual time on lines that went past the caches in the ring's last
 // lap.
 constexpr uint64_t kHandicap = 250;
+// A trial overstates the cost of shuttles, whose lines are in the cache only once both ranks use them.
+constexpr uint64_t kShuttleBonus = 67;
 // The reader's time for lines from memory, as a multiple of the writer's.
 constexpr uint64_t kReadFromMemory = 175;
 
@@ -55,20 +57,24 @@ void pack_by(CopyRoutine routine, const Buffer& payload, size_t position, size_t
 
 }  // namespace
 
-void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std::byte* to) {
-  const size_t order = order_of(size, kLeastSize, contiguous_.size());
-  auto& [chooser, unsampled] = (payload.contiguous() ? contiguous_ : scattered_)[order];
-  unsampled += size;
-  if (unsampled < kBytesPerSample) return pack_by(chooser.best(), payload, position, size, to);
+bool StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std::byte* to,
+                       std::byte* shuttle) {
+  Order& order = (payload.contiguous() ? contiguous_ : scattered_)[order_of(size, kLeastSize, contiguous_.size())];
+  auto& [chooser, unsampled] = order;
+  const bool timed = (unsampled += size) >= kBytesPerSample;
+  Way way = timed ? chooser.pick(std::exchange(unsampled, 0) / size) : chooser.best();
+  if (way == kShuttle && shuttle == nullptr) way = chooser.best_before(kShuttle);
 
-  const CopyRoutine routine = chooser.pick(std::exchange(unsampled, 0) / size);
-  const Clock::time_point start = Clock::now();
-  pack_by(routine, payload, position, size, to);
-  if (size < kLeastLongCopy) std::atomic_thread_fence(std::memory_order_seq_cst);
-  const bool handicapped =
-      routine == CopyRoutine::kPastCaches && size >= kLeastLongCopy && payload.contiguous();
-  chooser.note(routine,
-               cost_of(size, Clock::now() - start) * (handicapped ? kHandicap : kSame) / kSame);
+  const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
+  way == kShuttle ? payload.pack(position, size, shuttle)
+                  : pack_by(static_cast<CopyRoutine>(way), payload, position, size, to);
+  if (timed) {
+    if (size < kLeastLongCopy) std::atomic_thread_fence(std::memory_order_seq_cst);
+    const bool handicapped = way == kPastCaches && size >= kLeastLongCopy && payload.contiguous();
+    const uint64_t factor = handicapped ? kHandicap : way == kShuttle ? kShuttleBonus : kSame;
+    chooser.note(way, cost_of(size, Clock::now() - start) * factor / kSame);
+  }
+  return way == kShuttle;
 }
 
 // The ring takes the time of both cores. A cross-memory call has a cost that its own time does not
@@ -76,10 +82,11 @@ void StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std:
 // must take them back. That costs what ordinary stores into the ring do.
 Cost StorePolicy::break_even(bool unchanged) const {
   const auto& chooser = contiguous_.back().chooser;
-  const Cost writer = chooser.best_cost();
-  const bool past_caches = chooser.best() == CopyRoutine::kPastCaches;
+  const Way way = chooser.best_before(kShuttle);  // A long message soon runs out of shuttles.
+  const Cost writer = chooser.cost(way);
+  const bool past_caches = way == kPastCaches;
   const Cost ring = 2 * (past_caches ? writer * kReadFromMemory / kHandicap : writer);
-  return unchanged ? ring : ring - std::min(ring, chooser.cost(CopyRoutine::kVectors));
+  return unchanged ? ring : ring - std::min(ring, chooser.cost(kVectors));
 }
 
 // Valgrind would report a word that is a struct's padding.

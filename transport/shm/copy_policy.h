@@ -8,7 +8,7 @@
 
 namespace pinion::transport::shm {
 
-// The sender's choice: the CopyRoutine that fills the ring.
+// The sender's choice: a shuttle (shuttles.h), or the ring and a CopyRoutine to fill it.
 //
 // Between cores that share a cache, ordinary stores win. Between cores that do not (other dies or
 // sockets), each line would have to be taken from the reader and fetched back. A routine that does
@@ -19,15 +19,18 @@ class StorePolicy {
   // cache.
   static constexpr size_t kLeastSize = 4 * kCacheLine;
 
-  // `to` starts a cache line, and has room for whole ones.
-  void pack(const Buffer& payload, size_t position, size_t size, std::byte* to);
+  // `to` starts a cache line, and has room for whole ones. True if it has used `shuttle` instead.
+  bool pack(const Buffer& payload, size_t position, size_t size, std::byte* to,
+            std::byte* shuttle = nullptr);
 
   // The cost of a cross-memory call at which it is as good for a long message as the ring.
   Cost break_even(bool unchanged) const;
 
  private:
+  enum Way : uint8_t { kVectors, kString, kPastCaches, kShuttle };  // The first are CopyRoutines.
+
   struct Order {
-    Chooser<CopyRoutine, 3> chooser;
+    Chooser<Way, 4> chooser;
     size_t unsampled = 0;  // Bytes.
   };
   using Orders = std::array<Order, 7>;  // By powers of two.

@@ -10,7 +10,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
-#include <optional>
+#include <span>
 #include <utility>
 
 #include "base/range.h"
@@ -19,17 +19,21 @@
 
 namespace pinion::transport::shm {
 
-struct alignas(kCacheLine) Cell {
-  // Of a payload that does not fit the cell, if that is on the writer's Board. It then counts
-  // against the ring's room all the same, which keeps a reader from falling far behind on the
-  // board.
-  std::optional<uint32_t> board_slot() const {
-    uint32_t slot = 0;
-    std::memcpy(&slot, payload.data(), sizeof slot);
-    return size > payload.size() && slot != kInRing ? std::optional(slot) : std::nullopt;
-  }
+// Where the payload is that does not fit its cell. Wherever that is, it counts against the ring's
+// room, which keeps a reader from falling far behind.
+struct Place {
+  enum Kind : uint32_t { kRing, kBoard, kShuttle };
 
-  static constexpr uint32_t kInRing = UINT32_MAX;
+  Kind kind = kRing;
+  uint32_t slot = 0;
+};
+
+struct alignas(kCacheLine) Cell {
+  Place place() const {
+    Place given;
+    if (size > payload.size()) std::memcpy(&given, payload.data(), sizeof given);
+    return given;
+  }
 
   std::atomic<uint32_t> sequence;  // The packet's number, from 1. Stored last.
   uint32_t size;
@@ -60,11 +64,17 @@ constexpr uint32_t kPrefetchSpan = 4 * kKiB;
 
 // Both are powers of two.
 struct RingShape {
+  // In a ring of this size, a line has left the reader's own cache before it is written again.
+  // Writing it then takes a third of the time.
+  static constexpr uint32_t kMostBytes = kMiB;
+
   uint32_t cells;
   uint32_t bytes;
 
+  constexpr size_t shuttle_bytes() const { return round_down(bytes / 8, kPrefetchSpan); }
   size_t footprint() const {
-    return round_up(sizeof(RingControl) + cells * sizeof(Cell), kPrefetchSpan) + bytes;
+    return round_up(sizeof(RingControl) + cells * sizeof(Cell), kPrefetchSpan) + shuttle_bytes() +
+           bytes;
   }
 };
 
@@ -81,6 +91,9 @@ class RingEnd {
   std::atomic<Attended>& attended(uint64_t send_id) const {
     return control_->attended[send_id % control_->attended.size()];
   }
+
+  // Room for shuttles.h.
+  std::span<std::byte> shuttles() const { return {bytes_ - shape_.shuttle_bytes(), bytes_}; }
 
   uint32_t packets() const { return cell_count_; }
   bool has_backlog() const { return control_->backlog.load(std::memory_order_relaxed); }
@@ -146,12 +159,9 @@ class RingWriter : public RingEnd {
     return next_payload(size);
   }
 
-  void commit(const Header& header, size_t size, std::optional<uint32_t> board_slot = {}) {
+  void commit(const Header& header, size_t size, Place place = {}) {
     Cell& cell = next_cell();
-    if (!fits_cell(size)) {
-      const uint32_t slot = board_slot.value_or(Cell::kInRing);
-      std::memcpy(cell.payload.data(), &slot, sizeof slot);
-    }
+    if (!fits_cell(size)) std::memcpy(cell.payload.data(), &place, sizeof place);
     cell.size = size;
     cell.header = header;
     cell.sequence.store(cell_count_ + 1, std::memory_order_release);

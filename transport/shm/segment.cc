@@ -15,14 +15,11 @@ namespace {
 // Rings shrink as a node fills, so that a rank's incoming payloads stay within this.
 constexpr size_t kBytesPerRank = 2 * kMiB;
 constexpr size_t kSmallestRing = 32 * kKiB;
-// In a ring of this size, a line has left the reader's own cache before it is written again.
-// Writing it then takes a third of the time.
-constexpr size_t kLargestRing = kMiB;
 constexpr size_t kRingBytesPerCell = 512;
 
 RingShape shape_for(size_t ranks) {
   const size_t bytes =
-      std::clamp(std::bit_floor(kBytesPerRank / ranks), kSmallestRing, kLargestRing);
+      std::clamp<size_t>(std::bit_floor(kBytesPerRank / ranks), kSmallestRing, RingShape::kMostBytes);
   return {static_cast<uint32_t>(bytes / kRingBytesPerCell), static_cast<uint32_t>(bytes)};
 }
 

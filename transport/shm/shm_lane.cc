@@ -62,16 +62,17 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self
   pairs_.reserve(ranks.size());
   for (const Neighbour& neighbour : ranks) {
     const int index = pairs_.size();
-    pairs_.push_back({RingWriter(segment_.ring(own_index_, index), segment_.shape()),
-                      RingReader(segment_.ring(index, own_index_), segment_.shape()),
+    const RingWriter out(segment_.ring(own_index_, index), segment_.shape());
+    const RingReader in(segment_.ring(index, own_index_), segment_.shape());
+    pairs_.push_back({out, in, Shuttles(out, in, own_index_ < index),
                       Waker(segment_.presence(index)), neighbour});
     by_peer_[neighbour.peer] = &pairs_.back();
   }
 }
 
 inline void ShmLane::commit(Pair& with, const Header& header, size_t size,
-                            std::optional<uint32_t> board_slot) {
-  with.out.commit(header, size, board_slot);
+                            Place place) {
+  with.out.commit(header, size, place);
   if (!with.listed) [[unlikely]]
     join_senders_of(with);
   with.waker.on_sent(with.out, header.urgency);
@@ -82,14 +83,24 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
   Pair& with = pair(to);
   std::byte* room = with.out.reserve(size);
   if (room == nullptr || with.ended) return false;
+  Place place;
   if (size >= StorePolicy::kLeastSize) {
-    with.out.fill();
-    with.stores.pack(payload, position, size, room);
+    place = store(with, payload, position, size, room);
   } else {
     payload.pack(position, size, room);
   }
-  commit(with, header, size, std::nullopt);
+  commit(with, header, size, place);
   return true;
+}
+
+Place ShmLane::store(Pair& with, const Buffer& payload, size_t position, size_t size,
+                     std::byte* in_ring) {
+  with.out.fill();
+  const auto slot = with.shuttles.find(size);
+  std::byte* const shuttle = slot ? with.shuttles.start_of(*slot) : nullptr;
+  if (!with.stores.pack(payload, position, size, in_ring, shuttle)) return {};
+  with.shuttles.give_away(*slot, size);
+  return {Place::kShuttle, *slot};
 }
 
 bool ShmLane::send_shared(Peer to, const Header& header, const Buffer& payload, size_t position,
@@ -97,19 +108,25 @@ bool ShmLane::send_shared(Peer to, const Header& header, const Buffer& payload, 
   Pair& with = pair(to);
   if (size >= StorePolicy::kLeastSize && !with.ended && with.out.reserve(size)) {
     if (const auto slot = board_.post({multicast, position, size}, payload, with.out)) {
-      commit(with, header, size, slot);
+      commit(with, header, size, {Place::kBoard, *slot});
       return true;
     }
   }
   return send(to, header, payload, position, size);
 }
 
-inline Bytes ShmLane::payload_of(Pair& with, const Cell& cell) {
-  if (cell.size < StorePolicy::kLeastSize) return with.in.payload(cell);
-  if (const auto slot = cell.board_slot())
-    return {segment_.board(index_of(with)) + *slot * Board::kSlotSize, cell.size};
-  with.in.fill();
-  return with.in.payload(cell);
+inline bool ShmLane::deliver(Pair& with, const Cell& cell, Sink& sink) {
+  Bytes payload = with.in.payload(cell);
+  const auto [kind, slot] = cell.place();
+  if (kind == Place::kBoard) {
+    payload = {segment_.board(index_of(with)) + slot * Board::kSlotSize, cell.size};
+  } else if (cell.size >= StorePolicy::kLeastSize) {
+    with.in.fill();
+    if (kind == Place::kShuttle) payload = {with.shuttles.start_of(slot), cell.size};
+  }
+  const bool enough = sink.on_packet(with.neighbour.peer, cell.header, payload);
+  if (kind == Place::kShuttle) with.shuttles.keep(slot, cell.size);
+  return enough;
 }
 
 void ShmLane::join_senders_of(Pair& pair) {
@@ -140,8 +157,7 @@ bool ShmLane::poll(Sink& sink) {
       if (cell == nullptr) break;
       happened = true;
       if (taken > 0) with->in.prefetch();
-      const bool enough =
-          sink.on_packet(with->neighbour.peer, cell->header, payload_of(*with, *cell));
+      const bool enough = deliver(*with, *cell, sink);
       with->in.consume(*cell);
       if (enough) break;
     }

@@ -10,6 +10,7 @@
 #include "transport/lane.h"
 #include "transport/shm/copy_policy.h"
 #include "transport/shm/segment.h"
+#include "transport/shm/shuttles.h"
 #include "transport/shm/waker.h"
 
 namespace pinion::transport::shm {
@@ -58,6 +59,7 @@ class ShmLane final : public NodeLane {
   struct Pair {
     RingWriter out;
     RingReader in;
+    Shuttles shuttles;
     Waker waker;
     Neighbour neighbour;
     bool listed = false;
@@ -72,8 +74,9 @@ class ShmLane final : public NodeLane {
 
   Pair& pair(Peer peer) { return *by_peer_[peer]; }
   int index_of(const Pair& pair) const { return &pair - pairs_.data(); }
-  void commit(Pair& with, const Header& header, size_t size, std::optional<uint32_t> board_slot);
-  Bytes payload_of(Pair& with, const Cell& cell);
+  void commit(Pair& with, const Header& header, size_t size, Place place);
+  Place store(Pair& with, const Buffer& payload, size_t position, size_t size, std::byte* in_ring);
+  bool deliver(Pair& with, const Cell& cell, Sink& sink);
   void join_senders_of(Pair& pair);
   void poll_new_senders();
   void report_ended(Sink& sink);
