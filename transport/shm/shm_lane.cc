@@ -84,10 +84,10 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
   std::byte* room = with.out.reserve(size);
   if (room == nullptr || with.ended) return false;
   Place place;
-  if (size >= StorePolicy::kLeastSize) {
-    place = store(with, payload, position, size, room);
-  } else {
+  if (size <= sizeof(Cell::payload)) {
     payload.pack(position, size, room);
+  } else {
+    place = store(with, payload, position, size, room);
   }
   commit(with, header, size, place);
   return true;
@@ -95,10 +95,15 @@ bool ShmLane::send(Peer to, const Header& header, const Buffer& payload, size_t 
 
 Place ShmLane::store(Pair& with, const Buffer& payload, size_t position, size_t size,
                      std::byte* in_ring) {
-  with.out.fill();
   const auto slot = with.shuttles.find(size);
   std::byte* const shuttle = slot ? with.shuttles.start_of(*slot) : nullptr;
-  if (!with.stores.pack(payload, position, size, in_ring, shuttle)) return {};
+  if (size < StorePolicy::kLeastSize) {
+    payload.pack(position, size, slot ? shuttle : in_ring);
+    if (!slot) return {};
+  } else {
+    with.out.fill();
+    if (!with.stores.pack(payload, position, size, in_ring, shuttle)) return {};
+  }
   with.shuttles.give_away(*slot, size);
   return {Place::kShuttle, *slot};
 }
@@ -120,9 +125,10 @@ inline bool ShmLane::deliver(Pair& with, const Cell& cell, Sink& sink) {
   const auto [kind, slot] = cell.place();
   if (kind == Place::kBoard) {
     payload = {segment_.board(index_of(with)) + slot * Board::kSlotSize, cell.size};
+  } else if (kind == Place::kShuttle) {
+    payload = {with.shuttles.start_of(slot), cell.size};
   } else if (cell.size >= StorePolicy::kLeastSize) {
     with.in.fill();
-    if (kind == Place::kShuttle) payload = {with.shuttles.start_of(slot), cell.size};
   }
   const bool enough = sink.on_packet(with.neighbour.peer, cell.header, payload);
   if (kind == Place::kShuttle) with.shuttles.keep(slot, cell.size);
