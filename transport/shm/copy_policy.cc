@@ -22,7 +22,8 @@ constexpr uint64_t kSame = 100;
 // stores, which take twice their usual time on lines that went past the caches in the ring's last
 // lap.
 constexpr uint64_t kHandicap = 250;
-// A trial overstates the cost of shuttles, whose lines are in the cache only once both ranks use them.
+// A trial overstates the cost of shuttles, whose lines are in the cache only once both ranks use
+// them.
 constexpr uint64_t kShuttleBonus = 67;
 // The reader's time for lines from memory, as a multiple of the writer's.
 constexpr uint64_t kReadFromMemory = 175;
@@ -59,7 +60,9 @@ void pack_by(CopyRoutine routine, const Buffer& payload, size_t position, size_t
 
 bool StorePolicy::pack(const Buffer& payload, size_t position, size_t size, std::byte* to,
                        std::byte* shuttle) {
-  Order& order = (payload.contiguous() ? contiguous_ : scattered_)[order_of(size, kLeastSize, contiguous_.size())];
+  Order& order =
+      (payload.contiguous() ? contiguous_
+                            : scattered_)[order_of(size, kLeastSize, contiguous_.size())];
   auto& [chooser, unsampled] = order;
   const bool timed = (unsampled += size) >= kBytesPerSample;
   Way way = timed ? chooser.pick(std::exchange(unsampled, 0) / size) : chooser.best();

@@ -18,8 +18,8 @@ constexpr size_t kSmallestRing = 32 * kKiB;
 constexpr size_t kRingBytesPerCell = 512;
 
 RingShape shape_for(size_t ranks) {
-  const size_t bytes =
-      std::clamp<size_t>(std::bit_floor(kBytesPerRank / ranks), kSmallestRing, RingShape::kMostBytes);
+  const size_t bytes = std::clamp<size_t>(std::bit_floor(kBytesPerRank / ranks), kSmallestRing,
+                                          RingShape::kMostBytes);
   return {static_cast<uint32_t>(bytes / kRingBytesPerCell), static_cast<uint32_t>(bytes)};
 }
 

@@ -70,8 +70,7 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self
   }
 }
 
-inline void ShmLane::commit(Pair& with, const Header& header, size_t size,
-                            Place place) {
+inline void ShmLane::commit(Pair& with, const Header& header, size_t size, Place place) {
   with.out.commit(header, size, place);
   if (!with.listed) [[unlikely]]
     join_senders_of(with);

@@ -14,9 +14,8 @@ class ShuttlesTest : public testing::Test {
  protected:
   const Mapping there_ = Mapping::anonymous(kShape.footprint());
   const Mapping back_ = Mapping::anonymous(kShape.footprint());
-  std::array<Shuttles, 2> ends_{
-      Shuttles({there_.data(), kShape}, {back_.data(), kShape}, true),
-      Shuttles({back_.data(), kShape}, {there_.data(), kShape}, false)};
+  std::array<Shuttles, 2> ends_{Shuttles({there_.data(), kShape}, {back_.data(), kShape}, true),
+                                Shuttles({back_.data(), kShape}, {there_.data(), kShape}, false)};
 };
 
 TEST_F(ShuttlesTest, AnAnswerGoesInTheSlotsOfItsQuestion) {
