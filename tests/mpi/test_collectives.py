@@ -93,7 +93,7 @@ def test_every_kind_on_more_ranks(job, host, count, counts):
 
 @pytest.mark.only_on("openmpi")
 def test_they_can_be_left_to_the_host(job, host):
-    result, _ = run_every_kind(job, host, 2, {**pinion(), "PINION_COLLECTIVES": "host", "COUNTS": 1})
+    result, _ = run_every_kind(job, host, 2, {**pinion(collectives="host"), "COUNTS": 1})
     assert result.total("collectives") == 0
 
 

@@ -84,10 +84,12 @@ def report(runs: int) -> None:
             continue
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            fft = stack.host.compile(SOURCES / "fft.c", folder / "fft", "-lfftw3_mpi", "-lfftw3", "-lm")
+            fft = stack.host.compile(SOURCES / "fft.c", folder / "fft",
+                                     "-lfftw3_mpi", "-lfftw3", "-lm")
+            poisson = sys.executable, SOURCES / "poisson.py"
             prepare_gromacs(folder)
             compare(stack.with_variable("OMP_NUM_THREADS", "1"), runs, [
                 lambda each: figures("FFTW", printed(each.run(2, fft))),
-                lambda each: figures("PETSc", printed(each.run(2, sys.executable, SOURCES / "poisson.py"))),
+                lambda each: figures("PETSc", printed(each.run(2, *poisson))),
                 lambda each: figures("GROMACS", gromacs(each, folder)),
                 lambda each: figures("LAMMPS", lammps(each, folder))])

@@ -14,7 +14,7 @@ from hosts import installed
 NONBLOCKING = ("Iallgather Iallgatherv Iallreduce Ialltoall Ialltoallv Ibarrier Ibcast Igather"
                " Igatherv Ireduce Ireduce_scatter Iscatter Iscatterv").split()
 # With their benchmarks, if not the default ones. The "pure" forms do not compute before the wait.
-SUITES = {"IMB-MPI1": [], "IMB-NBC": [f"{name}_pure" for name in NONBLOCKING]}
+SUITES = {"IMB-MPI1": list[str](), "IMB-NBC": [f"{name}_pure" for name in NONBLOCKING]}
 # Every power of two up to 4 MiB. A size stops after 32 MiB, so that a benchmark is short beside the
 # time that a placement lasts.
 ARGUMENTS = "-msglog", "0:22", "-iter", "400,32", "-iter_policy", "dynamic"
@@ -51,7 +51,8 @@ def print_placement(results: Results, placement: Placement, stack: Stack) -> Non
             ratios[name][int(size)] = alone / own
     lines = [["speed-up", "geometric mean", "least", f"sizes below {TARGET}"]]
     for name, by_size in ratios.items():
-        low = [f"{size_name(size)} ({ratio:.2f})" for size, ratio in by_size.items() if ratio < TARGET]
+        low = [f"{size_name(size)} ({ratio:.2f})"
+               for size, ratio in by_size.items() if ratio < TARGET]
         lines.append([name, figure(statistics.geometric_mean(by_size.values())),
                       figure(min(by_size.values())), ", ".join(low)])
     print_table(f"Intel MPI with Pinion, {placement.name}", lines)
@@ -67,7 +68,8 @@ def report(runs: int) -> None:
         print("\nSkipping Intel's MPI Benchmarks: tools/matrix installs them.")
     for host in hosts:
         with tempfile.TemporaryDirectory() as folder:
-            probe = host.compile(SOURCES / "placement.c", Path(folder, "placement.so"), "-shared", "-fPIC")
+            probe = host.compile(SOURCES / "placement.c", Path(folder, "placement.so"),
+                                 "-shared", "-fPIC")
             stack = Stack(host.name, host).with_variable("LD_PRELOAD", str(probe))
             results = Results()
             for each in in_turns(both_ways([stack]), runs):
