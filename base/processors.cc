@@ -35,8 +35,8 @@ std::string take_field(std::string_view& text, char separator) {
 }
 
 // `list` is like "0-7,64-71".
-int32_t first_if_it_covers(std::string_view list, decltype(Processors::mask) mask) {
-  int32_t first = Processors::kSeveral;
+int16_t first_if_it_covers(std::string_view list, decltype(Processors::mask) mask) {
+  int16_t first = Processors::kSeveral;
   while (!list.empty()) {
     const std::string range = take_field(list, ',');
     char* rest = nullptr;

@@ -11,7 +11,7 @@
 namespace pinion {
 
 struct Processors {
-  static constexpr int32_t kSeveral = -1;
+  static constexpr int16_t kSeveral = -1;
 
   static Processors own();
 
@@ -27,8 +27,8 @@ struct Processors {
   uint64_t quota = 0;        // In thousandths of a processor.
   // The socket, NUMA node and last-level cache that hold all of the mask, each named by its first
   // processor.
-  std::array<int32_t, 3> domains{kSeveral, kSeveral, kSeveral};
-  int32_t unused = 0;  // So that no undefined padding is sent.
+  std::array<int16_t, 3> domains{kSeveral, kSeveral, kSeveral};
+  int16_t unused = 0;  // So that no undefined padding is sent.
 };
 
 enum class Crowding {

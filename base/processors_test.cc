@@ -52,7 +52,7 @@ TEST(Processors, ADomainCountsOnlyIfItHoldsTheWholeMask) {
     processors.read_domains(root, 5, 0);
     return processors.domains;
   };
-  constexpr int32_t kSeveral = Processors::kSeveral;
+  constexpr int16_t kSeveral = Processors::kSeveral;
   EXPECT_EQ(domains_of(1 << 5 | 1 << 21), (std::array{0, kSeveral, 4}));
   EXPECT_EQ(domains_of(1 << 5 | 1 << 6), (std::array{0, kSeveral, kSeveral}));
   EXPECT_EQ(domains_of(1 << 5 | 1 << 8), (std::array{kSeveral, kSeveral, kSeveral}));

@@ -18,7 +18,7 @@ def test_fortran(job, host, binding):
     binary = program(host, "bindings.F90", f"-D{binding}", "-fallow-argument-mismatch", "-w")
     result = job(2, pinion(), binary)
     result.assert_clean()
-    assert result.total("bytes_sent_shm") == 2 * 7 * 4
+    assert result.total("bytes_sent_shm") == 2 * (7 + 3) * 4  # Messages, and reductions.
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["pinion-first", "profiler-first"])

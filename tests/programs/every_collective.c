@@ -145,8 +145,14 @@ static void alltoall_w(void) {
 static MPI_Op operation;
 static MPI_Datatype operand;
 
+// MPICH 4.0 crashes in a large one in place, unless the root is rank 0. So the twin's root gives a
+// copy.
 static void reduce(void) {
-  CALL(Reduce, Ireduce, out_unless(in_place && rank == root), in, count, operand, operation, root);
+  const int root_in_place = in_place && rank == root;
+  int* copy = memcpy(malloc(ints * sizeof(int)), in, ints * sizeof(int));
+  const void* given = root_in_place && comm == twins[1] ? copy : out_unless(root_in_place);
+  CALL(Reduce, Ireduce, given, in, count, operand, operation, root);
+  free(copy);
 }
 
 static void allreduce(void) {

@@ -14,7 +14,7 @@ INSTRUCTIONS = {
 }
 # The hash tables of libstdc++ compute their load factor in floating point.
 FUNCTIONS = r"_Prime_rehash_policy|\bstrto(d|f|ld)\b"
-REDUCTIONS = "reduction.pic.o"  # Arithmetic that the program has asked for.
+REDUCTIONS = "reduction.pic.o", "pair_reduction.pic.o"  # Arithmetic that the program has asked for.
 
 
 def objects_of(folder):
@@ -40,5 +40,5 @@ def test_objects_have_none(folder):
     for path in objects_of(folder):
         code = output_of("objdump", "--disassemble", "--reloc", "--no-show-raw-insn", path)
         found = re.search(rf"\t({instructions})\s|{FUNCTIONS}", code)
-        assert path.name == REDUCTIONS or not found, path.name
-        assert path.name != REDUCTIONS or found, "the search misses real arithmetic"
+        assert path.name in REDUCTIONS or not found, path.name
+        assert path.name not in REDUCTIONS or found, "the search misses real arithmetic"

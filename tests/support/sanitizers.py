@@ -30,6 +30,8 @@ class Sanitizer:
         """The job's Result. Fails on any report that is not the host's own."""
         runtime = output_of("gcc", f"-print-file-name=lib{self.config}.so").strip()
         options = f"log_path=report:stack_trace_format={FRAME}:exitcode=0:abort_on_error=1"
+        # LeakSanitizer misreads some blocks of thread-local storage by their address, and crashes.
+        options += ":intercept_tls_get_addr=0"
         variables = {**pinion(), "LD_PRELOAD": f"{runtime}:{self.library}",
                      f"{self.config.upper()}_OPTIONS": options,
                      "UBSAN_OPTIONS": "print_stacktrace=1",  # Its reports go to stderr.
@@ -60,7 +62,9 @@ def actors_in(report):
     """The modules that made the accesses, took the locks or allocated the leaked blocks."""
     actors = set()
     for stack in re.finditer(rf"^ *(?:{AT_FAULT}).*\n((?: +#.*\n?)*)", report, re.M | re.I):
-        modules = [Path(path).name for path in re.findall(r"#\d+ (\S+)", stack[0])]
+        # All of Pinion's functions have names. A frame without one is of an unloaded module.
+        frames = re.sub(r"\S+/libpinion.so <null>", "unloaded", stack[0])
+        modules = [Path(path).name for path in re.findall(r"#\d+ (\S+)", frames)]
         callers = [name for name in modules if not re.match(r"lib[at]san\.", name)]
         # A frame of a module that the host has unloaded may be ascribed to the runtime.
         actors.update(callers[:1] or modules[:1])

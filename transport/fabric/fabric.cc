@@ -43,6 +43,9 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
   auto file = choice_.shm ? shm::SegmentFile::create() : Failure{"not in PINION_LANES"};
   const RankInfo own{shm::NodeIdentity::own(), file ? file->address : shm::SegmentAddress{},
                      Processors::own(), random_number(), choice_.verbs && !choice_.automatic};
+  // Open MPI sends up to 256 bytes, with its header, inline. More would map a part of every peer's
+  // segment into every rank.
+  static_assert(sizeof own <= 240);
   const std::vector<RankInfo> infos = bootstrap.gather(own);
   std::vector<Processors> node;
   for (const RankInfo& info : infos) {
