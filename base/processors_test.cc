@@ -53,9 +53,9 @@ TEST(Processors, ADomainCountsOnlyIfItHoldsTheWholeMask) {
     return processors.domains;
   };
   constexpr int16_t kSeveral = Processors::kSeveral;
-  EXPECT_EQ(domains_of(1 << 5 | 1 << 21), (std::array{0, kSeveral, 4}));
-  EXPECT_EQ(domains_of(1 << 5 | 1 << 6), (std::array{0, kSeveral, kSeveral}));
-  EXPECT_EQ(domains_of(1 << 5 | 1 << 8), (std::array{kSeveral, kSeveral, kSeveral}));
+  EXPECT_EQ(domains_of(1 << 5 | 1 << 21), (std::array<int16_t, 3>{0, kSeveral, 4}));
+  EXPECT_EQ(domains_of(1 << 5 | 1 << 6), (std::array<int16_t, 3>{0, kSeveral, kSeveral}));
+  EXPECT_EQ(domains_of(1 << 5 | 1 << 8), (std::array<int16_t, 3>{kSeveral, kSeveral, kSeveral}));
 }
 
 uint64_t quota_with(const std::string& membership, const Files& files) {
