@@ -40,7 +40,7 @@ class Chooser {
   // `pieces` is how many pieces this sample stands for.
   Way pick(size_t pieces = 1) {
     if (std::exchange(in_trial_, false)) return static_cast<Way>(on_trial_);
-    for (uint8_t way = 0; way < ways; ++way) {
+    for (size_t way = 0; way < ways; ++way) {
       Record& record = records_[way];
       if (way == best_) continue;
       const uint64_t loss = std::max(kOne * record.cost / best_cost() - kOne, kLeastLoss);

@@ -8,14 +8,15 @@
 namespace pinion::transport::shm {
 namespace {
 
-constexpr RingShape kShape{256, RingShape::kMostBytes};
+constexpr RingShape kLargestShape{256, RingShape::kMostBytes};
 
 class ShuttlesTest : public testing::Test {
  protected:
-  const Mapping there_ = Mapping::anonymous(kShape.footprint());
-  const Mapping back_ = Mapping::anonymous(kShape.footprint());
-  std::array<Shuttles, 2> ends_{Shuttles({there_.data(), kShape}, {back_.data(), kShape}, true),
-                                Shuttles({back_.data(), kShape}, {there_.data(), kShape}, false)};
+  const Mapping there_ = Mapping::anonymous(kLargestShape.footprint());
+  const Mapping back_ = Mapping::anonymous(kLargestShape.footprint());
+  std::array<Shuttles, 2> ends_{
+      Shuttles({there_.data(), kLargestShape}, {back_.data(), kLargestShape}, true),
+      Shuttles({back_.data(), kLargestShape}, {there_.data(), kLargestShape}, false)};
 };
 
 TEST_F(ShuttlesTest, AnAnswerGoesInTheSlotsOfItsQuestion) {
