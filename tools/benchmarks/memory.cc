@@ -232,8 +232,8 @@ BENCHMARK(alloc_mem)->Arg(kSmallBlock)->Arg(kMiB);
 
 int main(int count, char** words) {
   using pinion::find;
-  if (dlopen("libmpich.so.12", RTLD_NOW | RTLD_LOCAL) == nullptr) pinion::fatal("%s", dlerror());
-  find<int(int*, char***)>(RTLD_DEFAULT, "MPI_Init")(nullptr, nullptr);  // Only Pinion's is global.
+  if (dlopen("libmpich.so.12", RTLD_NOW | RTLD_GLOBAL) == nullptr) pinion::fatal("%s", dlerror());
+  find<int(int*, char***)>(RTLD_DEFAULT, "MPI_Init")(nullptr, nullptr);
   benchmark::Initialize(&count, words);
   benchmark::RunSpecifiedBenchmarks();
   return find<int()>(RTLD_DEFAULT, "MPI_Finalize")();

@@ -159,9 +159,14 @@ bool ShmLane::poll(Sink& sink) {
   for (Pair* with : polled_) {
     for (int taken = 0; taken < kPacketsAtOnce; ++taken) {
       const Cell* cell = with->in.peek();
-      if (cell == nullptr) break;
+      if (cell == nullptr) {
+ with->burst = false;
+ break;
+}
       happened = true;
-      if (taken > 0) with->in.prefetch();
+      // A reader that has fallen behind fetches later cells early. One that has not would only take them
+      // from under the writer.
+      if (std::exchange(with->burst, true)) with->in.prefetch();
       const bool enough = deliver(*with, *cell, sink);
       with->in.consume(*cell);
       if (enough) break;

@@ -64,6 +64,7 @@ class ShmLane final : public NodeLane {
     Neighbour neighbour;
     bool listed = false;
     bool heard = false;
+    bool burst = false;  // The last look at its ring found a packet.
     bool ended = false;
     bool offered = false;  // The peer has been offered a share of the current read.
     StorePolicy stores{};
