@@ -92,8 +92,8 @@ size_t largest_of(const Blocks& blocks, int count) {
 }
 
 // A rank copies its own block while the last ones travel.
-void exchange_with_all(Schedule& schedule, const Blocks& out, const Blocks& in,
-                       bool skips_empty_blocks, bool same_for_all) {
+[[gnu::flatten]] void exchange_with_all(Schedule& schedule, const Blocks& out, const Blocks& in,
+                                        bool skips_empty_blocks, bool same_for_all) {
   const Team& team = schedule.team;
   schedule.runner.passes_failures = false;
   size_t sent = 0;

@@ -1,5 +1,5 @@
 // The algorithms, for a team of two or more. Each names its steps to a schedule, and ends with a
-// wait.
+// wait. The commonest are compiled flat, since for a few bytes the calls are most of the time.
 //
 // Which algorithm runs, and in which order numbers are combined, follows only from the team's
 // hierarchy, the root and the counts. So a result is the same on all ranks, and from run to run.

@@ -52,7 +52,7 @@ void with_each_block(Schedule& schedule, const Blocks& blocks, Start start) {
 
 }  // namespace
 
-void broadcast(Schedule& schedule, const Buffer& buffer, int root) {
+[[gnu::flatten]] void broadcast(Schedule& schedule, const Buffer& buffer, int root) {
   if (buffer.size == 0) return;
   const Tree tree =
       tree_for(schedule.team, root, buffer.size, schedule.team.hierarchy->within_node());
@@ -67,7 +67,7 @@ void broadcast(Schedule& schedule, const Buffer& buffer, int root) {
   });
 }
 
-void reduce(Schedule& schedule, const Operands& operands, int root) {
+[[gnu::flatten]] void reduce(Schedule& schedule, const Operands& operands, int root) {
   const Reducer& reducer = schedule.reducer();
   const Tree tree = tree_for(schedule.team, root, operands.count * reducer.width, false);
   const size_t segment = std::min(operands.count, reducer.count_in(kSegment));

@@ -160,12 +160,12 @@ bool ShmLane::poll(Sink& sink) {
     for (int taken = 0; taken < kPacketsAtOnce; ++taken) {
       const Cell* cell = with->in.peek();
       if (cell == nullptr) {
- with->burst = false;
- break;
-}
+        with->burst = false;
+        break;
+      }
       happened = true;
-      // A reader that has fallen behind fetches later cells early. One that has not would only take them
-      // from under the writer.
+      // A reader that has fallen behind fetches later cells early. One that has not would only take
+      // them from under the writer.
       if (std::exchange(with->burst, true)) with->in.prefetch();
       const bool enough = deliver(*with, *cell, sink);
       with->in.consume(*cell);
