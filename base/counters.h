@@ -17,6 +17,7 @@ namespace pinion {
   X(bytes_device_staged)     \
   X(bytes_device_direct)     \
   X(bytes_device_kernel)     \
+  X(bytes_device_gdrcopy)    \
   X(messages_eager)          \
   X(messages_rendezvous)     \
   X(collectives)             \

@@ -107,6 +107,13 @@ constexpr std::array kTable = {
         [](Text t, Options& o) {
           return choose(o.collectives, t, {"node", "all", "host"});
         }},
+    OptionSpec{"PINION_CUDA_ORDER", "blocking-streams, default-stream", "blocking-streams",
+               "A message in device memory follows the earlier work of the default stream and of "
+               "every blocking stream (blocking-streams), or of the default stream only "
+               "(default-stream).",
+               [](Text t, Options& o) {
+                 return choose(o.cuda_order, t, {"blocking-streams", "default-stream"});
+               }},
     OptionSpec{"PINION_DEREG", "lazy, free, eager", "lazy",
                "When memory is deregistered: when its pages go or on eviction (lazy), also when "
                "the program frees the block (free), or after each transfer (eager).",

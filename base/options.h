@@ -26,6 +26,8 @@ enum class Userfaultfd { kAuto, kOn, kOff };
 enum class WaitMode { kAuto, kSpin, kSleep };
 // Where Pinion performs collectives itself.
 enum class CollectiveScope : uint8_t { kNode, kAll, kHost };
+// Which of the program's earlier work on a GPU a message follows.
+enum class CudaOrder { kBlockingStreams, kDefaultStream };
 
 struct VerbsOptions {
   std::string device;  // Empty: the best.
@@ -43,6 +45,7 @@ struct Options {
   bool progress_thread = true;
   WaitMode wait = WaitMode::kAuto;
   CollectiveScope collectives = CollectiveScope::kNode;
+  CudaOrder cuda_order = CudaOrder::kBlockingStreams;
   Dereg dereg = Dereg::kLazy;
   Userfaultfd userfaultfd = Userfaultfd::kAuto;
   AllocMem alloc_mem = AllocMem::kPool;

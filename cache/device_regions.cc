@@ -7,9 +7,6 @@ namespace {
 // because that is full, the cache evicts.
 constexpr Limits kLimits{SIZE_MAX / 2, 1024};
 
-// The most memory that registrations may keep from the program between a free and the next sweep.
-constexpr size_t kMostHeldUnseen = 256 * kMiB;
-
 // Below this, staging is quicker than a registration for one transfer.
 constexpr size_t kWorthRegisteringOnce = 8 * kMiB;
 
@@ -31,18 +28,23 @@ DeviceRegions::DeviceRegions(DeviceMemory& memory, DeviceRegistrar& registrar)
     : memory_(memory), registrar_(registrar), cache_(*this, *this, kLimits) {
   const std::lock_guard guard(instances().mutex);
   instances().all.push_back(this);
+  any_in_use_ = true;
 }
 
 DeviceRegions::~DeviceRegions() {
   const std::lock_guard guard(instances().mutex);
   std::erase(instances().all, this);
+  any_in_use_ = !instances().all.empty();
 }
 
 Result<Region*> DeviceRegions::acquire(const MemoryType& type, Range buffer, Access access) {
   if (type.managed) return Failure{"managed memory migrates"};
   const std::lock_guard guard(mutex_);
+  const auto [objection, is_new] = objections_.try_emplace(type.ordinal);
+  if (is_new) objection->second = registrar_.objection_to(memory_.pci_address(type));
+  if (objection->second) return *objection->second;
   const auto allocation = memory_.allocation_at(buffer.begin);
-  Known* known = allocation && allocation->range.contains(buffer) ? learn(*allocation) : nullptr;
+  Known* known = allocation && allocation->range.contains(buffer) ? &learn(*allocation) : nullptr;
   if (known && known->refusal) return *known->refusal;
   if (!known && buffer.size() < kWorthRegisteringOnce) {
     return Failure{"a small message from memory that cannot stay registered"};
@@ -50,6 +52,11 @@ Result<Region*> DeviceRegions::acquire(const MemoryType& type, Range buffer, Acc
   type_ = type;
   caching_ = known != nullptr;
   refusal_ = {"too many registrations are in use"};
+  if (known && !known->too_large) {
+    const Range extent = registrar_.extent_for(buffer, allocation->range);
+    if (Region* region = cache_.acquire(extent, access)) return region;
+    known->too_large = true;
+  }
   errno = ENOMEM;
   if (Region* region = cache_.acquire(buffer, access)) return region;
   if (known && errno != ENOMEM) known->refusal = refusal_;
@@ -61,20 +68,16 @@ void DeviceRegions::release(Region& region) {
   cache_.release(region);
 }
 
-// The record of `allocation`, made if it is new. Null if the allocation must not stay registered.
-DeviceRegions::Known* DeviceRegions::learn(const DeviceMemory::Allocation& allocation) {
+// The record of `allocation`, made if it is new.
+DeviceRegions::Known& DeviceRegions::learn(const DeviceMemory::Allocation& allocation) {
   const auto found = allocations_.find(allocation.range.end);
   if (found != allocations_.end() && found->second.allocation.id == allocation.id) {
-    return &found->second;
+    return found->second;
   }
   drop_overlapping(allocation.range);
   // Small allocations share pages, so a neighbour that is gone may have left a region here.
   cache_.invalidate(allocation.range, trace::Reason::kDeviceFree);
-  if (!device_frees_are_seen && held_bytes_ + allocation.range.size() > kMostHeldUnseen) {
-    return nullptr;
-  }
-  held_bytes_ += allocation.range.size();
-  return &(allocations_[allocation.range.end] = {allocation, std::nullopt});
+  return allocations_[allocation.range.end] = {allocation};
 }
 
 void DeviceRegions::forget(Range range) {
@@ -86,6 +89,11 @@ void DeviceRegions::forget(Range range) {
 }
 
 void DeviceRegions::sweep() {
+  const std::lock_guard guard(instances().mutex);
+  for (DeviceRegions* regions : instances().all) regions->drop_freed();
+}
+
+void DeviceRegions::drop_freed() {
   const std::lock_guard guard(mutex_);
   for (auto known = allocations_.begin(); known != allocations_.end();) {
     const DeviceMemory::Allocation& then = known->second.allocation;
@@ -104,11 +112,11 @@ void DeviceRegions::drop_overlapping(Range range) {
 DeviceRegions::Allocations::iterator DeviceRegions::drop(Allocations::iterator known) {
   const Range range = known->second.allocation.range;
   cache_.invalidate(range, trace::Reason::kDeviceFree);
-  held_bytes_ -= range.size();
   return allocations_.erase(known);
 }
 
 std::optional<Registration> DeviceRegions::register_pages(Range pages, Access access) {
+  if (!registrar_.takes_dma_buf()) return registrar_.register_pages(pages, access);
   auto file = memory_.export_dma_buf(type_, pages);
   if (file) {
     if (auto registration = registrar_.register_dma_buf(*file, pages, access)) return registration;

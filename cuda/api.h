@@ -20,6 +20,7 @@ struct Attribute {
 };
 
 struct Api : Symbols {
+  const char* name_of(CUresult error) const;
   // Nothing for CUDA_SUCCESS.
   std::optional<Failure> check(CUresult result, const char* what) const;
 
@@ -49,20 +50,32 @@ struct Api : Symbols {
   PINION_REQUIRED(primary_state, cuDevicePrimaryCtxGetState);
   PINION_REQUIRED(retain_primary, cuDevicePrimaryCtxRetain);
   PINION_REQUIRED(release_primary, cuDevicePrimaryCtxRelease_v2);
-  PINION_REQUIRED(device_to_host, cuMemcpyDtoH_v2);
-  PINION_REQUIRED(host_to_device, cuMemcpyHtoD_v2);
+  PINION_REQUIRED(allocate, cuMemAlloc_v2);
+  PINION_REQUIRED(free, cuMemFree_v2);
+  PINION_REQUIRED(allocate_pinned, cuMemHostAlloc);
+  PINION_REQUIRED(free_pinned, cuMemFreeHost);
+  PINION_REQUIRED(device_to_host, cuMemcpyDtoHAsync_v2);
+  PINION_REQUIRED(host_to_device, cuMemcpyHtoDAsync_v2);
+  PINION_REQUIRED(device_to_device, cuMemcpyDtoDAsync_v2);
+  PINION_REQUIRED(copy_any, cuMemcpyAsync);
+  PINION_REQUIRED(priority_range, cuCtxGetStreamPriorityRange);
+  PINION_REQUIRED(create_stream, cuStreamCreateWithPriority);
+  PINION_REQUIRED(destroy_stream, cuStreamDestroy_v2);
   PINION_REQUIRED(synchronize_stream, cuStreamSynchronize);
+  PINION_REQUIRED(is_capturing, cuStreamIsCapturing);
+  PINION_REQUIRED(create_event, cuEventCreate);
+  PINION_REQUIRED(destroy_event, cuEventDestroy_v2);
+  PINION_REQUIRED(record_event, cuEventRecord);
+  PINION_REQUIRED(query_event, cuEventQuery);
 
   PINION_OPTIONAL(version, cuDriverGetVersion);
   PINION_OPTIONAL(count_devices, cuDeviceGetCount);
   PINION_OPTIONAL(device_attribute, cuDeviceGetAttribute);
   PINION_OPTIONAL(error_name, cuGetErrorName);
   PINION_OPTIONAL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
-  PINION_OPTIONAL(device_to_device, cuMemcpyDtoD_v2);
-  PINION_OPTIONAL(copy_any, cuMemcpy);
-  PINION_OPTIONAL(copy_2d, cuMemcpy2DUnaligned_v2);
-  PINION_OPTIONAL(allocate, cuMemAlloc_v2);
-  PINION_OPTIONAL(free, cuMemFree_v2);
+  PINION_OPTIONAL(pci_address, cuDeviceGetPCIBusId);
+  PINION_OPTIONAL(copy_2d, cuMemcpy2DAsync_v2);
+  PINION_OPTIONAL(allocate_managed, cuMemAllocManaged);
   PINION_OPTIONAL(pin, cuMemHostRegister_v2);
   PINION_OPTIONAL(unpin, cuMemHostUnregister);
   PINION_OPTIONAL(load_module, cuModuleLoadData);
@@ -83,7 +96,7 @@ CUresult call(CUresult (*function)(Parameters...), Arguments... arguments) {
 }
 
 // Makes a context current and restores the caller's afterwards. Meanwhile the thread's capture mode
-// is relaxed, so that another thread's graph capture does not forbid allocations.
+// is relaxed, so that another thread's graph capture does not forbid allocations and queries.
 class ContextScope {
  public:
   ContextScope(const Api& api, void* context)
@@ -98,9 +111,7 @@ class ContextScope {
     if (pushed_ == CUDA_SUCCESS) api_.pop_context(&popped);
   }
 
-  std::optional<Failure> failure() const {
-    return api_.check(pushed_, "entering the buffer's context");
-  }
+  CUresult result() const { return pushed_; }
 
  private:
   const Api& api_;
@@ -108,11 +119,15 @@ class ContextScope {
   CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
+inline const char* Api::name_of(CUresult error) const {
+  const char* name = nullptr;
+  call(error_name, error, &name);
+  return name ? name : "a CUDA error";
+}
+
 inline std::optional<Failure> Api::check(CUresult result, const char* what) const {
   if (result == CUDA_SUCCESS) return std::nullopt;
-  const char* name = nullptr;
-  call(error_name, result, &name);
-  return Failure{std::string(what) + " failed with " + (name ? name : "a CUDA error") + " (" +
+  return Failure{std::string(what) + " failed with " + name_of(result) + " (" +
                  std::to_string(result) + ")"};
 }
 

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "cuda/kernels.h"
+
 namespace pinion::cuda {
 namespace {
 
@@ -14,16 +16,14 @@ struct TableEntry {
 };
 
 CUresult copy_block(const BlockCopy& copy, CUdeviceptr block, Packed packed, size_t size) {
-  if (!copy.device.contiguous() && copy.api.copy_any) {  // A block may be in host memory.
-    return copy.unpacking ? copy.api.copy_any(block, packed.address, size)
-                          : copy.api.copy_any(packed.address, block, size);
-  }
-  if (packed.on_device) {
-    return copy.unpacking ? call(copy.api.device_to_device, block, packed.address, size)
-                          : call(copy.api.device_to_device, packed.address, block, size);
-  }
-  return copy.unpacking ? copy.api.host_to_device(block, pointer_to(packed.address), size)
-                        : copy.api.device_to_host(pointer_to(packed.address), block, size);
+  const Api& api = copy.api;
+  const CUdeviceptr to = copy.unpacks() ? block : packed.address;
+  const CUdeviceptr from = copy.unpacks() ? packed.address : block;
+  // A block of a scattered buffer may be in host memory.
+  if (!copy.device.contiguous()) return api.copy_any(to, from, size, copy.stream);
+  if (packed.on_device) return api.device_to_device(to, from, size, copy.stream);
+  return copy.unpacks() ? api.host_to_device(to, pointer_to(from), size, copy.stream)
+                        : api.device_to_host(pointer_to(to), from, size, copy.stream);
 }
 
 CUresult copy_rows(const BlockCopy& copy, const Run& run, Packed packed) {
@@ -34,7 +34,7 @@ CUresult copy_rows(const BlockCopy& copy, const Run& run, Packed packed) {
   };
   Side from{CU_MEMORYTYPE_UNIFIED, run.address, static_cast<size_t>(run.stride)};
   Side to{packed.on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST, packed.address, run.size};
-  if (copy.unpacking) std::swap(from, to);
+  if (copy.unpacks()) std::swap(from, to);
   CUDA_MEMCPY2D rows{};
   rows.srcMemoryType = from.type;
   rows.srcHost = pointer_to(from.address);
@@ -46,7 +46,7 @@ CUresult copy_rows(const BlockCopy& copy, const Run& run, Packed packed) {
   rows.dstPitch = to.pitch;
   rows.WidthInBytes = run.size;
   rows.Height = run.count;
-  return call(copy.api.copy_2d, &rows);
+  return call(copy.api.copy_2d, &rows, copy.stream);
 }
 
 // The widest unit, as a shift, that every block and its packed place are aligned to.
@@ -58,27 +58,29 @@ unsigned unit_shift(const std::vector<TableEntry>& table, CUdeviceptr packed) {
 
 // Copies the `bytes` that `table` describes, through the scratch memory if `packed` is in host
 // memory.
-CUresult launch(const BlockCopy& copy, const Workspace& workspace, CUfunction kernel,
+CUresult launch(const BlockCopy& copy, Scratch scratch, CUfunction kernel,
                 const std::vector<TableEntry>& table, Packed packed, uint64_t bytes) {
-  constexpr unsigned kThreads = 256;
-  constexpr uint64_t kMostBlocks = 4096;  // More than any GPU runs at once.
-  CUdeviceptr table_there = workspace.table();
-  CUdeviceptr packed_there = packed.on_device ? packed.address : workspace.scratch();
-  uint64_t runs = table.size();
+  CUdeviceptr table_there = scratch.table();
+  CUdeviceptr packed_there = packed.on_device ? packed.address : scratch.packed();
+  uint64_t runs = table.size() > 1 ? table.size() : 0;
   unsigned shift = unit_shift(table, packed_there);
-  unsigned unpacking = copy.unpacking ? 1 : 0;
-  std::array<void*, 6> arguments = {&table_there, &runs, &packed_there, &bytes, &shift, &unpacking};
-  const unsigned blocks = std::min((bytes >> shift) / kThreads + 1, kMostBlocks);
+  unsigned unpacking = copy.unpacks() ? 1 : 0;
+  TableEntry only = table[0];
+  std::array<void*, 9> arguments = {&table_there, &runs, &packed_there, &bytes, &shift, &unpacking,
+                                    &only.address, &only.size, &only.stride};
 
-  CUresult result = copy.api.host_to_device(table_there, table.data(), runs * sizeof(TableEntry));
-  if (result == CUDA_SUCCESS && !packed.on_device && copy.unpacking) {
+  CUresult result = CUDA_SUCCESS;
+  if (runs > 0) {
+    result = copy.api.host_to_device(table_there, table.data(), runs * sizeof(TableEntry), copy.stream);
+  }
+  if (result == CUDA_SUCCESS && !packed.on_device && copy.unpacks()) {
     result = copy_block(copy, packed_there, packed, bytes);
   }
   if (result == CUDA_SUCCESS) {
-    result = call(copy.api.launch, kernel, blocks, 1, 1, kThreads, 1, 1, 0, nullptr,
+    result = call(copy.api.launch, kernel, blocks_for(bytes >> shift), 1, 1, kThreadsPerBlock, 1, 1, 0, copy.stream,
                   arguments.data(), nullptr);
   }
-  if (result == CUDA_SUCCESS && !packed.on_device && !copy.unpacking) {
+  if (result == CUDA_SUCCESS && !packed.on_device && !copy.unpacks()) {
     result = copy_block(copy, packed_there, packed, bytes);
   }
   return result;
@@ -114,24 +116,24 @@ bool BlockCopy::is_all_known() const {
   return all;
 }
 
-CUresult BlockCopy::by_kernel(const Workspace& workspace, CUfunction kernel) const {
+CUresult BlockCopy::by_kernel(Scratch scratch, CUfunction kernel) const {
   CUresult result = CUDA_SUCCESS;
   std::vector<TableEntry> table;
   size_t launched = 0;
   size_t bytes = 0;
   const auto flush = [&] {
     if (result == CUDA_SUCCESS && bytes > 0) {
-      result = launch(*this, workspace, kernel, table, packed + launched, bytes);
+      result = launch(*this, scratch, kernel, table, packed + launched, bytes);
     }
     launched += std::exchange(bytes, 0);
     table.clear();
   };
-  const size_t step = packed.on_device ? size : Workspace::kScratchBytes;
+  const size_t step = packed.on_device ? size : Scratch::kPackedBytes;
   while (launched < size && result == CUDA_SUCCESS) {
     device.for_each_run(position + launched, std::min(step, size - launched), [&](const Run& run) {
       table.push_back({bytes, run.address, run.size, run.count > 1 ? run.stride : 0});
       bytes += run.count * run.size;
-      if (table.size() == Workspace::kTableBytes / sizeof(TableEntry)) flush();
+      if (table.size() == Scratch::kTableBytes / sizeof(TableEntry)) flush();
     });
     flush();
   }

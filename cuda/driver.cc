@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
 #include <string_view>
 
@@ -59,7 +60,7 @@ Gpu* Driver::search() {
 void Driver::adopt_loaded_driver() {
   if (void* library = open_loaded_driver()) {
     // Never destroyed: programs call MPI from their own destructors.
-    static auto* const gpu = new DriverGpu(library);
+    static auto* const gpu = new DriverGpu(library, order_);
     if (gpu->api().missing == nullptr) {
       gpu_.store(gpu, std::memory_order_release);
     } else {
@@ -88,6 +89,8 @@ bool Driver::rules_out_hmm() {
   }
   return true;
 }
+
+bool Driver::may_come() { return gpu() != nullptr || access("/dev/nvidiactl", F_OK) == 0; }
 
 std::string Driver::describe() {
   auto* found = static_cast<DriverGpu*>(gpu());

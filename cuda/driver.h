@@ -8,12 +8,15 @@
 #include <string>
 
 #include "base/loader/loader_mark.h"
+#include "base/options.h"
 #include "cuda/gpu.h"
 
 namespace pinion::cuda {
 
 class Driver {
  public:
+  explicit Driver(CudaOrder order = CudaOrder::kBlockingStreams) : order_(order) {}
+
   // Null while there is no driver. Once there is one, it stays.
   Gpu* gpu() {
     Gpu* gpu = known();
@@ -42,12 +45,16 @@ class Driver {
   // driver can say so only after the program's cuInit.
   bool rules_out_hmm();
 
+  // Whether a driver is loaded, or the node has a GPU that the program may start later.
+  bool may_come();
+
   std::string describe();
 
  private:
   Gpu* search();
   void adopt_loaded_driver();
 
+  [[maybe_unused]] const CudaOrder order_;
   std::atomic<Gpu*> gpu_{nullptr};
   std::atomic<uint64_t> objects_seen_{0};
   LoaderMark searched_;

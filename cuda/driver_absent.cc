@@ -13,6 +13,8 @@ bool Driver::usable() { return false; }
 
 bool Driver::rules_out_hmm() { return false; }
 
+bool Driver::may_come() { return false; }
+
 std::string Driver::describe() { return "built without CUDA"; }
 
 }  // namespace pinion::cuda

@@ -3,88 +3,81 @@
 #include <bit>
 
 namespace pinion::cuda {
-namespace {
 
-constexpr const char* kKernelText =
-#include "cuda/copy_runs.inc"
-    ;
-
-}  // namespace
-
-Result<std::unique_ptr<Workspace>> Workspace::create(const Api& api) {
-  CUdeviceptr memory = 0;
-  if (auto failure = api.check(call(api.allocate, &memory, kTableBytes + kScratchBytes),
-                               "allocating scratch memory")) {
-    return *failure;
+// The copying streams have the highest priority, so that their kernels do not queue behind the
+// program's.
+CUresult Workspace::create() {
+  int priority = 0;
+  CUresult result = api_.allocate(&witness_, 1);
+  if (result != CUDA_SUCCESS) {  // The program has taken all of the device's memory.
+    void* pinned = nullptr;
+    result = api_.allocate_pinned(&pinned, 1, 0);
+    witness_ = address_of(pinned);
+    witness_is_on_host_ = true;
   }
-  return std::unique_ptr<Workspace>(new Workspace(api, memory));
-}
-
-Result<CUfunction> Workspace::kernel() {
-  if (!kernel_) kernel_ = load_kernel();
-  return *kernel_;
-}
-
-Result<CUfunction> Workspace::load_kernel() {
-  CUfunction function = nullptr;
-  CUresult result = call(api_.load_module, &module_, kKernelText);
-  if (result == CUDA_SUCCESS) result = call(api_.get_function, &function, module_, "copy_runs");
-  if (auto failure = api_.check(result, "loading the kernel")) return *failure;
-  return function;
-}
-
-Result<IpcBuffer> Workspace::ipc_buffer() {
-  if (!ipc_buffer_) ipc_buffer_ = create_ipc_buffer();
-  return *ipc_buffer_;
-}
-
-Result<IpcBuffer> Workspace::create_ipc_buffer() {
-  if (api_.device_to_device == nullptr) return Failure{"the driver lacks cuMemcpyDtoD"};
-  CUdeviceptr address = 0;
-  CUipcMemHandle handle{};
-  if (auto failure =
-          api_.check(call(api_.allocate, &address, IpcBuffer::kSlots * IpcBuffer::kSlotSize),
-                     "allocating the staging buffer")) {
-    return *failure;
+  id_ = api_.buffer_id(witness_);
+  if (result == CUDA_SUCCESS) result = api_.priority_range(nullptr, &priority);
+  if (result == CUDA_SUCCESS) result = api_.create_stream(&order.stream.handle, CU_STREAM_DEFAULT, priority);
+  for (Stream& each : streams_) {
+    if (result == CUDA_SUCCESS) result = api_.create_stream(&each.handle, CU_STREAM_NON_BLOCKING, priority);
   }
-  if (auto failure = api_.check(call(api_.export_memory, &handle, address), "cuIpcGetMemHandle")) {
-    call(api_.free, address);
-    return *failure;
-  }
-  return IpcBuffer{api_.buffer_id(address), address,
-                   std::bit_cast<decltype(IpcBuffer::handle)>(handle)};
+  if (result != CUDA_SUCCESS) release();
+  return result;
 }
 
-Result<uintptr_t> Workspace::map(int owner, const IpcBuffer& ipc_buffer) {
-  const std::pair key(owner, ipc_buffer.address);
-  if (const auto known = imports_.find(key); known != imports_.end()) {
-    if (known->second.id == ipc_buffer.id) return known->second.address;
-    // The owner has reset its device. cuIpcOpenMemHandle refuses the new buffer at the same address
-    // while the old mapping is open.
-    if (known->second.address) call(api_.close_memory, *known->second.address);
-    imports_.erase(known);
+Result<Scratch> Workspace::scratch(Direction direction) {
+  if (!scratch_) {
+    CUdeviceptr start = 0;
+    const auto failure = api_.check(api_.allocate(&start, streams_.size() * Scratch::kSize),
+                                    "allocating scratch memory");
+    scratch_ = failure ? Result<CUdeviceptr>(*failure) : start;
   }
-  CUdeviceptr address = 0;
-  const auto failure =
-      api_.check(call(api_.open_memory, &address, std::bit_cast<CUipcMemHandle>(ipc_buffer.handle),
-                      CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-                 "cuIpcOpenMemHandle");
-  const Import import{ipc_buffer.id, failure ? Result<uintptr_t>(*failure) : address};
-  return imports_.emplace(key, import).first->second.address;
+  if (!*scratch_) return scratch_->failure();
+  return Scratch{**scratch_ + static_cast<size_t>(direction) * Scratch::kSize};
 }
 
-void Workspace::close_imports() {
-  for (auto& [key, import] : imports_) {
-    if (import.address) call(api_.close_memory, *import.address);
+bool Workspace::advance() {
+  order.mark_if_possible();
+  bool moved = order.stream.poll();
+  for (Stream& each : streams_) {
+    if (each.has_unmarked_work()) each.mark(each.handle);
+    moved |= each.poll();
   }
-  imports_.clear();
+  return moved;
+}
+
+// Blocks are kept, since a free waits for the whole device. Managed memory can be had even when the
+// device is full.
+uintptr_t Workspace::borrow(size_t size) {
+  size = std::bit_ceil(size);
+  if (auto spare = spare_blocks_.extract(size)) return spare.mapped();
+  CUdeviceptr block = 0;
+  if (api_.allocate(&block, size) != CUDA_SUCCESS &&
+      call(api_.allocate_managed, &block, size, CU_MEM_ATTACH_GLOBAL) != CUDA_SUCCESS) {
+    return 0;
+  }
+  block_sizes_[block] = size;
+  return block;
+}
+
+void Workspace::give_back(uintptr_t block) {
+  const auto known = block_sizes_.find(block);
+  if (known != block_sizes_.end()) spare_blocks_.emplace(known->second, block);
+}
+
+void Workspace::fail_all_work() {
+  order.stream.fail(CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  for (Stream& each : streams_) each.fail(CUDA_ERROR_CONTEXT_IS_DESTROYED);
 }
 
 void Workspace::release() {
-  close_imports();
-  if (ipc_buffer_ && *ipc_buffer_) call(api_.free, (*ipc_buffer_)->address);
-  if (module_) call(api_.unload_module, module_);
-  call(api_.free, memory_);
+  ipc.release();
+  for (CUmodule module : modules) call(api_.unload_module, module);
+  for (const auto& [block, size] : block_sizes_) api_.free(block);
+  if (scratch_ && *scratch_) api_.free(**scratch_);
+  order.stream.release();
+  for (Stream& each : streams_) each.release();
+  if (witness_ != 0) witness_is_on_host_ ? api_.free_pinned(pointer_to(witness_)) : api_.free(witness_);
 }
 
 }  // namespace pinion::cuda

@@ -40,7 +40,7 @@ std::string absolute(const std::string& path) {
 }  // namespace
 
 Process& create_process() {
-  auto* created = new Process{parse_options(environ), {}, {}};
+  auto* created = new Process{parse_options(environ), {}};
   set_log_level(created->options.log);
   return *created;
 }

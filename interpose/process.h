@@ -10,7 +10,7 @@ namespace pinion {
 
 struct Process : ParsedOptions {
   cache::Pool pool;
-  cuda::Driver driver;
+  cuda::Driver driver{options.cuda_order};
 };
 
 Process& create_process();

@@ -57,7 +57,6 @@ void before_release(Range range, const char* function, Range for_checks) {
   } else if constexpr (what == kPoolBlock || what == kPinnedBlock) {
     hooks::announce(range, Kind::kDiscard);
   } else if constexpr (what == kDeviceBlock || what == kDevice) {
-    if (what == kDeviceBlock) cache::device_frees_are_seen.store(true, std::memory_order_relaxed);
     cache::DeviceRegions::forget(range);
   }
 }

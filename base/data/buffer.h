@@ -19,6 +19,17 @@ struct Buffer {
   // Some bytes of this buffer, which must be contiguous.
   Buffer part(size_t position, size_t length) const { return {base + position, length, nullptr}; }
 
+  // The same for any layout.
+  Buffer slice(size_t position, size_t length) const {
+    if (!layout) return part(position, length);
+    auto some = std::make_shared<Layout>();
+    layout->for_each_run(0, position, length, [&](const Run& run) {
+      some->append(run.address, Layout::bytes(run.size), run.count, run.stride);
+    });
+    if (some->contiguous()) return {base + some->first_offset(), length, nullptr};
+    return {base, length, std::move(some)};
+  }
+
   void pack(size_t position, size_t length, std::byte* packed) const {
     if (layout) {
       layout->pack(base, position, length, packed);

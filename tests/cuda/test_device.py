@@ -50,7 +50,7 @@ def test_local_and_one_sided_calls_and_files(job, host):
     ("cuIpcGetMemHandle", "IPC", "bytes_device_ipc"),
     ("cuIpcOpenMemHandle", "IPC", "bytes_device_ipc"),
     ("cuModuleLoadData", "pack kernel", "bytes_device_kernel"),
-    ("cuLaunchKernel,cuMemcpy2DUnaligned", "pack kernel", "bytes_device_kernel"),
+    ("cuLaunchKernel,cuMemcpy2DAsync", "pack kernel", "bytes_device_kernel"),
     ("cuMemHostRegister,cuIpcOpenMemHandle", "pinned host memory", "bytes_device_ipc"),
 ])
 def test_a_refusal_falls_back_and_is_named(job, host, calls, lost, counter):

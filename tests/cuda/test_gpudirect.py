@@ -25,7 +25,8 @@ def guest(tmp_path_factory):
         "one_end": [ranks(1, adapter(kind), messages, *cases[:2]) for kind in ("peer", "none")],
         "small_window": [ranks(2, adapter("dma-buf", FAKE_ADAPTER_WINDOW=1 << 20), messages,
                                cases[0])],
-        "unseen_frees": [ranks(2, adapter("dma-buf"), memory, "every_kind", "resets")],
+        "unseen_frees": [ranks(2, adapter("dma-buf", UNSEEN_FREES=1), memory, "every_kind",
+                               "resets")],
     }
     for api in "static", "shared":
         groups[api] = [ranks(2, adapter("dma-buf", FAKE_CUDA_MEMORY="512M"),
@@ -65,5 +66,4 @@ def test_a_free_that_no_hook_sees_leaves_nothing_stale(guest):
 @pytest.mark.parametrize("api", ["static", "shared"])
 def test_freed_memory_can_be_had_again_at_once(guest, api):
     guest[api].assert_cases_passed()
-    # Only where the hooks see the frees does so large an allocation stay registered.
-    assert (guest[api].total("bytes_device_direct") > 0) == (api == "shared")
+    assert guest[api].total("bytes_device_direct") > 0

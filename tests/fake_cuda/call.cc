@@ -15,6 +15,7 @@
 
 #include "tests/fake_cuda/contexts.h"
 #include "tests/fake_cuda/control.h"
+#include "tests/fake_cuda/streams.h"
 
 namespace fake_cuda {
 namespace {
@@ -33,6 +34,8 @@ struct Control {
   Control() {
     if (const char* list = std::getenv("FAKE_CUDA_FAIL")) read_failures(list);
     if (const char* size = std::getenv("FAKE_CUDA_MEMORY")) read_memory(size);
+    if (const char* count = std::getenv("FAKE_CUDA_DEVICES")) devices = std::atoi(count);
+    if (devices < 1 || devices > kMostDevices) reject("FAKE_CUDA_DEVICES");
     if (const char* way = std::getenv("FAKE_CUDA_PAGEABLE")) pageable = way;
     if (pageable != "hmm" && pageable != "ats" && pageable != "none") reject("FAKE_CUDA_PAGEABLE");
   }
@@ -71,6 +74,7 @@ struct Control {
   std::map<std::string, Record, std::less<>> records;
   Record all;
   size_t memory = size_t{16} << 30;
+  int devices = 1;
   std::string pageable = "hmm";
 };
 
@@ -92,7 +96,8 @@ Call::Call(std::string_view function, Needs needs) : error_(gone) {
   if (error_ != CUDA_SUCCESS) return;
   guard_ = std::unique_lock(driver_lock);
   Record& all = control().all;
-  Record& record = control().of(function.substr(0, function.find('_')));
+  const std::string_view name = function.substr(0, function.find('_'));
+  Record& record = control().of(name);
   ++all.calls;
   ++record.calls;
   if (record.failure || all.failure) {
@@ -104,7 +109,10 @@ Call::Call(std::string_view function, Needs needs) : error_(gone) {
   } else if (needs == Needs::kContext) {
     error_ = check_context(current_context());
   }
+  if (error_ == CUDA_SUCCESS) error_ = check_safe_during_captures(name);
 }
+
+int device_count() { return control().devices; }
 
 std::string_view pageable_access() { return control().pageable; }
 

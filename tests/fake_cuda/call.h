@@ -1,4 +1,4 @@
-// A strict test double of the CUDA driver, with one device.
+// A strict test double of the CUDA driver, with a few devices.
 //
 // Every entry point starts with FAKE_CUDA_ENTER, which takes the one lock, counts the call, and
 // returns an injected failure or the error for a missing precondition. Everything else in this
@@ -42,6 +42,10 @@ inline thread_local bool in_host_function = false;
 // FAKE_CUDA_MEMORY.
 size_t total_memory();
 
+// FAKE_CUDA_DEVICES.
+constexpr int kMostDevices = 8;
+int device_count();
+
 // FAKE_CUDA_PAGEABLE. Only the device's attributes follow it.
 std::string_view pageable_access();
 
@@ -77,7 +81,7 @@ inline CUresult valid_if(bool condition) {
 }
 
 inline CUresult check_device(CUdevice device) {
-  return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+  return device >= 0 && device < device_count() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 }  // namespace fake_cuda

@@ -1,4 +1,4 @@
-// The device and its contexts. cuda.h turns the names into their versioned forms.
+// The devices and their contexts. cuda.h turns the names into their versioned forms.
 
 #include "tests/fake_cuda/contexts.h"
 
@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdio>
 #include <deque>
+#include <string>
 
 #include "tests/fake_cuda/call.h"
 #include "tests/fake_cuda/control.h"
@@ -20,13 +21,13 @@ namespace {
 thread_local std::array<CUcontext, 256> stack;
 thread_local size_t depth = 0;
 
-CUctx_st primary;
-int primary_references = 0;
+std::array<CUctx_st, kMostDevices> primaries;
+std::array<int, kMostDevices> primary_references;
 int contexts_created = 0;
 auto& created = *new std::deque<CUctx_st>;  // Kept, so that a destroyed one can be recognised.
 
-void activate(CUcontext context) {
-  *context = {.alive = true, .id = new_id(), .flags = context->flags};
+void activate(CUcontext context, CUdevice device) {
+  *context = {.alive = true, .id = new_id(), .flags = context->flags, .device = device};
   ++contexts_created;
 }
 
@@ -50,7 +51,7 @@ CUresult create(CUcontext* context, unsigned flags, CUdevice device) {
   FAKE_CUDA_TRY(check_device(device));
   FAKE_CUDA_TRY(valid_if(context != nullptr && (flags & ~CU_CTX_FLAGS_MASK) == 0));
   *context = &created.emplace_back(CUctx_st{.flags = flags});
-  activate(*context);
+  activate(*context, device);
   return push(*context);
 }
 
@@ -127,13 +128,13 @@ int fake_cuda_contexts_created() {
 
 CUresult cuDeviceGetCount(int* count) {
   FAKE_CUDA_ENTER(kInit);
-  return answer(count, 1);
+  return answer(count, device_count());
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(ordinal));
-  return answer(device, 0);
+  return answer(device, ordinal);
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
@@ -145,13 +146,15 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 CUresult cuDeviceGetPCIBusId(char* name, int size, CUdevice device) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
-  return answer_text(name, size, "0000:01:00.0");
+  return answer_text(name, size, ("0000:0" + std::to_string(1 + device) + ":00.0").c_str());
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
-  return answer(uuid, {"fake CUDA GPU 0"});
+  CUuuid own{"fake CUDA GPU "};
+  own.bytes[std::strlen(own.bytes)] = static_cast<char>('0' + device);
+  return answer(uuid, own);
 }
 
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
@@ -169,24 +172,25 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) {
   FAKE_CUDA_ENTER(kInit);
-  FAKE_CUDA_TRY(check_device(device | peer));
-  return answer(can, 0);  // A device is not its own peer.
+  FAKE_CUDA_TRY(check_device(device));
+  FAKE_CUDA_TRY(check_device(peer));
+  return answer(can, device != peer);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
-  FAKE_CUDA_TRY(answer(context, &primary));
-  if (!primary.alive) activate(&primary);
-  ++primary_references;
+  FAKE_CUDA_TRY(answer(context, &primaries[device]));
+  if (!primaries[device].alive) activate(&primaries[device], device);
+  ++primary_references[device];
   return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
-  if (primary_references == 0) return CUDA_ERROR_INVALID_CONTEXT;
-  if (--primary_references == 0) destroy(&primary);
+  if (primary_references[device] == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (--primary_references[device] == 0) destroy(&primaries[device]);
   return CUDA_SUCCESS;
 }
 
@@ -194,22 +198,22 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
-  destroy(&primary);
+  destroy(&primaries[device]);
   return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
-  FAKE_CUDA_TRY(answer(flags, primary.flags));
-  return answer(active, primary.alive);
+  FAKE_CUDA_TRY(answer(flags, primaries[device].flags));
+  return answer(active, primaries[device].alive);
 }
 
 CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_device(device));
   FAKE_CUDA_TRY(valid_if((flags & ~CU_CTX_FLAGS_MASK) == 0));
-  primary.flags = flags;
+  primaries[device].flags = flags;
   return CUDA_SUCCESS;
 }
 
@@ -234,7 +238,7 @@ CUresult cuCtxCreate_v4(CUcontext* context, CUctxCreateParams*, unsigned flags, 
 CUresult cuCtxDestroy(CUcontext context) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(valid_if(context != nullptr));
-  if (context == &primary || !context->alive) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context == &primaries[context->device] || !context->alive) return CUDA_ERROR_INVALID_CONTEXT;
   if (context == current_context()) --depth;
   destroy(context);
   return CUDA_SUCCESS;
@@ -266,13 +270,13 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuCtxGetDevice(CUdevice* device) {
   FAKE_CUDA_ENTER(kContext);
-  return answer(device, 0);
+  return answer(device, current_context()->device);
 }
 
 CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
   FAKE_CUDA_ENTER(kInit);
   FAKE_CUDA_TRY(check_context(or_current(context)));
-  return answer(device, 0);
+  return answer(device, or_current(context)->device);
 }
 
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {

@@ -7,6 +7,7 @@ struct CUctx_st {
   bool alive = false;
   unsigned long long id = 0;
   unsigned flags = 0;
+  CUdevice device = 0;
   CUresult fault = CUDA_SUCCESS;  // Of queued work. It sticks until the context is destroyed.
 };
 

@@ -5,6 +5,7 @@
 //
 //   FAKE_CUDA_FAIL=cuIpcOpenMemHandle,cuLaunchKernel:801   calls that fail; by default with 999
 //   FAKE_CUDA_MEMORY=256M                                  each process's device memory; 16G
+//   FAKE_CUDA_DEVICES=4                                    how many; 1. They share that memory
 //   FAKE_CUDA_PAGEABLE=none                                how the device claims to reach malloc
 //                                                          memory: none, ats, or by default hmm
 #pragma once

@@ -426,7 +426,7 @@ CUresult pack(CUdeviceptr packed, CUdeviceptr scattered, uint64_t bytes) {
   OK(cuMemcpyHtoD(table, run, sizeof run));
   uint64_t runs = 1;
   uint32_t shift = 3, unpacking = 0;
-  void* arguments[] = {&table, &runs, &packed, &bytes, &shift, &unpacking};
+  void* arguments[] = {&table, &runs, &packed, &bytes, &shift, &unpacking, &runs, &runs, &runs};
   OK(cuLaunchKernel(kernel, 7, 1, 1, 128, 1, 1, 0, nullptr, arguments, nullptr));
   return cuCtxSynchronize();
 }

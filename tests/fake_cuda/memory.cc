@@ -59,7 +59,7 @@ CUresult describe(const Allocation* known, CUdeviceptr address, CUpointer_attrib
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: return answer_as(result, it.id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: return answer_as<int>(result, it.kind == Kind::kManaged);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-      return answer_as(result, known ? 0 : CU_DEVICE_INVALID);
+      return answer_as(result, known ? it.device : CU_DEVICE_INVALID);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
       return answer_as<int>(result, known && it.kind == Kind::kDevice);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return answer_as(result, range.start);
@@ -133,6 +133,7 @@ CUresult allocate(Kind kind, CUdeviceptr* address, size_t size, std::shared_ptr<
                                            kind,
                                            kind == Kind::kPool ? nullptr : current_context(),
                                            std::move(block)});
+  allocation.device = current_context()->device;
   allocation.rdma_capable = kind == Kind::kDevice || kind == Kind::kGlobal;
   return CUDA_SUCCESS;
 }

@@ -37,6 +37,7 @@ struct Allocation : Range {
   bool sync_memops = false;
   bool rdma_capable = false;
   bool freed = false;  // By cuMemFreeAsync: only work that is already queued may use it.
+  CUdevice device = 0;
   CUmemoryPool pool = nullptr;
   Range reservation = {};  // Of a VMM mapping.
 

@@ -81,6 +81,7 @@ CUresult allocate_from(CUmemoryPool handle, CUdeviceptr* address, size_t size, C
     Allocation& allocation = *find_even_if_freed(spare.start);
     allocation.size = size;
     allocation.id = new_id();
+    allocation.device = current_context()->device;
     allocation.freed = allocation.sync_memops = false;
     return answer(address, spare.start);
   }

@@ -1,5 +1,5 @@
-// A reader and interpreter of a small part of PTX: integer arithmetic, comparisons, branches, and
-// loads and stores of parameters and global memory. There are no floats, barriers or calls.
+// A reader and interpreter of a small part of PTX: integer arithmetic, sums and products of floats,
+// comparisons, branches, and loads and stores of parameters and global memory. There are no barriers or calls.
 #pragma once
 
 #include <cuda.h>
@@ -45,6 +45,7 @@ enum class Op : uint8_t {
 struct Type {
   uint8_t bits = 64;
   bool is_signed = false;
+  bool is_real = false;
 };
 
 // Every operand is the index of a slot: registers and constants alike live in slots.

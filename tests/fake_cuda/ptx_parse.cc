@@ -44,7 +44,7 @@ bool strip(std::string_view& mnemonic, std::string_view part) {
 }
 
 constexpr std::pair<std::string_view, Op> kBinary[] = {
-    {"add", Op::kAdd},     {"sub", Op::kSubtract},  {"mul.lo", Op::kMultiply},
+    {"add.rn", Op::kAdd}, {"mul.rn", Op::kMultiply}, {"add", Op::kAdd},     {"sub", Op::kSubtract},  {"mul.lo", Op::kMultiply},
     {"div", Op::kDivide},  {"rem", Op::kRemainder}, {"min", Op::kMinimum},
     {"max", Op::kMaximum}, {"and", Op::kAnd},       {"or", Op::kOr},
     {"xor", Op::kXor}};
@@ -122,6 +122,8 @@ class Parser {
 
   Type type_of(std::string_view name) {
     if (name == ".pred") return kPredicate;
+    if (name == ".f32") return {32, false, true};
+    if (name == ".f64") return {64, false, true};
     for (const uint8_t bits : {8, 16, 32, 64}) {
       for (const std::string kind : {".u", ".s", ".b"}) {
         if (name == kind + std::to_string(bits)) return {bits, kind == ".s"};
@@ -284,11 +286,13 @@ class Parser {
     for (const auto& [name, op] : kBinary) {
       if (!strip(rest, name)) continue;
       read_binary(it, op, type_of(rest), type_of(rest), type_of(rest));
+      require(it.in.is_real == name.ends_with(".rn"));
       return true;
     }
     for (const auto& [name, op, swapped] : kComparisons) {
       if (!strip(rest, name)) continue;
       read_binary(it, op, kPredicate, type_of(rest), type_of(rest));
+      require(!it.in.is_real || op == Op::kLess);
       if (swapped) std::swap(it.a, it.b);
       return true;
     }

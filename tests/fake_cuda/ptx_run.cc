@@ -33,6 +33,13 @@ uint64_t shift_right(Type type, uint64_t value, uint32_t count) {
   return count < 64 ? value >> count : 0;
 }
 
+template <class Real, class Bits>
+uint64_t compute_real(Op op, Bits a_bits, Bits b_bits) {
+  const auto a = std::bit_cast<Real>(a_bits);
+  const auto b = std::bit_cast<Real>(b_bits);
+  return op == Op::kLess ? a < b : std::bit_cast<Bits>(op == Op::kAdd ? a + b : a * b);
+}
+
 class Machine {
  public:
   Machine(const Kernel& kernel, std::span<const char> arguments)
@@ -60,6 +67,9 @@ class Machine {
   uint64_t compute(const Instruction& it) const {
     const uint64_t a = as(it.in, slots_[it.a]);
     const uint64_t b = as(it.in, slots_[it.b]);
+    if (it.in.is_real && it.op != Op::kMove && it.op != Op::kSelect) {
+      return it.in.bits == 32 ? compute_real<float, uint32_t>(it.op, a, b) : compute_real<double, uint64_t>(it.op, a, b);
+    }
     const auto shift = static_cast<uint32_t>(slots_[it.b]);
     switch (it.op) {
       case Op::kAdd: return a + b;

@@ -12,7 +12,8 @@
 static __typeof__(&cuGetProcAddress) look_up;
 static pthread_once_t opened = PTHREAD_ONCE_INIT;
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
-static CUcontext primary;  // This runtime's one reference.
+static CUcontext primaries[8];  // This runtime's one reference to each.
+static _Thread_local int chosen;  // By cudaSetDevice.
 static _Thread_local cudaError_t last_error;
 
 static void open_driver(void) {
@@ -51,11 +52,12 @@ static cudaError_t initialize(void) {
 static cudaError_t bind_primary(void) {
   unsigned flags = 0;
   int active = 0;
+  CUcontext* primary = &primaries[chosen];
   pthread_mutex_lock(&primary_lock);
-  cudaError_t error = DRIVER(cuDevicePrimaryCtxGetState, 0, &flags, &active);
-  if (!error && primary && !active) error = DRIVER(cuDevicePrimaryCtxRelease, 0);
-  if (!error && (!primary || !active)) error = DRIVER(cuDevicePrimaryCtxRetain, &primary, 0);
-  if (!error) error = DRIVER(cuCtxSetCurrent, primary);
+  cudaError_t error = DRIVER(cuDevicePrimaryCtxGetState, chosen, &flags, &active);
+  if (!error && *primary && !active) error = DRIVER(cuDevicePrimaryCtxRelease, chosen);
+  if (!error && (!*primary || !active)) error = DRIVER(cuDevicePrimaryCtxRetain, primary, chosen);
+  if (!error) error = DRIVER(cuCtxSetCurrent, *primary);
   pthread_mutex_unlock(&primary_lock);
   return error;
 }
@@ -95,19 +97,20 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDevice(int* device) {
   const cudaError_t error = initialize();
-  return noted(error ? error : DRIVER(cuDeviceGet, device, 0));
+  return noted(error ? error : DRIVER(cuDeviceGet, device, chosen));
 }
 
 cudaError_t cudaSetDevice(int ordinal) {
   CUdevice device = 0;
   cudaError_t error = initialize();
   if (!error) error = DRIVER(cuDeviceGet, &device, ordinal);
+  if (!error) chosen = device;
   return noted(error ? error : bind_primary());
 }
 
 cudaError_t cudaDeviceReset(void) {
   const cudaError_t error = initialize();
-  return noted(error ? error : DRIVER(cuDevicePrimaryCtxReset, 0));
+  return noted(error ? error : DRIVER(cuDevicePrimaryCtxReset, chosen));
 }
 
 cudaError_t cudaMalloc(void** start, size_t size) {

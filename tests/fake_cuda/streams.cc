@@ -9,6 +9,7 @@
 #include <condition_variable>
 #include <deque>
 #include <map>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -32,6 +33,9 @@ struct Stream {
   unsigned long long id = new_id();
   bool destroyed = false;  // Its work goes on all the same.
   bool busy = false;       // A thread is in the middle of its next piece of work.
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  uint64_t handed_over = 0;  // A thread of the driver's does the work up to here.
   int queries = 0;
   uint64_t queued = 0;
   uint64_t done = 0;
@@ -56,6 +60,8 @@ struct Event {
 auto& streams = *new std::vector<StreamRef>;
 auto& events = *new std::map<CUevent, Event>;
 auto& work_done = *new std::condition_variable_any;
+int host_functions = 0;  // That have not returned yet.
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 Mark end_of(const StreamRef& stream) { return {stream, stream->queued}; }
 
@@ -98,7 +104,34 @@ CUresult query(const Mark& mark, int& queries) {
     return CUDA_ERROR_NOT_READY;
   }
   queries = 0;
-  return finish(mark);
+  if (reached(mark) || host_functions == 0) return finish(mark);
+  if (mark.stream->handed_over < mark.position) {
+    mark.stream->handed_over = mark.position;
+    std::thread([mark] {
+      const std::lock_guard guard(driver_lock);
+      finish(mark);
+    }).detach();
+  }
+  return CUDA_ERROR_NOT_READY;
+}
+
+// Whether there are captures of that kind. With `spoil`, they then fail.
+template <class Kind>
+bool find_captures(bool spoil, Kind is_of_kind) {
+  bool found = false;
+  for (const StreamRef& stream : streams) {
+    if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE || !is_of_kind(*stream)) continue;
+    if (spoil) stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    found = true;
+  }
+  return found;
+}
+
+CUresult check_legacy_stream(bool spoil) {
+  const auto blocks = [](const Stream& stream) {
+    return stream.context == current_context() && (stream.flags & CU_STREAM_NON_BLOCKING) == 0;
+  };
+  return find_captures(spoil, blocks) ? CUDA_ERROR_STREAM_CAPTURE_IMPLICIT : CUDA_SUCCESS;
 }
 
 CUresult synchronize(const Mark& mark) {
@@ -139,12 +172,14 @@ CUresult record(CUevent handle, CUstream on) {
 CUresult enqueue_host_function(CUstream on, const std::function<void()>& function) {
   StreamRef stream;
   FAKE_CUDA_TRY(find_stream(on, &stream));
+  ++host_functions;
   enqueue(stream, [function] {
     driver_lock.unlock();
     in_host_function = true;
     function();
     in_host_function = false;
     driver_lock.lock();
+    --host_functions;
     return CUDA_SUCCESS;
   });
   return CUDA_SUCCESS;
@@ -163,6 +198,7 @@ CUresult find_stream(CUstream handle, StreamRef* stream) {
   if (handle == nullptr) handle = per_thread_default ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
   if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
     FAKE_CUDA_TRY(check_context(current_context()));
+    if (handle == CU_STREAM_LEGACY) FAKE_CUDA_TRY(check_legacy_stream(true));
     *stream = default_stream(handle);
     return CUDA_SUCCESS;
   }
@@ -174,9 +210,19 @@ CUresult find_stream(CUstream handle, StreamRef* stream) {
   return CUDA_ERROR_INVALID_HANDLE;
 }
 
+CUresult check_safe_during_captures(std::string_view function) {
+  constexpr std::string_view kUnsafe[] = {"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuModuleLoadData",
+                                          "cuEventQuery", "cuEventSynchronize", "cuStreamQuery", "cuStreamSynchronize"};
+  const auto is_global = [](const Stream& stream) { return stream.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL; };
+  const bool refused = capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && std::ranges::count(kUnsafe, function) > 0 &&
+                       find_captures(true, is_global);
+  return refused ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+}
+
 CUcontext context_of(const Stream& stream) { return stream.context; }
 
 Mark enqueue(const StreamRef& stream, std::function<CUresult()> work) {
+  if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) return {};
   if (stream->queued - stream->done >= kQueueDepth) finish({stream, stream->done + 1});
   stream->queue.push_back({implicit_predecessors(*stream), std::move(work)});
   return {stream, ++stream->queued};
@@ -305,19 +351,44 @@ CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback function, void* a
   return enqueue_host_function(handle, [=] { function(handle, CUDA_SUCCESS, argument); });
 }
 
-// The double has no graphs, so no stream captures and the mode forbids nothing.
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   FAKE_CUDA_ENTER(kInit);
   StreamRef stream;
   FAKE_CUDA_TRY(find_stream(handle, &stream));
-  return answer(status, CU_STREAM_CAPTURE_STATUS_NONE);
+  if (stream->handle == CU_STREAM_LEGACY) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_ILLEGAL_STATE;
+  stream->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  stream->capture_mode = mode;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
+  FAKE_CUDA_ENTER(kInit);
+  StreamRef stream;
+  FAKE_CUDA_TRY(find_stream(handle, &stream));
+  const auto status = std::exchange(stream->capture, CU_STREAM_CAPTURE_STATUS_NONE);
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CUDA_ERROR_ILLEGAL_STATE;
+  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+  return answer(graph, new_handle<CUgraph>());
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  FAKE_CUDA_ENTER(kInit);
+  return valid_if(graph != nullptr);
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  FAKE_CUDA_ENTER(kInit);
+  if (handle == CU_STREAM_LEGACY || (handle == nullptr && !per_thread_default)) FAKE_CUDA_TRY(check_legacy_stream(false));
+  StreamRef stream;
+  FAKE_CUDA_TRY(find_stream(handle, &stream));
+  return answer(status, stream->capture);
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   FAKE_CUDA_ENTER(kInit);
-  static thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
   FAKE_CUDA_TRY(valid_if(mode != nullptr && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED));
-  std::swap(*mode, current);
+  std::swap(*mode, capture_mode);
   return CUDA_SUCCESS;
 }
 

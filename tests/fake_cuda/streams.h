@@ -1,7 +1,10 @@
 // Streams, on which work is done as late as CUDA allows: when something has to wait for it.
 //
 // A function that finishes work lets go of the lock while a host function runs, so its caller looks
-// allocations and handles up again afterwards.
+// allocations and handles up again afterwards. A query never waits for a host function, so a test can
+// hold a stream with one, as a long kernel would.
+//
+// A capture makes no graph that could be launched. It only forbids what a real one does.
 #pragma once
 
 #include <cuda.h>
@@ -9,6 +12,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string_view>
 
 namespace fake_cuda {
 
@@ -31,6 +35,9 @@ CUcontext context_of(const Stream& stream);
 
 // An error of `work` becomes the fault of the stream's context.
 Mark enqueue(const StreamRef& stream, std::function<CUresult()> work);
+
+// The error of a call that another stream's capture forbids, which then spoils that.
+CUresult check_safe_during_captures(std::string_view function);
 
 bool reached(const Mark& mark);
 

@@ -140,6 +140,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
   if (offset != 0 || size != chunk->retained.back()->size()) return CUDA_ERROR_NOT_SUPPORTED;
   Allocation& mapping =
       add_allocation({{address, size}, Kind::kMapped, nullptr, chunk->retained.back()});
+  mapping.device = chunk->properties.location.id;
   mapping.access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
   mapping.rdma_capable = chunk->properties.allocFlags.gpuDirectRDMACapable != 0;
   mapping.reservation = reservation;

@@ -17,12 +17,16 @@
 #include "cache/pool.cc"
 #include "cache/registration_cache.cc"
 #include "hooks/releases.cc"
-#include "transport/engine/device_access.cc"
+#include "transport/engine/device/deliveries.cc"
+#include "transport/engine/device/device_access.cc"
+#include "transport/engine/device/late_sends.cc"
+#include "transport/engine/device/pipeline_receiver.cc"
+#include "transport/engine/device/pipeline_sender.cc"
 #include "transport/engine/eager.cc"
 #include "transport/engine/engine.cc"
 #include "transport/engine/matcher.cc"
 #include "transport/engine/outbox.cc"
-#include "transport/engine/pipeline.cc"
+#include "transport/engine/device/pipeline.cc"
 #include "transport/engine/rendezvous.cc"
 #include "transport/engine/spooler.cc"
 // NOLINTEND(bugprone-suspicious-include)
@@ -41,16 +45,22 @@ class HostGpu final : public cuda::Gpu {
   MemoryType query(uintptr_t) override { return {}; }
   std::optional<Allocation> allocation_at(uintptr_t) override { return std::nullopt; }
   Result<Descriptor> export_dma_buf(const MemoryType&, Range) override { return Failure{}; }
-  Outcome pack(const MemoryType&, const Buffer& device, size_t position, size_t size,
-               cuda::Packed to) override {
-    device.pack(position, size, pointer_to(to.address));
-    return std::nullopt;
+  std::string pci_address(const MemoryType&) override { return {}; }
+  cuda::Ticket follow_program(const MemoryType&) override { return next_ticket(); }
+  cuda::Ticket start(const cuda::Copy& copy) override {
+    std::byte* packed = pointer_to(copy.packed.address);
+    copy.direction == cuda::Direction::kPack ? copy.device.pack(copy.position, copy.size, packed)
+                                             : copy.device.unpack(copy.position, copy.size, packed);
+    return next_ticket();
   }
-  Outcome unpack(const MemoryType&, const Buffer& device, size_t position, size_t size,
-                 cuda::Packed from) override {
-    device.unpack(position, size, pointer_to(from.address));
-    return std::nullopt;
-  }
+  cuda::Ticket start(const cuda::Combination&) override { return {}; }
+  std::optional<cuda::Ticket> start_behind_program(const cuda::Copy&) override { return std::nullopt; }
+  bool copy_by_cpu(const cuda::Copy&) override { return false; }
+  bool advance() override { return timeline_.reached.exchange(timeline_.queued) != timeline_.queued; }
+  void prepare_for_scattered(const MemoryType&) override {}
+  bool can_combine(const MemoryType&, Arithmetic) override { return false; }
+  uintptr_t borrow(const MemoryType&, size_t) override { return 0; }
+  void give_back(const MemoryType&, uintptr_t) override {}
   void pin(const MemoryType&, Range) override {}
   cuda::IpcBuffer ipc_buffer(const MemoryType&) override {
     return {1, address_of(ipc_buffer_.data())};
@@ -59,13 +69,15 @@ class HostGpu final : public cuda::Gpu {
     return address_of(ipc_buffer_.data());
   }
   void close_imports() override {}
-  Outcome wait_for_program(const MemoryType&) override { return std::nullopt; }
   Outcome flush_remote_writes(const MemoryType&) override { return std::nullopt; }
   void release() override {}
   void note_fallback(const std::string&, const Failure&) override {}
 
+  cuda::Ticket next_ticket() { return {&timeline_, ++timeline_.queued}; }
+
+  cuda::Timeline timeline_;
   std::vector<std::byte> ipc_buffer_ =
-      std::vector<std::byte>(cuda::IpcBuffer::kSlots * cuda::IpcBuffer::kSlotSize);
+      std::vector<std::byte>(cuda::IpcBuffer::kSize);
 };
 
 class FuzzedLane final : public NodeLane {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "device_buffers.h"
-#include "tests/fake_cuda/control.h"
+#include "driver_counts.h"
 
 enum { kMiB = 1 << 20 };
 
@@ -99,10 +99,10 @@ static void strided_blocks_take_few_calls(void) {
   MPI_Type_commit(&strided);
   char* out = on_device(kSize, rank);
   char* in = on_device(kSize, rank);
-  const unsigned long calls = fake_cuda_calls(NULL);
+  const unsigned long calls = work_queued();
   shift(out, in, 1, strided);
   MPI_Bcast(out, 1, strided, 0, WORLD);
-  CHECK(fake_cuda_calls(NULL) - calls < 200);
+  CHECK(work_queued() - calls < 20);
   char* got = contents_of(in, kSize);
   for (int i = 0; i < kSize; ++i) {
     CHECK((unsigned char)got[i] == pattern(i, i % 16 < 8 ? previous : rank));
@@ -126,13 +126,13 @@ static void a_failed_copy_is_an_error_at_both_ends(void) {
   char* buffer = on_device(kMiB, rank);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   if (rank == 0) {
-    fake_cuda_fail("cuMemcpyDtoD", CUDA_ERROR_ILLEGAL_STATE);
-    fake_cuda_fail("cuMemcpyDtoH", CUDA_ERROR_ILLEGAL_STATE);
+    fake_cuda_fail("cuMemcpyDtoDAsync", CUDA_ERROR_ILLEGAL_STATE);
+    fake_cuda_fail("cuMemcpyDtoHAsync", CUDA_ERROR_ILLEGAL_STATE);
     expect_error(MPI_Send(buffer, kMiB, MPI_BYTE, 1, 0, WORLD), "ILLEGAL_STATE");
     expect_error(MPI_Send(buffer, 8, MPI_BYTE, 1, 0, WORLD), "ILLEGAL_STATE");
     expect_error(MPI_Allreduce(buffer, buffer + 8, 1, MPI_INT, MPI_SUM, WORLD), "ILLEGAL_STATE");
-    fake_cuda_fail("cuMemcpyDtoD", 0);
-    fake_cuda_fail("cuMemcpyDtoH", 0);
+    fake_cuda_fail("cuMemcpyDtoDAsync", 0);
+    fake_cuda_fail("cuMemcpyDtoHAsync", 0);
     CHECK(MPI_Send(buffer, kMiB, MPI_BYTE, 1, 0, WORLD) == MPI_SUCCESS);
   } else {
     expect_error(MPI_Recv(buffer, kMiB, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE), "rank 0");

@@ -30,17 +30,21 @@ def _link_headers(ctx, root, names):
         ctx.symlink(root + "/include/" + name, "include/" + name)
     return present == names
 
+def _is_recent(ctx, header):
+    """Whether it has the newest function that Pinion calls, which came with CUDA 11.7."""
+    return ctx.path(header).exists and "cuMemGetHandleForAddressRange" in ctx.read(header)
+
 def _cuda_toolkit_impl(ctx):
     named = ctx.os.environ.get("CUDA_HOME")
     roots = [named] if named else ["/usr/local/cuda", "/opt/cuda", "/usr"]
-    found = [root for root in roots if ctx.path(root + "/include/cuda.h").exists]
+    found = [root for root in roots if _is_recent(ctx, root + "/include/cuda.h")]
     runtime = False
     if found:
         _link_headers(ctx, found[0], _DRIVER_HEADERS)
         runtime = _link_headers(ctx, found[0], _RUNTIME_HEADERS)
     else:
         # buildifier: disable=print
-        print("No include/cuda.h under " + ", ".join(roots) + ": building without CUDA. CUDA_HOME names a toolkit.")
+        print("No include/cuda.h of CUDA 11.7 or later under " + ", ".join(roots) + ": building without CUDA. CUDA_HOME names a toolkit.")
     ctx.file("BUILD", _BUILD.format(defines = ["PINION_HAVE_CUDA"] if found else []))
     ctx.file("found.bzl", "HAVE_CUDA = {}\nHAVE_CUDA_RUNTIME = {}\n".format(bool(found), runtime))
 

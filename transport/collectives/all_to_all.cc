@@ -75,13 +75,14 @@ void swap_whole(Schedule& schedule, int partner, const Buffer& out, const Buffer
 
 // `room` holds two segments.
 void swap_in_segments(Schedule& schedule, int partner, const Buffer& block, std::byte* room) {
+  const size_t segment = segment_of(schedule.team);
   for (Part rest{0, block.size}; rest.size > 0;) {
-    const Part part = rest.take(kSegment);
+    const Part part = rest.take(segment);
     const Buffer arriving = block.contiguous() ? block.part(part.position, part.size)
-                                               : Buffer::of(room + kSegment, part.size);
+                                               : Buffer::of(room + segment, part.size);
     schedule.pack(block, part, room);
     schedule.exchange(partner, Buffer::of(room, part.size), partner, arriving);
-    if (!block.contiguous()) schedule.unpack(block, part, room + kSegment);
+    if (!block.contiguous()) schedule.unpack(block, part, room + segment);
   }
 }
 
@@ -148,12 +149,13 @@ void alltoall_in_place(Schedule& schedule, const Blocks& blocks, bool skips_empt
   const Team& team = schedule.team;
   schedule.runner.passes_failures = false;
   const size_t largest = largest_of(blocks, team.size);
-  std::byte* const room = schedule.room(largest <= kSegment ? largest : 2 * kSegment);
+  const size_t segment = segment_of(team);
+  std::byte* const room = schedule.room(largest <= segment ? largest : 2 * segment);
   for (int step = 0; step < team.size; ++step) {
     const int partner = partner_in(team, step);
     if (partner == team.rank) continue;
     const Buffer block = blocks(partner);
-    block.size <= kSegment ? swap_whole(schedule, partner, block, block, room, skips_empty_blocks)
+    block.size <= segment ? swap_whole(schedule, partner, block, block, room, skips_empty_blocks)
                            : swap_in_segments(schedule, partner, block, room);
   }
 }

@@ -165,14 +165,14 @@ void allreduce(Schedule& schedule, const Operands& operands) {
   const std::span<const Hierarchy::Row> rows = team.hierarchy->rows();
   const size_t slices = rows.empty() ? team.size : rows[0].size();
   if (reducer.commutes && operands.count >= slices && bytes >= slices * kLeastSlice) {
-    const size_t slice = reducer.count_in(std::max(kSlice, kLeastPart / slices));
+    const size_t slice = reducer.count_in(step_of(team, std::max(kSlice, kLeastPart / slices)));
     const uintptr_t spare = schedule.spare_operand(slice);
     return schedule.in_parts(operands.count, slices * slice, [=, &schedule, &reducer](Part part) {
       const Operands some = part_of(reducer, operands, part);
       rows.empty() ? by_ring(schedule, some, spare) : by_slices(schedule, some, rows, spare);
     });
   }
-  const size_t segment = std::min(operands.count, reducer.count_in(kSegment));
+  const size_t segment = std::min(operands.count, reducer.count_in(segment_of(team)));
   const uintptr_t theirs = schedule.operand(segment);
   schedule.in_parts(operands.count, segment, [=, &schedule, &reducer](Part part) {
     by_doubling(schedule, part_of(reducer, operands, part), theirs);
@@ -181,7 +181,7 @@ void allreduce(Schedule& schedule, const Operands& operands) {
 
 void scan(Schedule& schedule, const Operands& operands, bool exclusive) {
   const Reducer& reducer = schedule.reducer();
-  const size_t segment = std::min(operands.count, reducer.count_in(2 * kSlice));
+  const size_t segment = std::min(operands.count, reducer.count_in(step_of(schedule.team, 2 * kSlice)));
   const uintptr_t theirs = schedule.operand(segment);
   schedule.in_parts(operands.count, segment, [=, &schedule, &reducer](Part part) {
     const Operands some = part_of(reducer, operands, part);
@@ -207,7 +207,7 @@ void reduce_scatter(Schedule& schedule, const Operands& operands, std::vector<si
   size_t largest = 0;
   for (int rank = 0; rank < team.size; ++rank)
     largest = std::max(largest, starts[rank + 1] - starts[rank]);
-  const size_t piece = std::min(largest, reducer.count_in(kSlice));
+  const size_t piece = std::min(largest, reducer.count_in(step_of(team, kSlice)));
   const uintptr_t spare = schedule.spare_operand(piece);
   // In place, a piece of the result overwrites input that has been used only when its turn is over.
   const bool in_place = operands.input == operands.output;

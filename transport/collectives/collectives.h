@@ -12,9 +12,11 @@
 
 namespace pinion::transport::collectives {
 
-// Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one. No lane
-// sends so little in pieces, which could not be combined as they arrive.
-constexpr size_t kSegment = 256 * kKiB;
+// How much of a buffer an algorithm takes at a time. `usual` is for host memory.
+inline size_t step_of(const Team& team, size_t usual) { return team.may_use_gpus ? 8 * kMiB : usual; }
+
+// Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one.
+inline size_t segment_of(const Team& team) { return step_of(team, 256 * kKiB); }
 
 // The part of a buffer that belongs to a rank. It is called only while the algorithm's function
 // runs.

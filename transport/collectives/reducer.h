@@ -32,6 +32,7 @@ struct Reducer {
 
   // A predefined operation on such numbers. It can combine a message as that arrives.
   ReduceFunction* vectorized = nullptr;
+  Arithmetic arithmetic{};  // The same, for a GPU.
   // Any other: right[i] = left[i] op right[i].
   std::function<void(uintptr_t left, uintptr_t right, size_t count)> apply{};
   bool commutes = true;

@@ -23,7 +23,7 @@ Tree binary_tree(const Team& team, int root) {
 // passes segments on sooner. All messages of up to one segment use the same tree, so that the call
 // still works if the ranks pass different counts within that size, as it does on the native MPIs.
 Tree tree_for(const Team& team, int root, size_t bytes, bool children_share_a_copy) {
-  return bytes <= kSegment || children_share_a_copy ? team.hierarchy->tree(root)
+  return bytes <= segment_of(team) || children_share_a_copy ? team.hierarchy->tree(root)
                                                     : binary_tree(team, root);
 }
 
@@ -56,9 +56,10 @@ void with_each_block(Schedule& schedule, const Blocks& blocks, Start start) {
   if (buffer.size == 0) return;
   const Tree tree =
       tree_for(schedule.team, root, buffer.size, schedule.team.hierarchy->within_node());
-  if (buffer.size <= kSegment || schedule.team.size == 2) return pass_down(schedule, tree, buffer);
-  std::byte* const packed = schedule.room(buffer.contiguous() ? 0 : kSegment);
-  schedule.in_parts(buffer.size, kSegment, [&schedule, tree, buffer, packed](Part part) {
+  const size_t segment = segment_of(schedule.team);
+  if (buffer.size <= segment || schedule.team.size == 2) return pass_down(schedule, tree, buffer);
+  std::byte* const packed = schedule.room(buffer.contiguous() ? 0 : segment);
+  schedule.in_parts(buffer.size, segment, [&schedule, tree, buffer, packed](Part part) {
     if (buffer.contiguous())
       return pass_down(schedule, tree, buffer.part(part.position, part.size));
     if (tree.is_root()) schedule.pack(buffer, part, packed);
@@ -70,7 +71,7 @@ void with_each_block(Schedule& schedule, const Blocks& blocks, Start start) {
 [[gnu::flatten]] void reduce(Schedule& schedule, const Operands& operands, int root) {
   const Reducer& reducer = schedule.reducer();
   const Tree tree = tree_for(schedule.team, root, operands.count * reducer.width, false);
-  const size_t segment = std::min(operands.count, reducer.count_in(kSegment));
+  const size_t segment = std::min(operands.count, reducer.count_in(segment_of(schedule.team)));
   const bool has_children = tree.child_count > 0;
   const uintptr_t partial = has_children && !tree.is_root() ? schedule.operand(segment) : 0;
   const uintptr_t spare = has_children ? schedule.spare_operand(segment) : 0;

@@ -7,15 +7,39 @@ void Runner::restart() {
   failure.reset();
   last_received_ = 0;
   if (reducer) float_mode_.emplace();
+  if (device_) device_->ready = device_->gpu.follow_program(device_->type);
+}
+
+void Runner::use_device(cuda::Gpu& gpu, const cache::MemoryType& type) {
+  device_.reset(new Device{gpu, type});
+  if (activity_ == nullptr) device_->ready = gpu.follow_program(type);
+}
+
+std::byte* Runner::borrow_device_memory(size_t size) {
+  return pointer_to(device_->blocks.emplace_back(device_->gpu.borrow(device_->type, size)));
+}
+
+void Runner::give_device_memory_back() {
+  for (const uintptr_t block : device_->blocks) device_->gpu.give_back(device_->type, block);
+}
+
+void Runner::fill(Slot& slot, int rank, const Buffer& buffer, int source) {
+  Transfer& transfer = slot.transfer;
+  transfer.buffer = buffer;
+  transfer.envelope = {team_.context, source, team_.tag};
+  transfer.peer = team_.members[rank];
+  transfer.activity = activity_;
+  if (is_on_device(buffer)) [[unlikely]] {
+    transfer.memory = device_->type;
+    transfer.ready = device_->ready;
+    transfer.has_ready = true;
+  }
 }
 
 Runner::Slot& Runner::add_slot(int rank, const Buffer& buffer, int source) {
   if (started_ == few_.size() + more_.size()) more_.push_back(std::make_unique<Room>());
   Slot& added = *new (&slot(started_++)) Slot;
-  added.transfer.buffer = buffer;
-  added.transfer.envelope = {team_.context, source, team_.tag};
-  added.transfer.peer = team_.members[rank];
-  added.transfer.activity = activity_;
+  fill(added, rank, buffer, source);
   return added;
 }
 
@@ -28,9 +52,10 @@ Buffer Runner::unless_failed(const Buffer& out) const {
 void Runner::send(int to, const Buffer& out, Fanout fanout) {
   // Fewer bytes cost less to copy again than to look up.
   constexpr size_t kLeastShared = 8 * kCacheLine;
-  const bool shared = fanout != Fanout::kAlone && out.size >= kLeastShared && !failed();
+  const bool is_plain = !failed() && !is_on_device(out);
+  const bool shared = fanout != Fanout::kAlone && out.size >= kLeastShared && is_plain;
   const Urgency urgency = activity_ ? Urgency::kIfReceiving : Urgency::kNone;
-  if (!shared && !failed() &&
+  if (!shared && is_plain &&
       engine_->try_send(team_.members[to], {team_.context, team_.rank, team_.tag}, out, urgency)) {
     return;
   }
@@ -65,13 +90,37 @@ void Runner::read_flag(const Flag& raised, int from, const Buffer& in) {
 }
 
 void Runner::receive(int from, const Buffer& in, const std::byte* left) {
-  Slot& added = add_slot(from, in, from);
-  added.receives = true;
+  start_receive(add_slot(from, in, from), left);
+}
+
+void Runner::start_receive(Slot& slot, const std::byte* left) {
+  slot.receives = true;
   if (left) {
-    added.transfer.reduction = &added.on_arrival.emplace(reducer->vectorized, left,
-                                                         float_mode_ ? *float_mode_ : FloatMode());
+    slot.transfer.reduction = &slot.on_arrival.emplace(
+        reducer->vectorized, left, float_mode_ ? *float_mode_ : FloatMode(), reducer->arithmetic);
   }
-  engine_->receive(added.transfer);
+  engine_->receive(slot.transfer);
+}
+
+// The send is synchronous, so that even a few bytes stay on the device.
+void Runner::start_copy(const Buffer& out, const Buffer& in, const std::byte* left) {
+  if (!truncated && out.size > in.size) truncated = {team_.rank, out.size, in.size};
+  if (out.size == 0 || (!left && in.base == out.base && in.layout == out.layout)) return;
+  auto& [send, receive] = device_->copy.emplace();
+  fill(send, team_.rank, out, team_.rank);
+  fill(receive, team_.rank, in, team_.rank);
+  start_receive(receive, left);
+  engine_->send(send.transfer, true);
+}
+
+const Transfer* Runner::pending_copy() {
+  if (!device_ || !device_->copy) return nullptr;
+  for (const Slot& each : *device_->copy) {
+    if (!each.transfer.done()) return &each.transfer;
+    if (each.transfer.failure && !failure) failure = *each.transfer.failure;
+  }
+  device_->copy.reset();
+  return nullptr;
 }
 
 void Runner::note_outcome(const Slot& ended) {

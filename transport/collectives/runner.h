@@ -1,4 +1,5 @@
-// Takes the steps of one collective on this rank. Buffers are in host memory.
+// Takes the steps of one collective on this rank. Buffers are in host memory, unless
+// `use_device` has been called.
 //
 // A rank whose step has failed still takes all the others, so that no one waits for ever. Where it
 // passes data on, it then sends a size that cannot be right, so that no one takes it for a result.
@@ -32,6 +33,9 @@ struct Team {
   int rank;
   const Hierarchy* hierarchy;
   Flags* flags;  // Null unless the collective blocks, and the team is within a node.
+  // Some rank may have device buffers. A step on those takes tens of microseconds whatever its size,
+  // so all ranks then take large steps.
+  bool may_use_gpus;
 };
 
 // Whether a send has the same bytes as others, so that one copy may serve them all.
@@ -48,7 +52,16 @@ class Runner {
       : engine_(&engine), team_(team), activity_(activity) {}
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
-  ~Runner() { end_round(); }
+  ~Runner() {
+    end_round();
+    if (device_) [[unlikely]]
+      give_device_memory_back();
+  }
+
+  // Buffers may then also be in the memory of that context. A reduction's must all be.
+  void use_device(cuda::Gpu& gpu, const cache::MemoryType& type);
+  bool uses_device() const { return device_ != nullptr; }
+  std::byte* borrow_device_memory(size_t size);
 
   // Before each run of an activity, on the program's thread.
   void restart();
@@ -80,6 +93,11 @@ class Runner {
   // If `to` is `left`, this may overwrite `right`.
   void reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count);
 
+  // The same two with a device, as a message of this rank to itself. It is no part of the round.
+  void start_copy(const Buffer& out, const Buffer& in, const std::byte* left = nullptr) PINION_NEEDS_LOCK;
+  // A transfer of that message that is not done.
+  const Transfer* pending_copy();
+
   bool failed() const { return truncated || failure; }
 
   const Reducer* reducer = nullptr;  // Of a reduction. It must outlive the runner.
@@ -109,6 +127,20 @@ class Runner {
     Slot slot;
   };
 
+  struct Device {
+    cuda::Gpu& gpu;
+    cache::MemoryType type;
+    cuda::Ticket ready{};  // Of all transfers.
+    std::vector<uintptr_t> blocks{};
+    std::optional<std::array<Slot, 2>> copy{};  // Its send and its receive.
+  };
+
+  void give_device_memory_back();
+  bool is_on_device(const Buffer& buffer) const {
+    return device_ && buffer.size > 0 && device_->gpu.query(buffer.first_address()).device;
+  }
+  void fill(Slot& slot, int rank, const Buffer& buffer, int source);
+  void start_receive(Slot& slot, const std::byte* left) PINION_NEEDS_LOCK;
   Slot& slot(size_t i) { return i < few_.size() ? few_[i].slot : (*more_[i - few_.size()]).slot; }
   Slot& add_slot(int rank, const Buffer& buffer, int source);
   Buffer unless_failed(const Buffer& out) const;
@@ -120,6 +152,7 @@ class Runner {
   const Team& team_;
   Activity* const activity_;
   std::optional<FloatMode> float_mode_;  // Of an activity.
+  std::unique_ptr<Device> device_;
   size_t started_ = 0;
   size_t ended_ = 0;
   size_t last_received_ = 0;

@@ -79,34 +79,50 @@ void Schedule::receive_and_reduce(int from, uintptr_t to, uintptr_t left, size_t
   wait_for_latest();
 }
 
+void Schedule::copy_with_device(Step&& step) {
+  if (!driver_) return record(std::move(step));
+  {
+    const EngineGuard guard;
+    take(step);
+  }
+  while (const Transfer* transfer = runner.pending_copy()) driver_->wait_for_transfer(*transfer);
+}
+
 void Schedule::copy(const Buffer& out, const Buffer& in) {
+  if (runner.uses_device()) return copy_with_device({Step::kWithDevice, 0, out, in});
   driver_ ? runner.copy(out, in) : record({Step::kCopy, 0, out, in});
 }
 
 void Schedule::pack(const Buffer& buffer, Part part, std::byte* packed) {
+  if (runner.uses_device()) return copy(buffer.slice(part.position, part.size), Buffer::of(packed, part.size));
   if (driver_) return buffer.pack(part.position, part.size, packed);
   record({Step::kPack, 0, buffer, Buffer::of(packed, part.size), part.position});
 }
 
 void Schedule::unpack(const Buffer& buffer, Part part, const std::byte* packed) {
+  if (runner.uses_device()) return copy(Buffer::of(packed, part.size), buffer.slice(part.position, part.size));
   if (driver_) return buffer.unpack(part.position, part.size, packed);
   record({Step::kUnpack, 0, buffer, Buffer::of(packed, part.size), part.position});
 }
 
 // A recorded one has `to` and the count in `buffer`, and `right` in `other`.
 void Schedule::reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) {
+  if (runner.uses_device()) {
+    return copy_with_device({Step::kWithDevice, 0, reducer().buffer(right, count), reducer().buffer(to, count), 0, left});
+  }
   if (driver_) return runner.reduce(to, left, right, count);
   record({Step::kReduce, 0, {to, count, nullptr}, {right, 0, nullptr}, 0, left});
 }
 
 std::byte* Schedule::room(size_t size) {
-  if (size <= small_room_.size() - small_room_used_) {
+  const bool on_device = runner.uses_device() && size > 0;
+  if (!on_device && size <= small_room_.size() - small_room_used_) {
     const size_t taken = round_up(size, alignof(std::max_align_t));
     return small_room_.data() + std::exchange(small_room_used_, small_room_used_ + taken);
   }
-  void* block = pool_.allocate(size);
+  void* block = on_device ? runner.borrow_device_memory(size) : blocks_.emplace_back(pool_.allocate(size));
   if (block == nullptr) fatal("out of memory for a collective that needs %zu bytes", size);
-  return static_cast<std::byte*>(blocks_.emplace_back(block));
+  return static_cast<std::byte*>(block);
 }
 
 // Elements may begin before their address, and their extent may be negative.
@@ -147,6 +163,7 @@ void Schedule::take(const Step& step) {
     case Step::kPack: return buffer.pack(position, other.size, pointer_to(other.base));
     case Step::kUnpack: return buffer.unpack(position, other.size, pointer_to(other.base));
     case Step::kReduce: return runner.reduce(buffer.base, left, other.base, buffer.size);
+    case Step::kWithDevice: return runner.start_copy(buffer, other, pointer_to(left));
     case Step::kWait:
     case Step::kWaitForLatest: break;
   }
@@ -156,7 +173,9 @@ void Schedule::take(const Step& step) {
 bool Schedule::advance() PINION_ANALYSIS(no_thread_safety_analysis) {
   engine_lock.assert_held();
   for (;;) {
-    for (; next_step_ < steps_.size(); ++next_step_) {
+    for (;; ++next_step_) {
+      if (runner.pending_copy()) return false;
+      if (next_step_ == steps_.size()) break;
       const Step& step = steps_[next_step_];
       if (step.kind == Step::kWait && runner.pending()) return false;
       if (step.kind == Step::kWaitForLatest && !runner.latest().done()) return false;

@@ -68,10 +68,10 @@ class Schedule final : private Activity {
       PINION_WITHOUT_LOCK;
 
   // Local steps. They do not wait for the transfers of their round.
-  void copy(const Buffer& out, const Buffer& in);
-  void pack(const Buffer& buffer, Part part, std::byte* packed);
-  void unpack(const Buffer& buffer, Part part, const std::byte* packed);
-  void reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count);
+  void copy(const Buffer& out, const Buffer& in) PINION_WITHOUT_LOCK;
+  void pack(const Buffer& buffer, Part part, std::byte* packed) PINION_WITHOUT_LOCK;
+  void unpack(const Buffer& buffer, Part part, const std::byte* packed) PINION_WITHOUT_LOCK;
+  void reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) PINION_WITHOUT_LOCK;
 
   // Must come last: `name_steps(Part)` for each part of [0, whole) in turn. The steps of a long
   // one are named only when they are due, so `name_steps` must hold no reference to a local, and
@@ -87,6 +87,7 @@ class Schedule final : private Activity {
   }
 
   // Room that lasts as long as the schedule: for bytes, and for an array of the reducer's elements.
+  // It is on the device if the runner uses one.
   std::byte* room(size_t size);
   uintptr_t operand(size_t count);
   // The same, if `receive_and_reduce` needs any.
@@ -112,7 +113,8 @@ class Schedule final : private Activity {
       kCopy,
       kPack,
       kUnpack,
-      kReduce
+      kReduce,
+      kWithDevice,  // A copy, or with `left` a reduction.
     };
 
     Kind kind;
@@ -132,6 +134,7 @@ class Schedule final : private Activity {
   bool uses_flags() const { return team.flags && team.flags->in_use(); }
   void wait_for_latest() PINION_WITHOUT_LOCK;
   void record(Step&& step);
+  void copy_with_device(Step&& step) PINION_WITHOUT_LOCK;
   void take(const Step& step) PINION_NEEDS_LOCK;
   bool advance() override;
   void conclude() override { done_.store(true, std::memory_order_release); }

@@ -19,22 +19,25 @@ Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, NativeB
 }
 
 void Engine::send(Transfer& send, bool synchronous) {
-  const bool needs_match = synchronous || send.memory.device;
   const Urgency urgency = send.urgency(Urgency::kIfReceiving);
-  if (!needs_match && try_send(send.peer, send.envelope, send.buffer, urgency))
+  if (!synchronous && !send.memory.device && try_send(send.peer, send.envelope, send.buffer, urgency))
     return send.finish();
-  start_send(send, needs_match);
+  start_send(send, synchronous);
 }
 
 void Engine::send_shared(Transfer& send) { start_send(send, false); }
 
-void Engine::start_send(Transfer& send, bool needs_match) {
+void Engine::start_send(Transfer& send, bool synchronous) {
   const Failure* fault = has_faults_ ? fault_of(send.peer, send.envelope.context) : nullptr;
   if (fault) return send.fail(*fault);
   send.finished.store(false, std::memory_order_relaxed);
   const Lane::Traits& lane = routes_[send.peer]->traits;
   lane.bytes_sent.add(send.buffer.size);
-  if (needs_match && !send.memory.device &&
+  const bool needs_match = synchronous || send.memory.device;
+  if (send.memory.device && !synchronous && send.buffer.size <= LateSends::kLargest &&
+      throttle_.allows_eager(send.peer, send.buffer.size) && late_sends_.try_start(send)) {
+    counters.messages_eager.add();
+  } else if (needs_match && !send.memory.device &&
       send.buffer.size + sizeof send.id <= std::min(kMostSynchronousBytes, lane.fragment_size)) {
     counters.messages_rendezvous.add();
     send_synchronous(send);
@@ -89,6 +92,8 @@ void Engine::receive_slowly(Transfer& receive) {
 
 void Engine::receive(Transfer& receive, UnexpectedMessage::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
+  if (receive.memory.device) [[unlikely]]
+    devices_.follow_program(receive);
   receive.match(message->envelope, message->peer, message->size);
   if (message->synchronous_id != 0) {
     outbox_.send(message->peer, {message->synchronous_id, message->size, 0, kFin});
@@ -129,7 +134,14 @@ void Engine::cancel(Transfer& receive) {
   show_work();
 }
 
+[[gnu::noinline]] void Engine::keep_devices_watched() {
+  constexpr int kLooks = 100;
+  if (device_looks_left_.exchange(kLooks) == 0) presence_.thread_bell.ring();
+}
+
 inline void Engine::show_work() {
+  if (has_device_work()) [[unlikely]]
+    keep_devices_watched();
   changes_.store(changes_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   show((matcher_.has_receives() ? Presence::kReceives : 0) |
        (has_transfers() ? Presence::kTransfers : 0) |
@@ -140,7 +152,7 @@ inline void Engine::show_work() {
 bool Engine::has_arrivals() const {
   std::set<Peer> senders;
   eager_.list_awaited(senders);
-  bool any = !senders.empty();
+  bool any = !senders.empty() || !deliveries_.empty();
   open_transfers_.for_each([&](const Transfer* transfer) { any |= transfer->message_size != 0; });
   return any;
 }
@@ -166,11 +178,20 @@ inline bool Engine::poll_lanes(Waiting waiting) {
   ready_activities_.clear();
 }
 
+// The copies that this round has queued share one event.
+[[gnu::noinline]] bool Engine::advance_devices() {
+  bool happened = late_sends_.progress();
+  happened |= deliveries_.progress();
+  return devices_.advance() || happened;
+}
+
 bool Engine::progress(Waiting waiting) {
   polls_.add();
   completed_in_poll_ = false;
   bool happened = poll_lanes(waiting);
   if (!pipeline_.empty()) happened |= pipeline_.progress();
+  if (has_device_work()) [[unlikely]]
+    happened |= advance_devices();
   if (!outbox_.empty()) happened |= outbox_.flush();
   if (spooler_.has_receives()) happened |= spooler_.progress();
   if (!ready_activities_.empty()) [[unlikely]] {
@@ -234,6 +255,7 @@ void Engine::on_lost(Peer peer, const Failure& cause, bool was_sent_to) {
   has_faults_ = true;
   outbox_.drop(peer);
   pipeline_.abandon(peer, loss);
+  late_sends_.abandon(peer, loss);
   open_transfers_.fail_all_with(peer, loss);
   eager_.abandon(peer, loss);
   fail_receives(
@@ -318,6 +340,11 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
 [[gnu::noinline]] bool Engine::on_other_packet(Peer from, const Header& header, Bytes payload) {
   switch (header.kind) {
     case kMore: return eager_.on_more(from, payload);
+    case kEnvelope:
+      eager_.on_envelope(from, header, decode<uint64_t>(from, payload));
+      throttle_.on_arrival(from, held_bytes());
+      return false;
+    case kLate: eager_.on_late(from, header, payload); return false;
     case kRts: on_rts(from, header, decode<Rts>(from, payload), nullptr); return false;
     case kPipelineRts: {
       const auto announcement = decode<PipelineRts>(from, payload);
@@ -328,7 +355,7 @@ bool Engine::on_packet(Peer from, const Header& header, Bytes payload) {
     case kPiece:
     case kStaged:
     case kVacated:
-    case kLost: pipeline_.on_packet(from, header, payload); return true;
+    case kLost: pipeline_.on_packet(from, header, payload); return false;
     case kCts: return rendezvous_.on_cts(from, header, decode<Cts>(from, payload));
     case kData: return rendezvous_.on_data(from, header, payload);
     case kFin: return rendezvous_.on_fin(from, header);

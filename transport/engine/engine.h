@@ -1,20 +1,21 @@
 // Tagged messages between the ranks of a job: picks the protocol, matches, and makes progress.
 //
-// Every call needs the engine's lock, unless it says otherwise. None waits for a peer, though a
-// copy of device memory waits for the GPU. None calls the native MPI or the program, so any thread
+// Every call needs the engine's lock, unless it says otherwise. None waits for a peer or for the
+// program's work on a GPU. None calls the native MPI or the program, so any thread
 // may drive the engine.
 #pragma once
 
 #include <set>
 #include <vector>
 
+#include "transport/engine/device/late_sends.h"
 #include "transport/engine/eager.h"
 #include "transport/engine/flow_control.h"
 #include "transport/engine/matcher.h"
 #include "transport/engine/open_transfers.h"
 #include "transport/engine/outbox.h"
 #include "transport/engine/peer_monitor.h"
-#include "transport/engine/pipeline.h"
+#include "transport/engine/device/pipeline.h"
 #include "transport/engine/rendezvous.h"
 #include "transport/engine/spooler.h"
 #include "transport/presence.h"
@@ -108,8 +109,15 @@ class Engine final : private Sink {
 
   // Whether a transfer is under way, a packet is waiting for its lane, or an activity can go on.
   bool has_transfers() const {
-    return !open_transfers_.empty() || !outbox_.empty() || !ready_activities_.empty();
+    return !open_transfers_.empty() || !outbox_.empty() || !ready_activities_.empty() ||
+           !late_sends_.empty() || !deliveries_.empty();
   }
+  // Whether a transfer may be waiting for the GPU.
+  bool has_device_work() const {
+    return pipeline_.has_device_memory() || !late_sends_.empty() || !deliveries_.empty();
+  }
+  // Whether a message that its sender is done with may have yet to reach its device buffer.
+  bool has_deliveries() const { return !deliveries_.empty() || pipeline_.has_deliveries(); }
   bool has_backlog() const { return !outbox_.empty(); }
   // Whether a receive has its message, but not yet all of the bytes.
   bool has_arrivals() const;
@@ -143,6 +151,10 @@ class Engine final : private Sink {
   uint64_t urgent_packets() const { return urgent_packets_.value(); }
   uint64_t polls() const { return polls_.value(); }
 
+  // A GPU wakes no thread, so the progress thread looks by a timer while there is device work, and for
+  // this many looks after it. The engine rings its bell when that begins. Needs no lock.
+  std::atomic<int>& device_looks_left() const { return device_looks_left_; }
+
  private:
   bool on_packet(Peer from, const Header& header, Bytes payload) override;
   void on_read(uint64_t token, size_t size) override { rendezvous_.on_read(token, size); }
@@ -152,6 +164,8 @@ class Engine final : private Sink {
   void accept(Transfer& receive, const Rts& rts, const SenderMemory* sender);
   void post(Transfer& receive) {
     receive.finished.store(false, std::memory_order_relaxed);
+    if (receive.memory.device) [[unlikely]]
+      devices_.follow_program(receive);
     matcher_.post(receive);
     show(shown_ | Presence::kReceives);
   }
@@ -159,7 +173,7 @@ class Engine final : private Sink {
     if (work != shown_) presence_.work.store(shown_ = work, std::memory_order_relaxed);
   }
   void show_work();
-  void start_send(Transfer& send, bool needs_match);
+  void start_send(Transfer& send, bool synchronous);
   void send_synchronous(Transfer& send);
   bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
   void accept(Transfer& receive, UnexpectedMessage& message);
@@ -173,6 +187,8 @@ class Engine final : private Sink {
   bool on_other_packet(Peer from, const Header& header, Bytes payload);
   bool poll_lanes(Waiting waiting);
   void resume_activities();
+  bool advance_devices();
+  void keep_devices_watched();
   void check_peers();
   size_t held_bytes() const { return matcher_.held_bytes(); }
 
@@ -183,6 +199,7 @@ class Engine final : private Sink {
   std::vector<Lane*> lanes_;
   Activity::Queue ready_activities_;
   std::atomic<uint64_t> changes_{0};
+  mutable std::atomic<int> device_looks_left_{0};
   Counter polls_;
   Counter urgent_packets_;
   uint64_t messages_taken_ = 0;
@@ -201,9 +218,11 @@ class Engine final : private Sink {
   Rendezvous rendezvous_{routes_, open_transfers_, outbox_};
   Pipeline pipeline_{routes_, open_transfers_, outbox_, rendezvous_, devices_};
   EagerThrottle throttle_{outbox_, routes_.size(), buffering_.within_node};
-  Spooler spooler_{devices_};
+  LateSends late_sends_{outbox_, devices_};
+  Deliveries deliveries_{devices_};
+  Spooler spooler_{deliveries_};
   Matcher matcher_;
-  Eager eager_{matcher_, devices_, routes_.size()};
+  Eager eager_{matcher_, deliveries_, routes_.size()};
 };
 
 }  // namespace pinion::transport

@@ -39,10 +39,12 @@ enum PacketKind : uint16_t {
   kPull,         // the send's id                                   Pull
   kPiece,        // the receive's   position                        Rts
   kStaged,       // the receive's                                   Staged
-  kVacated,      // the send's id   a slot
+  kVacated,      // the send's id   Staged::position
   kLost,         // the receive's   a byte count
   kRevoked,      // context
   kSynchronous,  // context         source and tag                  the send's id, then all bytes
+  kEnvelope,     // context         source and tag  of the message  an id
+  kLate,         // that id         1 if lost                       its first bytes
 };
 // clang-format on
 
@@ -109,7 +111,7 @@ struct Pull {
 
 struct Staged {
   Part part;
-  uint64_t slot;
+  uint64_t position;  // In the IPC buffer.
 };
 
 inline Header envelope_header(PacketKind kind, const Envelope& envelope, size_t size,
@@ -126,6 +128,11 @@ inline Header announcement_header(PacketKind kind, const Envelope& envelope, Spo
 
 inline Envelope envelope_of(const Header& header) {
   return {header.subject, static_cast<int>(header.detail >> 32), static_cast<int>(header.detail)};
+}
+
+// For a message whose sender says that it is lost.
+inline Failure unread_gpu_of(Peer sender) {
+  return {"rank " + std::to_string(sender) + " could not read its GPU"};
 }
 
 [[noreturn]] inline void reject_packet(Peer from) {

@@ -23,6 +23,11 @@ constexpr Clock::duration kLookOtherwise = 10ms;
 
 constexpr Clock::duration kSecondRing = 200us;
 
+// How soon the thread notices that the program has left MPI with device work pending, and how soon it
+// looks again once it has taken that over.
+constexpr Clock::duration kLookForDeviceWork = 500us;
+constexpr Clock::duration kLookAtDevice = 20us;
+
 }  // namespace
 
 ProgressThreads::ProgressThreads(Engine& engine, AdapterEvents* events, bool while_computing)
@@ -50,11 +55,24 @@ void ProgressThreads::prepare_thread() {
 void ProgressThreads::follow_doorbell() {
   prepare_thread();
   uint32_t rings = 0;
-  for (Clock::duration sleep = kLongestSleep;; sleep = serve().value_or(kLongestSleep)) {
+  for (Clock::duration sleep = kLongestSleep;;) {
+    const uint64_t polls = counts_.polls();
     presence_.thread_bell.wait(rings, sleep);
-    rings = presence_.thread_bell.rings();
+    const uint32_t earlier_rings = std::exchange(rings, presence_.thread_bell.rings());
     if (stopping_) return;
+    const bool watches = watches_device();
+    const bool has_no_cause = watches && rings == earlier_rings && !presence_.is_in_native() &&
+                              (counts_.polls() != polls || !presence_.has(Presence::kTransfers));
+    sleep = has_no_cause ? kLongestSleep : serve().value_or(kLongestSleep);
+    if (watches) sleep = std::min(sleep, kLookForDeviceWork);
   }
+}
+
+// Only this thread lowers the count.
+bool ProgressThreads::watches_device() {
+  std::atomic<int>& looks_left = counts_.device_looks_left();
+  if (looks_left == 0) return false;
+  return presence_.has(Presence::kTransfers) || --looks_left > 0;
 }
 
 void ProgressThreads::follow_adapter() {
@@ -98,6 +116,9 @@ std::optional<Clock::duration> ProgressThreads::serve() {
   // The peer that this rank needs may be in the native MPI too, and have missed a ring of its bell.
   if (in_native && engine_->has_backlog()) {
     due = std::min(due.value_or(kLongestSleep), std::max(start - last_move_, kSecondRing));
+  }
+  if (engine_->has_device_work()) {
+    due = std::min(due.value_or(kLongestSleep), std::max(start - last_move_, kLookAtDevice));
   }
   if (moved && in_native) work_in_native_.add((Clock::now() - start).count());
   engine_lock.end_visit();

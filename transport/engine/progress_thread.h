@@ -2,7 +2,8 @@
 // no progress hook.
 //
 // The threads share the rank's core, so they sleep until something can move. One is woken by the
-// node's other ranks, and once a second checks on the peers. With the verbs lane, a second thread
+// node's other ranks, and once a second checks on the peers. While messages wait for a GPU it
+// looks by a timer. With the verbs lane, a second thread
 // is woken by the adapter.
 #pragma once
 
@@ -32,6 +33,7 @@ class ProgressThreads {
   void follow_doorbell();
   void follow_adapter();
   void prepare_thread();
+  bool watches_device();
   std::optional<Clock::duration> serve();
   bool drive(Waiting waiting) PINION_NEEDS_LOCK;
   void watch_flood(Clock::time_point now) PINION_NEEDS_LOCK;

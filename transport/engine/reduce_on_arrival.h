@@ -33,16 +33,18 @@ class FloatMode {
 
 class ReduceOnArrival {
  public:
-  ReduceOnArrival(ReduceFunction* how, const std::byte* data, const FloatMode& mode = {})
-      : combine_(how), data_(data), mode_(mode) {}
+  ReduceOnArrival(ReduceFunction* how, const std::byte* left, const FloatMode& mode = {}, Arithmetic on_device = {})
+      : data(left), arithmetic(on_device), combine_(how), mode_(mode) {}
 
   void combine(std::byte* result, size_t position, Bytes bytes) const {
-    mode_.run([&] { combine_(result + position, data_ + position, bytes.data(), bytes.size()); });
+    mode_.run([&] { combine_(result + position, data + position, bytes.data(), bytes.size()); });
   }
+
+  const std::byte* const data;
+  const Arithmetic arithmetic;  // For a receive into device memory, where `data` is too.
 
  private:
   ReduceFunction* const combine_;
-  const std::byte* const data_;
   const FloatMode mode_;
 };
 

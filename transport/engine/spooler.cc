@@ -80,7 +80,7 @@ UnexpectedMessage* Spooler::take_due(Clock::time_point now, bool waiting) {
   if (!due) return nullptr;
 
   remove(*message);
-  std::unique_ptr<std::byte, Spool::Free> data(static_cast<std::byte*>(std::malloc(message->size)));
+  Deliveries::Block data(static_cast<std::byte*>(std::malloc(message->size)));
   if (!data) return nullptr;  // The message waits for its receive, as MPI allows.
   if (!promised) {
     if (now >= patience_ends_) patience_ends_ = now + kPatienceReturnsAfter;
@@ -102,13 +102,17 @@ void Spooler::attach(Spool& spool, Transfer& receive) {
 }
 
 bool Spooler::progress() {
-  return 0 < attached_.remove_if([this](const Spool& spool) {
+  return 0 < attached_.remove_if([this](Spool& spool) {
     if (!spool.transfer.done()) return false;
     Transfer& receive = *spool.receive;
-    receive.note(spool.transfer.failure
-                     ? *spool.transfer.failure
-                     : devices_.unpack(receive, {0, receive.accepted_size()}, spool.data.get()));
-    receive.finish();
+    if (spool.transfer.failure) {
+      receive.fail(*spool.transfer.failure);
+    } else if (receive.memory.device) {
+      deliveries_.start(receive, std::move(spool.data));
+    } else {
+      receive.store(0, {spool.data.get(), receive.accepted_size()});
+      receive.finish();
+    }
     bytes_ -= spool.transfer.buffer.size;
     return true;
   });

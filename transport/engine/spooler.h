@@ -10,17 +10,13 @@
 
 #include <list>
 
-#include "transport/engine/device_access.h"
+#include "transport/engine/device/deliveries.h"
 #include "transport/engine/matcher.h"
 
 namespace pinion::transport {
 
 struct Spool {
-  struct Free {
-    void operator()(std::byte* start) const { std::free(start); }
-  };
-
-  std::unique_ptr<std::byte, Free> data;
+  Deliveries::Block data;
   Transfer transfer;            // From the sender into `data`.
   Transfer* receive = nullptr;  // The program's, once it has one.
   std::list<Spool>::iterator place;
@@ -28,7 +24,7 @@ struct Spool {
 
 class Spooler {
  public:
-  explicit Spooler(DeviceAccess& devices) : devices_(devices) {}
+  explicit Spooler(Deliveries& deliveries) : deliveries_(deliveries) {}
 
   // A rendezvous message of a standard-mode send is now without a receive. `waitlist` says whether
   // the native MPI would buffer it: even while this rank computes, while it is in MPI, or not at
@@ -56,7 +52,7 @@ class Spooler {
   UnexpectedMessage* next() const;
   Clock::duration patience_for(const UnexpectedMessage& message) const;
 
-  DeviceAccess& devices_;
+  Deliveries& deliveries_;
   Waitlist at_once_;
   Waitlist promised_;
   Waitlist others_;

@@ -74,6 +74,7 @@ struct Transfer {
   bool borrows_exposure = false;  // `exposure` belongs to another transfer, which ends it.
   bool may_be_spooled = false;    // Of a send: a standard-mode one of the program's.
   bool is_piece = false;          // Of a pipelined message.
+  bool has_ready = false;         // Its owner sets `ready`. Otherwise the engine does.
   std::atomic<bool> finished{false};
   size_t message_size = 0;
   std::unique_ptr<Failure> failure;
@@ -82,6 +83,7 @@ struct Transfer {
   Link<Transfer> link;
   const ReduceOnArrival* reduction = nullptr;  // Only of a receive into a contiguous buffer.
   cache::MemoryType memory;
+  cuda::Ticket ready;  // For the work that the program had queued on the GPU when this was posted.
 
   // While in OpenTransfers.
   uint64_t id = 0;
@@ -112,8 +114,10 @@ struct UnexpectedMessage {
   size_t footprint;
   cache::Pool* pool;                // Null if it is from malloc.
   uint64_t synchronous_id = 0;      // Of a kSynchronous send, which waits for the match.
+  uint64_t late_id = 0;             // Of a kEnvelope, until its bytes begin to come.
   std::optional<Rts> rendezvous{};  // If set, the bytes are with the sender or in `spool`.
   bool pipelined = false;           // The payload is then a SenderMemory.
+  bool lost = false;                // Its bytes will never come.
   Waitlist waitlist = Waitlist::kNone;
   Spool* spool = nullptr;
   // In the Matcher's queues.

@@ -5,6 +5,7 @@
 
 #include "hooks/fork_advice.h"
 #include "trace/accounted.h"
+#include "transport/verbs/pci.h"
 
 namespace pinion::transport::verbs {
 namespace {
@@ -62,6 +63,16 @@ std::optional<cache::Registration> Adapter::register_dma_buf(const Descriptor& f
   if (verbs_.reg_dmabuf_mr == nullptr) return std::nullopt;
   return registration_of(verbs_.reg_dmabuf_mr(domain_.get(), 0, pages.size(), pages.begin,
                                               file.get(), rights_for(access)));
+}
+
+std::optional<Failure> Adapter::objection_to(const std::string& gpu) const {
+  std::error_code unknown;
+  const std::filesystem::path adapter = context_->device->ibdev_path;
+  if (!are_far_apart(std::filesystem::canonical(adapter / "device", unknown),
+                     std::filesystem::canonical("/sys/bus/pci/devices/" + gpu, unknown))) {
+    return std::nullopt;
+  }
+  return Failure{adapter.filename().string() + " and the GPU at " + gpu + " share no PCI switch"};
 }
 
 void Adapter::deregister(const cache::Registration& registration) {

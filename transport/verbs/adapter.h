@@ -38,6 +38,7 @@ class Adapter final : public cache::DeviceRegistrar {
   std::optional<cache::Registration> register_pages(Range pages, cache::Access access) override;
   std::optional<cache::Registration> register_dma_buf(const Descriptor& file, Range pages,
                                                       cache::Access access) override;
+  std::optional<Failure> objection_to(const std::string& gpu) const override;
   void deregister(const cache::Registration& registration) override;
 
   // Null, with errno, on failure.

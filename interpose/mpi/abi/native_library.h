@@ -27,6 +27,7 @@ class NativeLibrary {
   // Every library with PMPI_Init, and that one first.
   static std::vector<NativeLibrary> find_all();
 
+  Abi family() const { return family_; }
   bool is_of_known_family() const { return family_ != Abi::kUnknown; }
   Abi abi() const;
   const std::string& path() const { return path_; }

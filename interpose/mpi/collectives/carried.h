@@ -10,7 +10,7 @@
 namespace pinion::mpi::PINION_ABI {
 
 // Each returns the call's result, or nothing if it leaves the call to the native MPI. The buffers
-// are in host memory.
+// are in host memory, unless the call has a device.
 using Carried = std::optional<int>;
 
 // In carried_moves.cc.

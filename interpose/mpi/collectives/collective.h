@@ -17,6 +17,7 @@ struct CollectiveCall {
   Call blocking;  // Its blocking form, with counts as wide.
   bool persistent = false;
   RequestHandle* request = nullptr;
+  const cache::MemoryType* device = nullptr;  // If some of its buffers are on that device.
 };
 
 // A nonblocking or persistent one.
@@ -86,6 +87,7 @@ class Collective {
       arrange_ranks();
     if (!call_.blocks()) {
       auto task = std::make_unique<CollectiveTask>(comm_, *communicator_, tag_);
+      choose_device(task->schedule);
       algorithm(task->schedule);
       return hand_over(std::move(task));
     }
@@ -94,6 +96,7 @@ class Collective {
         runtime->engine.unguarded(), process().pool,
         team_of(*communicator_, communicator_->members, tag_, communicator_->flags.get()),
         &kDriver);
+    choose_device(schedule);
     algorithm(schedule);
     after_completion();
     if (!schedule.runner.failed()) return kSuccess;
@@ -109,7 +112,8 @@ class Collective {
             static_cast<int>(members.size()),
             communicator.rank,
             communicator.hierarchy.get(),
-            flags};
+            flags,
+runtime->collectives.may_use_gpus};
   }
   static Outcome outcome_of(const algorithms::Runner& runner, Comm comm, uint64_t context);
   static void count_call() {
@@ -123,6 +127,10 @@ class Collective {
   }
   static constexpr algorithms::Driver kDriver{wait_for, wait_for};
 
+  void choose_device(Schedule& schedule) const {
+    if (call_.device) [[unlikely]]
+      schedule.runner.use_device(*runtime->driver.known(), *call_.device);
+  }
   void arrange_ranks() const;
   int next_tag() PINION_NEEDS_LOCK;
   int hand_over(std::unique_ptr<CollectiveTask> task) const;

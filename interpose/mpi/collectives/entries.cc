@@ -3,7 +3,7 @@
 
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/collectives/carried.h"
-#include "interpose/mpi/staging/staged_call.h"
+#include "interpose/mpi/collectives/device_buffers.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
@@ -22,12 +22,25 @@ constexpr CollectiveCall call_of(Call call, bool large, Call blocking, Completio
 template <class Signature>
 [[gnu::noinline]] int carry_staged(Call call, Call blocking, const Words& words) {
   StagedCall staged(call, words);
-  if (const int error = staged.prepare()) return error;
+  if (const int error = staged.narrow()) return error;
   const Completion completion = call_specs[index_of(call)].completion;
-  const CollectiveCall made = call_of(staged.call(), is_large_form(staged.call()), blocking,
-                                      completion, last_of(call, words));
-  const auto carried = carry(made, read<Signature>(staged.call(), staged.words()));
-  return staged.complete(carried ? *carried : forward_words(staged.call(), staged.words()));
+  CollectiveCall made = call_of(staged.call(), is_large_form(staged.call()), blocking, completion,
+                                last_of(call, words));
+  if (staged.has_device_buffers()) {
+    const auto given = read<Signature>(call, words);
+    std::optional<Operation> reduction;
+    if constexpr (requires { given.operands; }) reduction = {given.operands.type, given.operands.operation};
+    const Operation* operation = reduction ? &*reduction : nullptr;
+    if (may_carry(given.comm, operation, made.blocks())) {
+      made.device = device_for(staged, operation, made.blocks());
+      if (const int error = made.device ? kSuccess : staged.stage()) return error;
+    }
+  }
+  if (const auto carried = carry(made, read<Signature>(staged.call(), staged.words()))) {
+    return staged.complete(*carried);
+  }
+  if (const int error = staged.prepare_buffers_for_native()) return error;
+  return staged.complete(forward_words(staged.call(), staged.words()));
 }
 
 template <Call call, Call blocking, class Signature, Completion completion>

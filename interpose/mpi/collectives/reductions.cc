@@ -67,6 +67,7 @@ void Reductions::add_numbers(Datatypes& datatypes, Datatype type, NumberKind kin
   Row& row = add_row(type);
   for (size_t i = 0; i < kOperators; ++i) {
     reducer->vectorized = find_reduction(static_cast<Operator>(i), kind, reducer->width);
+    reducer->arithmetic = Arithmetic::of(static_cast<Operator>(i), kind, reducer->width);
     if (reducer->vectorized) row.reducers[i] = *reducer;
   }
 }

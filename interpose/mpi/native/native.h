@@ -134,7 +134,11 @@ struct Native : Handles {
     return level == kThreadMultiple;
   }
 
-  bool takes_device_memory() const { return library->takes_cuda(); }
+  // Ask only about a device buffer in hand: some know it only once CUDA has been started.
+  bool takes_device_memory() const {
+    static const bool answer = library->takes_cuda();
+    return answer;
+  }
 
   unsigned largest_tag = 0;  // Known from MPI_Init on.
   bool finalized = false;

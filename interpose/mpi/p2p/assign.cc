@@ -7,16 +7,9 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// A send from a device up to this size is copied at once, and can then go without waiting for its
-// receive.
-constexpr size_t kSmallDeviceSend = 16 * kKiB;
-
 bool needs_bounce_buffer(const Message& message) {
   if (message.route == Route::kInvalid) return false;
-  if (message.from_copy) return true;
-  return message.memory.device &&
-         (message.route != Route::kCarried ||
-          (!message.receives() && message.buffer.size <= kSmallDeviceSend));
+  return message.from_copy || (message.memory.device && message.route != Route::kCarried);
 }
 
 class StagedMessage final : public StagedTask {
@@ -26,10 +19,14 @@ class StagedMessage final : public StagedTask {
   AttachedBuffer::Claim claim;
 };
 
-// Points `message` at a packed bounce buffer, as MPI_BYTEs. The task has failed if there is no
+// Points `message` at a packed bounce buffer, as MPI_BYTEs, if it needs one. The task has failed if there is no
 // memory.
 std::unique_ptr<StagedMessage> stage(Message& message) {
   auto bounce_buffers = std::make_shared<BounceBuffers>();
+  if (message.stays_on_device && !message.from_copy) {
+    bounce_buffers->add_in_place(message.memory);
+    return std::make_unique<StagedMessage>(std::move(bounce_buffers), message.outcome());
+  }
   const std::byte* packed = bounce_buffers->add_packed(
       message.receives() ? Flow::kWritten : Flow::kRead, message.buffer, message.memory);
   Outcome outcome = message.outcome();

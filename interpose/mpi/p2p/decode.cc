@@ -39,6 +39,11 @@ void Message::resolve() {
     if (first == 0) route = Route::kInvalid;
     if (first != 0) memory = runtime->classify(first);
   }
+  if (!memory.device) return;
+  cuda::Gpu& gpu = *runtime->driver.known();
+  if (!buffer.contiguous() && route == Route::kCarried) gpu.prepare_for_scattered(memory);
+  stays_on_device = route == Route::kForwarded && native.takes_device_memory();
+  if (stays_on_device) gpu.wait_for_program(memory);  // The native MPI will meet any failure too.
 }
 
 Outcome Message::outcome() const {

@@ -63,7 +63,8 @@ template <Call call, Request::Lifetime lifetime>
 struct MakeRequest {
   int operator()(Message& message) const {
     constexpr bool kStarts = lifetime == Request::Lifetime::kOnce;
-    if (message.is_native() || handle == nullptr) {
+    // Each start of a persistent one has to wait for the program's work on its device buffer.
+    if ((message.is_native() && (kStarts || !message.memory.device)) || handle == nullptr) {
       if (kStarts) message.count_forwarded();
       return forward_message<call>(message, handle);
     }

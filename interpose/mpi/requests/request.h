@@ -90,8 +90,8 @@ struct Request {
   }
 
   bool receives() const { return direction == Direction::kReceive; }
-  // Whether the program's buffer gets its data only in `finish`.
-  bool delivers_late() const { return task && task->delivers_late(); }
+  // Whether the program's buffer may get its data some time after the message has arrived.
+  bool delivers_late() const { return task ? task->delivers_late() : receives() && transfer.memory.device; }
 
   RequestHandle handle{};
   Lifetime lifetime = Lifetime::kSpare;

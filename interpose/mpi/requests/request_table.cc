@@ -107,6 +107,7 @@ void RequestTable::abandon(Request& request) {
 }
 
 [[gnu::noinline]] void RequestTable::reap() {
+  if (awaits_deliveries()) runtime->finish_deliveries();
   std::vector<Request*> pending;
   {
     const EngineGuard guard;

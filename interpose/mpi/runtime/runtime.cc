@@ -26,12 +26,14 @@ cache::MemoryDomain memory_for(Runtime::Model model) {
   return {process().pool, process().options.dereg, use};
 }
 
-CollectiveScope agree_on_collective_scope(transport::Bootstrap& bootstrap) {
-  const auto wanted = bootstrap.gather(process().options.collectives);
+Runtime::CollectiveSettings agree_on_collectives(transport::Bootstrap& bootstrap) {
+  using Settings = Runtime::CollectiveSettings;
+  const auto all = bootstrap.gather(Settings{process().options.collectives, process().driver.may_come()});
+  const bool may_use_gpus = std::ranges::any_of(all, &Settings::may_use_gpus);
   for (const CollectiveScope least : {CollectiveScope::kHost, CollectiveScope::kNode}) {
-    if (std::ranges::count(wanted, least) > 0) return least;
+    if (std::ranges::count(all, least, &Settings::scope) > 0) return {least, may_use_gpus};
   }
-  return CollectiveScope::kAll;
+  return {CollectiveScope::kAll, may_use_gpus};
 }
 
 Options options_for(Runtime::Model model) {
@@ -50,7 +52,7 @@ Runtime::Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind)
       driver(process().driver),
       native_settings(NativeSettings::read()),
       model(kind),
-      collective_scope(agree_on_collective_scope(bootstrap)),
+      collectives(agree_on_collectives(bootstrap)),
       memory([kind] { return memory_for(kind); }),
       fabric(bootstrap, options_for(kind), memory.unguarded()),
       presence(fabric.presence()),
@@ -98,12 +100,20 @@ cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
   return memory->classify(address, *gpu);
 }
 
+void Runtime::finish_deliveries() {
+  for (bool more = true; more;) {
+    const EngineGuard guard;
+    more = engine->has_deliveries();
+    if (more) engine->progress();
+  }
+}
+
 void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
                                std::vector<transport::Peer> members) {
   const bool carried = fabric.connects(members);
   const bool runs_collectives =
-      members.size() > 1 && collective_scope != CollectiveScope::kHost &&
-      (collective_scope == CollectiveScope::kAll ? carried : fabric.share_memory(members));
+      members.size() > 1 && collectives.scope != CollectiveScope::kHost &&
+      (collectives.scope == CollectiveScope::kAll ? carried : fabric.share_memory(members));
   const EngineGuard guard;
   communicators->add(comm, {context, own_rank, carried, runs_collectives, std::move(members)});
 }

@@ -62,6 +62,9 @@ struct Runtime {
     for (size_t polls = 0; polls < kMostPolls + more_polls && poll() && !is_flooded();) ++polls;
   }
 
+  // Waits for the messages that have arrived but are not yet in their device buffers.
+  void finish_deliveries() PINION_WITHOUT_LOCK;
+
   // Now and then, fails what is pending on revoked communicators.
   void look_for_revocations(Clock::time_point now) PINION_NEEDS_LOCK;
   void revoke(uint64_t context) PINION_NEEDS_LOCK;
@@ -78,7 +81,12 @@ struct Runtime {
   cuda::Driver& driver;
   const NativeSettings native_settings;
   const Model model;
-  const CollectiveScope collective_scope;  // The same on all ranks.
+  // The same on all ranks.
+  struct CollectiveSettings {
+    CollectiveScope scope;
+    bool may_use_gpus;
+  };
+  const CollectiveSettings collectives;
   Guarded<cache::MemoryDomain> memory;
   transport::Fabric fabric;
   transport::Presence& presence;

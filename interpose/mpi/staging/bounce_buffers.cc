@@ -7,7 +7,7 @@ std::optional<ptrdiff_t> BounceBuffers::add(Flow flow, Buffer original,
   const Range span = original.span().rounded_out(kCacheLine);  // The copy is aligned alike.
   Entry entry{flow, original, type, std::move(original), nullptr, {}};
   if (entry.original.contiguous() || span.size() <= cache::Pool::kMostIdleBytes) {
-    entry.block = allocate_block(span.size());
+    entry.block = PinnedBlocks::take(span.size(), type);
   } else {
     entry.sparse = Mapping::sparse(span.size());
   }
@@ -21,7 +21,7 @@ std::optional<ptrdiff_t> BounceBuffers::add(Flow flow, Buffer original,
 }
 
 std::byte* BounceBuffers::add_packed(Flow flow, Buffer original, const cache::MemoryType& type) {
-  PoolBlock block = allocate_block(original.size);
+  PinnedBlocks::Block block = PinnedBlocks::take(original.size, type);
   std::byte* const start = block.get();
   if (start == nullptr) return nullptr;
   const Buffer packed = Buffer::of(start, original.size);
@@ -32,21 +32,23 @@ std::byte* BounceBuffers::add_packed(Flow flow, Buffer original, const cache::Me
 
 std::optional<Failure> BounceBuffers::copy(const Entry& entry, bool back, size_t position,
                                            size_t size) {
+  if (entry.original.size == 0 && entry.type.device) return process().driver.known()->wait_for_program(entry.type);
   if (size == 0) return std::nullopt;
   if (!entry.type.device) {  // Only a send's packed copy is of host memory.
     entry.original.pack(position, size, pointer_to(entry.copy.base + position));
     return std::nullopt;
   }
   cuda::Gpu& gpu = *process().driver.known();
-  const PoolBlock between = entry.copy.contiguous() ? nullptr : allocate_block(size);
+  if (!entry.original.contiguous()) gpu.prepare_for_scattered(entry.type);
+  const auto between = entry.copy.contiguous() ? nullptr : PinnedBlocks::take(size, entry.type);
   if (!entry.copy.contiguous() && !between) return Failure{"no memory to stage a device buffer"};
   const auto packed =
       cuda::Packed::on_host(between ? between.get() : pointer_to(entry.copy.base + position));
   if (back) {
     if (between) entry.copy.pack(position, size, between.get());
-    return gpu.unpack(entry.type, entry.original, position, size, packed);
+    return gpu.copy_now({cuda::Direction::kUnpack, entry.type, entry.original, position, size, packed});
   }
-  auto failure = gpu.pack(entry.type, entry.original, position, size, packed);
+  auto failure = gpu.copy_now({cuda::Direction::kPack, entry.type, entry.original, position, size, packed});
   if (between && !failure) entry.copy.unpack(position, size, between.get());
   return failure;
 }

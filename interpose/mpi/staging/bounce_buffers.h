@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/data/buffer.h"
-#include "interpose/mpi/runtime/pool_block.h"
+#include "interpose/mpi/staging/pinned_block.h"
 
 namespace pinion::mpi::PINION_ABI {
 
@@ -24,6 +24,12 @@ class BounceBuffers {
 
   // For a message: the copy has only its bytes, in their order. Null if there is no memory.
   std::byte* add_packed(Flow flow, Buffer original, const cache::MemoryType& type);
+
+  // For a device buffer that the native MPI takes as it is. In place of its copy there is only the wait
+  // for the program's work on the GPU.
+  void add_in_place(const cache::MemoryType& type) {
+    entries_.push_back({Flow::kRead, {}, type, {}, nullptr, {}});
+  }
 
   bool has_output() const { return has_output_; }
 
@@ -43,7 +49,7 @@ class BounceBuffers {
     Buffer original;
     cache::MemoryType type;
     Buffer copy;
-    PoolBlock block;
+    PinnedBlocks::Block block;
     Mapping sparse;  // In place of `block`, for a layout whose blocks lie far apart.
   };
 

@@ -1,5 +1,6 @@
 #include "interpose/mpi/staging/staged_call.h"
 
+#include "interpose/mpi/native/quirks.h"
 #include "interpose/mpi/requests/native_task.h"
 #include "interpose/mpi/requests/wait.h"
 #include "interpose/mpi/staging/epochs.h"
@@ -13,32 +14,52 @@ StagedCall::StagedCall(Call call, const Words& words)
       completion_(call_specs[index_of(call)].completion),
       words_(words) {
   call_specs[index_of(call)].describe(call, words, buffers_);
-}
-
-// False if there is no memory.
-bool StagedCall::stage_device_buffers() {
+  if (!may_need_staging()) return;
   for (const BufferArgument& argument : buffers_.all()) {
-    const auto first = argument.first_block();
-    const auto memory = first ? runtime->classify(first->first_address()) : cache::MemoryType{};
-    const auto whole = memory.device ? argument.all_blocks() : std::nullopt;
-    if (!whole) continue;
-    if (!bounce_buffers_) bounce_buffers_ = std::make_shared<BounceBuffers>();
-    const auto distance = bounce_buffers_->add(argument.flow, *whole, memory);
-    if (!distance) return false;
-    words_[argument.data.at] += *distance;
+    if (const auto first = argument.first_block()) {
+      memories_[memory_count_++] = {&argument, runtime->classify(first->first_address())};
+    }
   }
-  return true;
 }
 
-int StagedCall::prepare() {
+int StagedCall::narrow() {
   if (!native.has(target_call_)) return raise(kErrUnsupported);
   if (target_call_ != given_call_ && !narrowing_.apply(buffers_, words_)) return raise(kErrCount);
-  if (may_need_staging() && !stage_device_buffers()) return raise(kErrNoMem);
+  return kSuccess;
+}
+
+int StagedCall::stage() {
+  for (const auto& [argument, type] : memories()) {
+    const auto whole = type.device ? argument->all_blocks() : std::nullopt;
+    if (!whole) continue;
+    if (!bounce_buffers_) bounce_buffers_ = std::make_shared<BounceBuffers>();
+    const auto distance = bounce_buffers_->add(argument->flow, *whole, type);
+    if (!distance) return raise(kErrNoMem);
+    words_[argument->data.at] += *distance;
+  }
   if (!bounce_buffers_) return kSuccess;
   if (buffers_.partitions > 0) bounce_buffers_->divide(buffers_.partitions);
   // Also for a persistent call: MPICH 4.0 reads the buffers of some before they are started.
+  return fill_bounce_buffers();
+}
+
+int StagedCall::fill_bounce_buffers() {
   const auto failure = bounce_buffers_->fill();
   return failure ? raise(error_for(*failure)) : kSuccess;
+}
+
+int StagedCall::prepare_buffers_for_native() {
+  if (bounce_buffers_ || !has_device_buffers()) return kSuccess;
+  if (!native_takes_device_buffers(target_call_)) return stage();
+  bounce_buffers_ = std::make_shared<BounceBuffers>();
+  const void* last_context = nullptr;
+  for (const auto& [argument, type] : memories()) {
+    if (type.device && std::exchange(last_context, type.context) != type.context) bounce_buffers_->add_in_place(type);
+  }
+  if (buffers_.partitions > 0 && memories()[0].argument->flow == Flow::kRead) bounce_buffers_->divide(buffers_.partitions);
+  const int error = fill_bounce_buffers();
+  if (completion_ != Completion::kPersistent) bounce_buffers_.reset();
+  return error;
 }
 
 int StagedCall::complete(int error) {

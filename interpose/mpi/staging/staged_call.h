@@ -1,5 +1,5 @@
 // A call with a signature, made fit for the native MPI or for Pinion's own collectives: device
-// buffers are replaced by bounce buffers, and a large-count form that the native MPI lacks by the
+// buffers that cannot be used as they are are replaced by bounce buffers, and a large-count form that the native MPI lacks by the
 // usual one. Most calls need neither, and pass this by.
 #pragma once
 
@@ -12,9 +12,28 @@ class StagedCall {
  public:
   StagedCall(Call call, const Words& words);
 
-  // Narrows the counts and copies the device inputs to the host. If that fails, it raises the error
-  // and returns it, and the call is over.
-  int prepare();
+  // Makes it fit for the native MPI. If this or one of its steps below fails, it raises the error and
+  // returns it, and the call is over.
+  int prepare() {
+    const int error = narrow();
+    return error != kSuccess ? error : prepare_buffers_for_native();
+  }
+
+  int narrow();
+  // Copies the device inputs to the host.
+  int stage();
+  // The same, unless they are staged already or the native MPI takes them.
+  int prepare_buffers_for_native();
+
+  // The arguments that have bytes.
+  struct Memory {
+    const BufferArgument* argument;
+    cache::MemoryType type;
+  };
+  std::span<const Memory> memories() const { return {memories_.data(), memory_count_}; }
+  bool has_device_buffers() const {
+    return std::ranges::any_of(memories(), [](const Memory& each) { return each.type.device; });
+  }
 
   // The call as it is to be performed, after `prepare`.
   Call call() const { return target_call_; }
@@ -24,7 +43,7 @@ class StagedCall {
   int complete(int error);
 
  private:
-  bool stage_device_buffers();
+  int fill_bounce_buffers();
   void keep_until_done(RequestHandle* request);
   int raise(int error) const;
 
@@ -33,6 +52,8 @@ class StagedCall {
   const Completion completion_;
   Words words_;
   CallBuffers buffers_;
+  std::array<Memory, 3> memories_;
+  size_t memory_count_ = 0;
   Narrowing narrowing_;
   std::shared_ptr<BounceBuffers> bounce_buffers_;  // Null if none is needed.
 };

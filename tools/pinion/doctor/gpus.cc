@@ -42,12 +42,12 @@ struct DeviceMemory {
 
   std::optional<Failure> fill(const Buffer& buffer, int seed) const {
     const std::vector<std::byte> bytes = pattern(buffer.size, seed);
-    return gpu->unpack(type, buffer, 0, buffer.size, cuda::Packed::on_host(bytes.data()));
+    return gpu->copy_now({cuda::Direction::kUnpack, type, buffer, 0, buffer.size, cuda::Packed::on_host(bytes.data())});
   }
 
   std::optional<Failure> verify(const Buffer& buffer, int seed) const {
     std::vector<std::byte> bytes(buffer.size);
-    auto failure = gpu->pack(type, buffer, 0, buffer.size, cuda::Packed::on_host(bytes.data()));
+    auto failure = gpu->copy_now({cuda::Direction::kPack, type, buffer, 0, buffer.size, cuda::Packed::on_host(bytes.data())});
     if (!failure && bytes != pattern(buffer.size, seed)) return Failure{"wrong bytes came back"};
     return failure;
   }
@@ -165,7 +165,8 @@ Finding check_cuda_ipc(const Settings& settings) {
 Finding check_gpudirect(const Settings& settings) {
   return check_device_path("gpudirect", LaneName::kVerbs, counters.bytes_device_direct,
                            "For dma-buf, use NVIDIA's open kernel modules on Linux 5.12 or later; "
-                           "or load nvidia-peermem. The GPU and the adapter must both offer it.",
+                           "or load nvidia-peermem. The GPU and the adapter must both offer it, "
+                           "and share a PCI switch: PINION_VERBS_DEVICE names another adapter.",
                            settings);
 }
 

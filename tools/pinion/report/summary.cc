@@ -153,6 +153,7 @@ std::vector<Route> routes_of(const Statistics& statistics) {
            {"within a rank", statistics["bytes_sent_self"], "sent to the rank itself"},
            {"device, IPC", statistics["bytes_device_ipc"], "from device to device in a node"},
            {"device, direct", statistics["bytes_device_direct"], "by GPUDirect RDMA"},
+           {"device, gdrcopy", statistics["bytes_device_gdrcopy"], "copied by the CPU"},
            {"device, staged", statistics["bytes_device_staged"],
             "through host memory; " + why_of(statistics, "cuda")}}) {
     if (route.bytes > 0) routes.push_back(route);

@@ -1,13 +1,14 @@
 // How the engine reaches device memory: by copies, chunks of pinned host memory, and registrations.
 //
-// Every call but `gpu` needs the engine's lock. Those that take device memory assume a driver.
+// Every call but `gpu` needs the engine's lock. Those that take device memory assume a driver. None
+// waits for the GPU.
 #pragma once
 
 #include <atomic>
-#include <vector>
 
 #include "cache/pool.h"
 #include "cuda/driver.h"
+#include "transport/engine/device/staging.h"
 #include "transport/engine/transfer.h"
 
 namespace pinion::transport {
@@ -15,7 +16,7 @@ namespace pinion::transport {
 class DeviceAccess {
  public:
   // Large enough to hide the cost of a copy's call, and of a rendezvous.
-  static constexpr size_t kChunkSize = kMiB;
+  static constexpr size_t kLargestChunk = kMiB;
 
   DeviceAccess(cuda::Driver& driver, cache::Pool& pool) : driver_(driver), pool_(pool) {
     ++instances_;
@@ -28,20 +29,29 @@ class DeviceAccess {
 
   cuda::Gpu& gpu() { return *driver_.known(); }
 
-  // These copy between part of a transfer's buffer, in host or device memory, and packed bytes in
-  // host memory.
-  std::optional<Failure> pack(const Transfer& transfer, Part part, std::byte* to);
-  std::optional<Failure> unpack(const Transfer& transfer, Part part, const std::byte* from);
+  // When a transfer of device memory is posted.
+  void follow_program(Transfer& transfer) {
+    if (!transfer.has_ready) transfer.ready = gpu().follow_program(transfer.memory);
+  }
 
-  // Null while all are in use. Sends and receives have separate chunks, since they could otherwise
-  // deadlock waiting for each other's.
-  std::byte* take_chunk(bool sending, const cache::MemoryType& type);
-  void give_chunk(bool sending, std::byte* chunk) { chunks_[sending].spare.push_back(chunk); }
+  // These start to copy between part of a transfer's buffer, in host or device memory, and packed
+  // bytes. The second reduces, if the receive does. The transfer must be ready.
+  cuda::Ticket pack(const Transfer& send, Part part, cuda::Packed to);
+  cuda::Ticket unpack(const Transfer& receive, Part part, cuda::Packed from);
 
-  // Like Lane::expose, for device memory. It first waits for the program's GPU work on that memory.
+  // Empty while the peer has to wait. A piece may be smaller than `size`. Sends and receives have
+  // separate chunks, since they could otherwise deadlock waiting for each other's.
+  using Chunk = std::span<std::byte>;
+  Chunk take_chunk(bool sending, const Transfer& transfer, size_t size, bool is_piece = false);
+  void give_chunk(bool sending, Peer peer, Chunk chunk);
+
+  // Like Lane::expose, for device memory.
   Exposure expose(NetworkLane& lane, const cache::MemoryType& type, Range memory,
                   cache::Access access);
   void unexpose(const Exposure& exposure) { regions_->release(*exposure.region); }
+
+  // Brings the tickets up to date. True if one is newly done.
+  bool advance() { return driver_.known() && gpu().advance(); }
 
   void close_imports() {
     if (driver_.known()) gpu().close_imports();
@@ -49,14 +59,16 @@ class DeviceAccess {
 
   // Now and then, deregisters device memory that was freed without passing a hook.
   void tidy() {
-    if (regions_) [[unlikely]]
+    if (cache::DeviceRegions::needs_sweeps()) [[unlikely]]
       sweep_if_due();
   }
 
  private:
   struct Chunks {
-    std::vector<std::byte*> all;
-    std::vector<std::byte*> spare;
+    static constexpr size_t kSize = 8 * kLargestChunk;
+
+    std::byte* memory = nullptr;
+    Staging staging{kSize};
   };
 
   void sweep_if_due();
