@@ -100,14 +100,14 @@ bool BlockCopy::is_all_known() const {
   bool all = true;
   const auto look = [&](uintptr_t address) {
     if (!all || known.contains(address)) return;
-    unsigned type = 0;
+    unsigned memory_type = 0;
     CUdeviceptr start = 0;
     size_t length = 0;
-    api.ask(address, {{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &type},
+    api.ask(address, {{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &memory_type},
                       {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &start},
                       {CU_POINTER_ATTRIBUTE_RANGE_SIZE, &length}});
     known = {start, start + length};
-    all = type != 0;
+    all = memory_type != 0;
   };
   device.for_each_run(position, size, [&](const Run& run) {
     look(run.address);
