@@ -42,7 +42,9 @@ class DeviceRegistrar : public Registrar {
 
   virtual bool takes_dma_buf() const { return true; }
   // On failure, errno says why.
-  virtual std::optional<Registration> register_dma_buf(const Descriptor&, Range, Access) { return std::nullopt; }
+  virtual std::optional<Registration> register_dma_buf(const Descriptor&, Range, Access) {
+    return std::nullopt;
+  }
 };
 
 class DeviceRegions final : private Registrar, private Watcher {

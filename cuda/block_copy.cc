@@ -66,19 +66,20 @@ CUresult launch(const BlockCopy& copy, Scratch scratch, CUfunction kernel,
   unsigned shift = unit_shift(table, packed_there);
   unsigned unpacking = copy.unpacks() ? 1 : 0;
   TableEntry only = table[0];
-  std::array<void*, 9> arguments = {&table_there, &runs, &packed_there, &bytes, &shift, &unpacking,
-                                    &only.address, &only.size, &only.stride};
+  std::array<void*, 9> arguments = {&table_there, &runs,         &packed_there, &bytes,      &shift,
+                                    &unpacking,   &only.address, &only.size,    &only.stride};
 
   CUresult result = CUDA_SUCCESS;
   if (runs > 0) {
-    result = copy.api.host_to_device(table_there, table.data(), runs * sizeof(TableEntry), copy.stream);
+    result =
+        copy.api.host_to_device(table_there, table.data(), runs * sizeof(TableEntry), copy.stream);
   }
   if (result == CUDA_SUCCESS && !packed.on_device && copy.unpacks()) {
     result = copy_block(copy, packed_there, packed, bytes);
   }
   if (result == CUDA_SUCCESS) {
-    result = call(copy.api.launch, kernel, blocks_for(bytes >> shift), 1, 1, kThreadsPerBlock, 1, 1, 0, copy.stream,
-                  arguments.data(), nullptr);
+    result = call(copy.api.launch, kernel, blocks_for(bytes >> shift), 1, 1, kThreadsPerBlock, 1, 1,
+                  0, copy.stream, arguments.data(), nullptr);
   }
   if (result == CUDA_SUCCESS && !packed.on_device && !copy.unpacks()) {
     result = copy_block(copy, packed_there, packed, bytes);

@@ -35,7 +35,8 @@ Ticket DriverGpu::start(const Copy& copy) {
   count(copy.packed, copy.size);
   Stream& stream = own->stream(copy.direction);
   const BlockCopy blocks{copy, api_, stream.handle};
-  const bool launched = !blocks.has_few_blocks() && blocks.is_all_known() && copy_by_kernel(own, blocks);
+  const bool launched =
+      !blocks.has_few_blocks() && blocks.is_all_known() && copy_by_kernel(own, blocks);
   return stream.note_work(launched ? CUDA_SUCCESS : blocks.by_copies());
 }
 
@@ -75,8 +76,8 @@ Ticket DriverGpu::start(const Combination& combination) {
     }
     std::array<void*, 4> arguments = {&to, &left, &right, &bytes};
     if (result != CUDA_SUCCESS) break;
-    result = call(api_.launch, function, blocks_for(bytes / arithmetic.width), 1, 1, kThreadsPerBlock, 1, 1, 0,
-                  stream.handle, arguments.data(), nullptr);
+    result = call(api_.launch, function, blocks_for(bytes / arithmetic.width), 1, 1,
+                  kThreadsPerBlock, 1, 1, 0, stream.handle, arguments.data(), nullptr);
   }
   return stream.note_work(result);
 }
@@ -124,14 +125,16 @@ bool DriverGpu::proves_right(GdrCopy& gdrcopy, const MemoryType& given) {
   const auto move = [&](bool by_cpu, Direction direction, std::array<uint8_t, kBytes>& bytes) {
     const Copy copy{direction, type, block, 0, kBytes, Packed::on_host(bytes.data())};
     Stream& stream = own->stream(direction);
-    return by_cpu ? gdrcopy.copy(copy) : !wait(stream.note_work(BlockCopy{copy, api_, stream.handle}.by_copies()));
+    return by_cpu ? gdrcopy.copy(copy)
+                  : !wait(stream.note_work(BlockCopy{copy, api_, stream.handle}.by_copies()));
   };
   bool right = true;
   for (const bool cpu_writes : {true, false}) {
     std::array<uint8_t, kBytes> written;
     std::array<uint8_t, kBytes> read{};
     std::iota(written.begin(), written.end(), cpu_writes ? 1 : 1 + kBytes);
-    right = right && move(cpu_writes, Direction::kUnpack, written) && move(!cpu_writes, Direction::kPack, read) && read == written;
+    right = right && move(cpu_writes, Direction::kUnpack, written) &&
+            move(!cpu_writes, Direction::kPack, read) && read == written;
   }
   own->give_back(block.base);
   return right;
@@ -160,7 +163,8 @@ void DriverGpu::prepare_for_scattered(const MemoryType& type) {
 bool DriverGpu::can_combine(const MemoryType& type, Arithmetic arithmetic) {
   CUfunction function = kernel(type, kReductionKernel, KernelSource::for_reduction(arithmetic));
   const Entered own(*this, type);
-  return function && own && or_fallback(kReductionKernel, own->scratch(Direction::kUnpack)).start != 0;
+  return function && own &&
+         or_fallback(kReductionKernel, own->scratch(Direction::kUnpack)).start != 0;
 }
 
 // It compiles without the mutex, unless the caller holds that.
@@ -177,7 +181,9 @@ CUfunction DriverGpu::kernel(const MemoryType& type, const char* path, const Ker
   const Entered own(*this, type);
   if (!own) return nullptr;
   if (module) own->modules.push_back(module);
-  return or_fallback(path, own->kernels.emplace(source.key, failure ? Result<CUfunction>(*failure) : function).first->second);
+  return or_fallback(
+      path, own->kernels.emplace(source.key, failure ? Result<CUfunction>(*failure) : function)
+                .first->second);
 }
 
 }  // namespace pinion::cuda

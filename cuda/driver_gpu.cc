@@ -31,9 +31,9 @@ void DriverGpu::pin(const MemoryType& type, Range pages) {
   if (pinned_.contains(pages.begin)) return;
   const Entered own(*this, type);
   if (!own) return;
-  const auto failure = api_.check(
-      call(api_.pin, pointer_to(pages.begin), pages.size(), CU_MEMHOSTREGISTER_PORTABLE),
-      "cuMemHostRegister");
+  const auto failure =
+      api_.check(call(api_.pin, pointer_to(pages.begin), pages.size(), CU_MEMHOSTREGISTER_PORTABLE),
+                 "cuMemHostRegister");
   pinned_[pages.begin] = {pages.end, type.context, !failure};
   if (failure) note_fallback("pinned host memory", *failure);
 }

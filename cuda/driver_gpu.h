@@ -97,7 +97,7 @@ class DriverGpu final : public Gpu {
   const CudaOrder order_;
   std::recursive_mutex mutex_;
   std::map<void*, Context> contexts_;
-  std::map<uintptr_t, Pinned> pinned_;  // By start.
+  std::map<uintptr_t, Pinned> pinned_;               // By start.
   std::optional<std::unique_ptr<GdrCopy>> gdrcopy_;  // Once it has been looked for.
   std::map<int, bool> gdrcopy_works_;                // By device.
   std::map<std::string, std::string> fallbacks_;

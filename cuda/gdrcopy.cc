@@ -35,7 +35,8 @@ bool GdrCopy::copy(const Copy& copy) {
   auto region = acquire(copy);
   if (!region) return false;
   const Window& window = *static_cast<Window*>((*region)->registration.handle);
-  void* mapped = static_cast<std::byte*>(window.start) + (copy.device.base + copy.position - window.pages.begin);
+  void* mapped = static_cast<std::byte*>(window.start) +
+                 (copy.device.base + copy.position - window.pages.begin);
   void* host = pointer_to(copy.packed.address);
   const int error = copy.direction == Direction::kPack
                         ? library_.copy_from_mapping(window.handle, host, mapped, copy.size)

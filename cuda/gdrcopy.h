@@ -1,5 +1,5 @@
-// Small copies by the CPU, through a mapping of device memory that NVIDIA's gdrcopy makes. They take
-// about a microsecond, where the driver's take several.
+// Small copies by the CPU, through a mapping of device memory that NVIDIA's gdrcopy makes. They
+// take about a microsecond, where the driver's take several.
 //
 // The mappings are cached like an adapter's registrations, under the same rules.
 #pragma once
@@ -34,7 +34,8 @@ class GdrCopy final : private cache::DeviceRegistrar {
   };
   struct Library : Symbols {
     // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define PINION_GDR(name, ...) std::add_pointer_t<__VA_ARGS__> name = require<__VA_ARGS__>("gdr_" #name)
+#define PINION_GDR(name, ...) \
+  std::add_pointer_t<__VA_ARGS__> name = require<__VA_ARGS__>("gdr_" #name)
     PINION_GDR(open, void*());
     PINION_GDR(close, int(void*));
     PINION_GDR(pin_buffer, int(void*, unsigned long, size_t, uint64_t, uint32_t, Handle*));

@@ -43,7 +43,8 @@ struct IpcBuffer {
 
 enum class Direction : uint8_t { kPack, kUnpack };  // From a device buffer, or into it.
 
-// Between `size` bytes at `position` of a device buffer, whatever its layout, and their packed form.
+// Between `size` bytes at `position` of a device buffer, whatever its layout, and their packed
+// form.
 struct Copy {
   Direction direction;
   const cache::MemoryType& type;

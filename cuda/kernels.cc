@@ -52,7 +52,8 @@ std::string text_of_reduction(Arithmetic arithmetic) {
 #include "cuda/combine.inc"
       ;
   for (const auto& [blank, value] : blanks) {
-    for (size_t at = 0; (at = text.find(blank, at)) != std::string::npos;) text.replace(at, blank.size(), value);
+    for (size_t at = 0; (at = text.find(blank, at)) != std::string::npos;)
+      text.replace(at, blank.size(), value);
   }
   return text;
 }
@@ -63,7 +64,8 @@ KernelSource KernelSource::for_copies() { return {"copy_runs", 0, text_of_copies
 
 KernelSource KernelSource::for_reduction(Arithmetic arithmetic) {
   const auto [operation, kind, width] = arithmetic;
-  const int key = static_cast<int>(width) << 16 | static_cast<int>(kind) << 8 | static_cast<int>(operation);
+  const int key =
+      static_cast<int>(width) << 16 | static_cast<int>(kind) << 8 | static_cast<int>(operation);
   return {"combine", key, text_of_reduction, arithmetic};
 }
 

@@ -14,9 +14,11 @@ cache::MemoryType DriverGpu::query(uintptr_t address) {
                                            {CU_POINTER_ATTRIBUTE_IS_MANAGED, &managed},
                                            {CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, &type.ordinal},
                                            {CU_POINTER_ATTRIBUTE_CONTEXT, &type.context}});
-  // Pinned memory has a context. Host memory without one is VMM's, which may be mapped for the GPU only.
+  // Pinned memory has a context. Host memory without one is VMM's, which may be mapped for the GPU
+  // only.
   const bool is_vmm_on_host = memory_type == CU_MEMORYTYPE_HOST && type.context == nullptr;
-  if (!answered || (memory_type != CU_MEMORYTYPE_DEVICE && managed == 0 && !is_vmm_on_host)) return {};
+  if (!answered || (memory_type != CU_MEMORYTYPE_DEVICE && managed == 0 && !is_vmm_on_host))
+    return {};
   type.device = true;
   type.managed = managed != 0;
   if (type.context == nullptr) type.context = context_reaching(type.ordinal);
@@ -51,14 +53,15 @@ std::optional<Gpu::Allocation> DriverGpu::allocation_at(uintptr_t address) {
   void* context = nullptr;
   unsigned memory_type = 0;
   unsigned managed = 0;
-  const bool answered =
-      api_.ask(address, {{CU_POINTER_ATTRIBUTE_BUFFER_ID, &id},
-                         {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &start},
-                         {CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size},
-                         {CU_POINTER_ATTRIBUTE_CONTEXT, &context},
-{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &memory_type},
-{CU_POINTER_ATTRIBUTE_IS_MANAGED, &managed}});
-  if (!answered || id == 0 || context == nullptr || memory_type != CU_MEMORYTYPE_DEVICE || managed != 0) return std::nullopt;
+  const bool answered = api_.ask(address, {{CU_POINTER_ATTRIBUTE_BUFFER_ID, &id},
+                                           {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, &start},
+                                           {CU_POINTER_ATTRIBUTE_RANGE_SIZE, &size},
+                                           {CU_POINTER_ATTRIBUTE_CONTEXT, &context},
+                                           {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, &memory_type},
+                                           {CU_POINTER_ATTRIBUTE_IS_MANAGED, &managed}});
+  if (!answered || id == 0 || context == nullptr || memory_type != CU_MEMORYTYPE_DEVICE ||
+      managed != 0)
+    return std::nullopt;
   return Allocation{{start, start + size}, id};
 }
 
@@ -77,7 +80,8 @@ Result<Descriptor> DriverGpu::export_dma_buf(const MemoryType& type, Range pages
 std::string DriverGpu::pci_address(const MemoryType& type) {
   CUdevice device = 0;
   std::array<char, 32> text{};
-  if (api_.get_device(&device, type.ordinal) == CUDA_SUCCESS) call(api_.pci_address, text.data(), static_cast<int>(text.size()) - 1, device);
+  if (api_.get_device(&device, type.ordinal) == CUDA_SUCCESS)
+    call(api_.pci_address, text.data(), static_cast<int>(text.size()) - 1, device);
   for (char& letter : text) letter = static_cast<char>(std::tolower(letter));
   return text.data();
 }

@@ -43,7 +43,8 @@ bool Stream::poll() {
 void Stream::fail(CUresult error) {
   if (is_idle()) return;
   // Tickets of the previous failure may not have been looked at yet.
-  if (timeline_.failed_until != timeline_.reached) timeline_.failed_after = timeline_.reached.load();
+  if (timeline_.failed_until != timeline_.reached)
+    timeline_.failed_after = timeline_.reached.load();
   timeline_.failed_until = marked_ = timeline_.queued;
   timeline_.error = api_.name_of(error);
   pass_marks(marks_.size());

@@ -16,10 +16,13 @@ class Stream {
 
   // After work has been queued, with that result.
   Ticket note_work(CUresult result) {
-    return {&timeline_, ++timeline_.queued, result == CUDA_SUCCESS ? nullptr : api_.name_of(result)};
+    return {&timeline_, ++timeline_.queued,
+            result == CUDA_SUCCESS ? nullptr : api_.name_of(result)};
   }
 
-  bool is_idle() const { return timeline_.reached.load(std::memory_order_relaxed) == timeline_.queued; }
+  bool is_idle() const {
+    return timeline_.reached.load(std::memory_order_relaxed) == timeline_.queued;
+  }
   bool has_unmarked_work() const { return marked_ < timeline_.queued; }
   size_t marks() const { return marks_.size(); }
 

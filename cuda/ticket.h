@@ -12,7 +12,8 @@ namespace pinion::cuda {
 struct Timeline {
   uint64_t queued = 0;
   std::atomic<uint64_t> reached{0};
-  // The work after the first of these and up to the second has failed. They are set before `reached`.
+  // The work after the first of these and up to the second has failed. They are set before
+  // `reached`.
   std::atomic<uint64_t> failed_after{0};
   std::atomic<uint64_t> failed_until{0};
   std::atomic<const char*> error{nullptr};
@@ -24,7 +25,8 @@ struct Ticket {
     return timeline == nullptr || timeline->reached.load(std::memory_order_acquire) >= position;
   }
 
-  // Final once it is done. Part of work that the driver has refused may still be running until then.
+  // Final once it is done. Part of work that the driver has refused may still be running until
+  // then.
   std::optional<Failure> failure() const {
     const bool failed = timeline != nullptr && timeline->failed_after < position &&
                         position <= timeline->failed_until;

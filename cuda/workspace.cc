@@ -17,9 +17,11 @@ CUresult Workspace::create() {
   }
   id_ = api_.buffer_id(witness_);
   if (result == CUDA_SUCCESS) result = api_.priority_range(nullptr, &priority);
-  if (result == CUDA_SUCCESS) result = api_.create_stream(&order.stream.handle, CU_STREAM_DEFAULT, priority);
+  if (result == CUDA_SUCCESS)
+    result = api_.create_stream(&order.stream.handle, CU_STREAM_DEFAULT, priority);
   for (Stream& each : streams_) {
-    if (result == CUDA_SUCCESS) result = api_.create_stream(&each.handle, CU_STREAM_NON_BLOCKING, priority);
+    if (result == CUDA_SUCCESS)
+      result = api_.create_stream(&each.handle, CU_STREAM_NON_BLOCKING, priority);
   }
   if (result != CUDA_SUCCESS) release();
   return result;
@@ -77,7 +79,8 @@ void Workspace::release() {
   if (scratch_ && *scratch_) api_.free(**scratch_);
   order.stream.release();
   for (Stream& each : streams_) each.release();
-  if (witness_ != 0) witness_is_on_host_ ? api_.free_pinned(pointer_to(witness_)) : api_.free(witness_);
+  if (witness_ != 0)
+    witness_is_on_host_ ? api_.free_pinned(pointer_to(witness_)) : api_.free(witness_);
 }
 
 }  // namespace pinion::cuda

@@ -1,6 +1,6 @@
-// The frees of a statically linked CUDA runtime, which nvcc makes by default. It imports no symbol of
-// the driver's: it finds cuGetProcAddress with dlsym, and asks that for the rest. So Pinion's dlsym
-// gives it a cuGetProcAddress that puts hooks in front of the few functions that free memory.
+// The frees of a statically linked CUDA runtime, which nvcc makes by default. It imports no symbol
+// of the driver's: it finds cuGetProcAddress with dlsym, and asks that for the rest. So Pinion's
+// dlsym gives it a cuGetProcAddress that puts hooks in front of the few functions that free memory.
 
 #include <array>
 #include <atomic>
@@ -15,8 +15,8 @@ namespace {
 // None of these functions has more arguments. Passing on too many does no harm.
 using Function = int(Word, Word, Word, Word, Word);
 
-// A function may come in several forms, by version and by the meaning of the null stream. Each needs a
-// hook of its own, and one that finds none left stays as it is.
+// A function may come in several forms, by version and by the meaning of the null stream. Each
+// needs a hook of its own, and one that finds none left stays as it is.
 template <class Action>
 class Hooks {
  public:
@@ -46,9 +46,10 @@ struct Free {
   const char* name;
   Freed what;
 };
-constexpr std::array kFrees = {Free{"cuMemFree", Freed::kDeviceBlock}, Free{"cuMemFreeAsync", Freed::kDeviceBlock},
-                               Free{"cuMemFreeHost", Freed::kPinnedBlock},
-                               Free{"cuDevicePrimaryCtxReset", Freed::kContext}, Free{"cuCtxDestroy", Freed::kContext}};
+constexpr std::array kFrees = {
+    Free{"cuMemFree", Freed::kDeviceBlock}, Free{"cuMemFreeAsync", Freed::kDeviceBlock},
+    Free{"cuMemFreeHost", Freed::kPinnedBlock}, Free{"cuDevicePrimaryCtxReset", Freed::kContext},
+    Free{"cuCtxDestroy", Freed::kContext}};
 
 template <size_t which>
 struct Frees {
@@ -61,7 +62,9 @@ struct Frees {
 struct GetsAddresses {
   static int call(Function* function, Word name, Word result, auto... rest) {
     const int error = function(name, result, rest...);
-    if (error == 0) hook(reinterpret_cast<const char*>(name), *reinterpret_cast<void**>(result), std::make_index_sequence<kFrees.size()>());
+    if (error == 0)
+      hook(reinterpret_cast<const char*>(name), *reinterpret_cast<void**>(result),
+           std::make_index_sequence<kFrees.size()>());
     return error;
   }
 
@@ -76,7 +79,8 @@ struct GetsAddresses {
 }  // namespace
 
 void* cuda_hook_for(void* handle, const char* name) {
-  if (!is_same_text(name, "cuGetProcAddress") && !is_same_text(name, "cuGetProcAddress_v2")) return nullptr;
+  if (!is_same_text(name, "cuGetProcAddress") && !is_same_text(name, "cuGetProcAddress_v2"))
+    return nullptr;
   void* found = real_dlsym(handle, name);
   return found ? Hooks<GetsAddresses>::in_front_of(found) : nullptr;
 }

@@ -20,19 +20,22 @@ int pass_on(NextDefinition& definition, const void* caller, Words... words) {
 
 }  // namespace
 
-#define PINION_CUDA_HOOK(name, parameters, what, address, ...) \
-  PINION_EXPORT int name parameters { \
-    static constinit NextDefinition definition({#name}); \
-    const Freeing freeing(Freed::what, address, #name); \
+#define PINION_CUDA_HOOK(name, parameters, what, address, ...)                          \
+  PINION_EXPORT int name parameters {                                                   \
+    static constinit NextDefinition definition({#name});                                \
+    const Freeing freeing(Freed::what, address, #name);                                 \
     return pass_on(definition, __builtin_return_address(0) __VA_OPT__(, ) __VA_ARGS__); \
   }
 
 PINION_CUDA_HOOK(cudaFree, (Word address), kDeviceBlock, address, address)
 PINION_CUDA_HOOK(cuMemFree_v2, (Word address), kDeviceBlock, address, address)
 PINION_CUDA_HOOK(cudaFreeAsync, (Word address, Word stream), kDeviceBlock, address, address, stream)
-PINION_CUDA_HOOK(cudaFreeAsync_ptsz, (Word address, Word stream), kDeviceBlock, address, address, stream)
-PINION_CUDA_HOOK(cuMemFreeAsync, (Word address, Word stream), kDeviceBlock, address, address, stream)
-PINION_CUDA_HOOK(cuMemFreeAsync_ptsz, (Word address, Word stream), kDeviceBlock, address, address, stream)
+PINION_CUDA_HOOK(cudaFreeAsync_ptsz, (Word address, Word stream), kDeviceBlock, address, address,
+                 stream)
+PINION_CUDA_HOOK(cuMemFreeAsync, (Word address, Word stream), kDeviceBlock, address, address,
+                 stream)
+PINION_CUDA_HOOK(cuMemFreeAsync_ptsz, (Word address, Word stream), kDeviceBlock, address, address,
+                 stream)
 PINION_CUDA_HOOK(cudaFreeHost, (Word address), kPinnedBlock, address, address)
 PINION_CUDA_HOOK(cuMemFreeHost, (Word address), kPinnedBlock, address, address)
 PINION_CUDA_HOOK(cudaDeviceReset, (), kContext, 0)

@@ -1,8 +1,9 @@
-// What the hooks on CUDA's frees do first: they end Pinion's registrations of that memory, so that the
-// driver can really release it.
+// What the hooks on CUDA's frees do first: they end Pinion's registrations of that memory, so that
+// the driver can really release it.
 //
 // Correct transfers do not depend on the hooks: a program can get round them, and the buffer id is
-// compared before each use anyway. Their arguments are all machine words, so they need no CUDA header.
+// compared before each use anyway. Their arguments are all machine words, so they need no CUDA
+// header.
 #pragma once
 
 #include "interpose/release.h"

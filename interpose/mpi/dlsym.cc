@@ -1,6 +1,6 @@
 // dlsym and dlvsym, so that a program that looks its MPI functions up (ctypes, cffi, a plugin, a
-// profiler) gets them by the rule of routes.h. Every other look-up is glibc's, untouched, except that of
-// cuGetProcAddress (interpose/cuda/entry_points.cc).
+// profiler) gets them by the rule of routes.h. Every other look-up is glibc's, untouched, except
+// that of cuGetProcAddress (interpose/cuda/entry_points.cc).
 //
 // glibc takes the scope of RTLD_DEFAULT and RTLD_NEXT from the return address. So the hooks are in
 // assembly: they ask `pinion_hook_look_up`, and then jump on with the caller's own return address.
@@ -85,7 +85,8 @@ extern "C" [[gnu::used]] LookUp pinion_hook_look_up(void* handle, const char* na
   if (is_of_dlopen) route_imports_behind(static_cast<const link_map*>(handle));
   std::optional<void*> answer;
   if (is_mpi) answer = answer_for(handle, {name, version, Symbol::Rule::kExact}, caller);
-  if (void* hook = is_of_dlopen && !version ? interpose::cuda_hook_for(handle, name) : nullptr) answer = hook;
+  if (void* hook = is_of_dlopen && !version ? interpose::cuda_hook_for(handle, name) : nullptr)
+    answer = hook;
   errno = saved_errno;
   return answer ? LookUp{nullptr, *answer} : passed_on;
 }

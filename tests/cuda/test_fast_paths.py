@@ -1,5 +1,8 @@
 """Streams, device collectives and gdrcopy, by what the CUDA driver's double is asked."""
 
+import subprocess
+
+import gpu_toolkit
 import pytest
 from hosts import BUILT
 from jobs import device_program, pinion
@@ -53,7 +56,6 @@ def test_a_host_that_claims_cuda_gets_the_pointer(job, host):
 
 @pytest.mark.only_on("openmpi")
 @pytest.mark.parametrize("count, cases, failing", [
-    (2, ["every_operation"], ""),
     (3, ["every_reduction", "every_move", "in_several_steps"], ""),
     (9, ["every_move"], ""),
     (2, ["every_reduction", "every_move"], "cuIpcOpenMemHandle"),
@@ -65,6 +67,20 @@ def test_collectives_give_the_same_bytes_as_on_the_host(job, host, count, cases,
     result.assert_cases_passed(*cases)
     assert (result.total("bytes_device_kernel") > 1 << 20) == (failing != "cuModuleLoadData")
     assert ("; no " in result.notes["cuda"]) == bool(failing)
+
+
+@pytest.mark.only_on("openmpi")
+def test_every_kernel_is_right_and_assembles(job, host, tmp_path):
+    result = job(2, {**pinion(), "FAKE_CUDA_KEEP_PTX": tmp_path},
+                 device_program(host, "device_reductions.c"), "every_operation", "every_move")
+    result.assert_cases_passed("every_operation", "every_move")
+    kernels = list(tmp_path.glob("*.ptx"))
+    assert len(kernels) == 2 * 4 + 8 * 10 + 1 and result.notes["cuda"] == "a driver is loaded"
+    ptxas = gpu_toolkit.find("bin/ptxas")
+    if not ptxas:
+        pytest.skip("no CUDA Toolkit with ptxas")
+    for kernel in kernels:
+        subprocess.run([ptxas, "-arch=sm_80", kernel, "-o", tmp_path / "kernel"], check=True)
 
 
 @pytest.mark.only_on("openmpi")

@@ -27,12 +27,13 @@ def kit(tmp_path_factory):
     return (folder / "pinion-gpu-check").rename(folder / "moved: elsewhere")
 
 
-def run_bare(kit, folder, *settings):
+def run_bare(kit, folder, *settings, arguments=()):
     """With no variables, and on the path only what the pack says it needs."""
     (folder / "path").mkdir()
     for name in "awk bash cat dirname env ln mktemp readlink rm tail timeout".split():
         (folder / "path" / name).symlink_to(shutil.which(name))
-    return run(["env", "-i", f"PATH={folder}/path", *settings, kit / "gpu-check"], folder)
+    return run(["env", "-i", f"PATH={folder}/path", *settings, kit / "gpu-check", *arguments],
+               folder)
 
 
 def lines(result, verdict):
@@ -43,9 +44,23 @@ def test_the_pack_runs_by_itself(kit, tmp_path):
     result = run_bare(kit, tmp_path)
     result.assert_clean()
     assert [name for name, _ in lines(result, "ok")] == [
-        "device.driver", "device.shared", "device.static", "benchmark"]
-    assert [name for name, _ in lines(result, "skip")] == ["jacobi", "cupy"]
+        "facts", "benchmark", "device.driver", "device.shared", "device.static"]
+    assert [name for name, _ in lines(result, "skip")] == ["hmm", "jacobi", "cupy"]
     assert "meaningless for speed" in result.out and "100,000 blocks" in result.out
+    assert "asking about the legacy stream gives 906" in result.out
+
+
+def test_a_fallback_fails_a_chosen_check(kit, tmp_path):
+    result = run_bare(kit, tmp_path, "FAKE_CUDA_FAIL=cuIpcOpenMemHandle", "FAKE_CUDA_DEVICES=2",
+                      arguments=["--only", "device.static"])
+    [(name, cause)] = lines(result, "FAIL")
+    assert (name, result.status) == ("device.static", 1) and cause.startswith("no IPC (cuIpcOpen")
+    assert result.out.startswith("2 x ") and "0 passed, 1 failed, 0 skipped" in result.out
+
+
+def test_an_unknown_check_is_named(kit, tmp_path):
+    result = run_bare(kit, tmp_path, arguments=["--only", "facts,devise"])
+    assert (result.status, result.err) == (2, "gpu-check: no check is called devise\n")
 
 
 def test_the_pack_holds_every_library_but_glibc(kit, tmp_path):
@@ -62,13 +77,16 @@ def test_each_way_to_fail_is_seen(kit, tmp_path):
     broken = tmp_path / "broken"
     shutil.copytree(kit, broken, symlinks=True, copy_function=os.link,
                     ignore=shutil.ignore_patterns("device.*"))
-    for name, script in {"exits": "exit 7", "idle": "true", "noisy": "echo oops >&2"}.items():
+    scripts = {"exits": "exit 7", "idle": "true", "noisy": "echo oops >&2",
+               "hangs": "exec /bin/sleep 60"}
+    for name, script in scripts.items():
         (broken / "mpi/mpich/tests" / name).write_text(f"#!/bin/sh\n{script}\n")
         (broken / "mpi/mpich/tests" / name).chmod(0o755)
-    result = run_bare(broken, tmp_path, "FAKE_CUDA_FAIL=cuMemAlloc")
+    result = run_bare(broken, tmp_path, "FAKE_CUDA_FAIL=cuMemAlloc", arguments=["--seconds", 3])
     failures = dict(lines(result, "FAIL"))
-    assert result.status == 1 and "0 passed, 4 failed" in result.out and "oops" in result.out
+    assert result.status == 1 and "0 passed, 6 failed" in result.out and "oops" in result.out
     assert failures["exits"] == "status 7" and failures["noisy"] == "it wrote to stderr"
+    assert failures["hangs"] == "no end after 3 s"
     assert failures["idle"] == "the statistics show no device bytes"
 
 
@@ -83,11 +101,15 @@ def test_the_report_judges_the_median_ratio(tmp_path):
     times = {"staged large": [600, 100, 700], "staged small": [9, 9, 9], "direct small": [10] * 3}
     times |= {f"direct {row}": [100] * 3 for row in ("large", "pool", "contiguous")}
     times |= {"direct vmm": [111] * 3, "direct strided": [149, 900, 140]}
+    for row in "halo", "allreduce", "alltoall":
+        times |= {f"direct {row}": [100] * 3, f"staged {row}": [400] * 3}
     figures = [f"{row} {time}\n" for row in times for time in times[row]]
     (tmp_path / "times").write_text("".join(figures))
     result = run(["awk", "-f", ROOT / "tools/benchmarks/device_report.awk", "times"], tmp_path)
     assert re.findall(r"(\S+) +\S+ to \S+ +\S+ +(met|MISSED)$", result.out, re.M) == [
-        ("6.00", "met"), ("0.90", "MISSED"), ("1.00", "met"), ("0.90", "MISSED"), ("0.67", "met")]
+        ("6.00", "met"), ("0.90", "MISSED"), ("4.00", "met"), ("4.00", "MISSED"),
+        ("4.00", "MISSED"), ("1.00", "met"), ("0.90", "MISSED"), ("0.67", "met")]
+    assert result.status == 1
 
 
 def test_nvcc_compiles_the_example(tmp_path):

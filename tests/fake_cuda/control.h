@@ -8,6 +8,7 @@
 //   FAKE_CUDA_DEVICES=4                                    how many; 1. They share that memory
 //   FAKE_CUDA_PAGEABLE=none                                how the device claims to reach malloc
 //                                                          memory: none, ats, or by default hmm
+//   FAKE_CUDA_KEEP_PTX=folder                              gets a copy of each module's text
 #pragma once
 
 #include <stddef.h>

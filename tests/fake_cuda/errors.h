@@ -40,6 +40,8 @@
   ERROR(CUDA_ERROR_NOT_SUPPORTED, cudaErrorNotSupported, "operation not supported")               \
   ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cudaErrorStreamCaptureUnsupported,                 \
         "not permitted during a capture")                                                         \
-  ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cudaErrorStreamCaptureInvalidated, "the capture was spoilt") \
-  ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, cudaErrorStreamCaptureImplicit, "the legacy stream was used during a capture") \
+  ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cudaErrorStreamCaptureInvalidated,                 \
+        "the capture was spoilt")                                                                 \
+  ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, cudaErrorStreamCaptureImplicit,                       \
+        "the legacy stream was used during a capture")                                            \
   ERROR(CUDA_ERROR_UNKNOWN, cudaErrorUnknown, "unknown error")

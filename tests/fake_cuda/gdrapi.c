@@ -1,6 +1,6 @@
-// A test double of NVIDIA's gdrcopy, over the driver's double. As on hardware, a mapping stays with the
-// physical memory, and so goes stale when that is freed. The CPU reaches it only through the two copy
-// functions. With FAKE_GDRCOPY=deaf, writes are lost.
+// A test double of NVIDIA's gdrcopy, over the driver's double. As on hardware, a mapping stays with
+// the physical memory, and so goes stale when that is freed. The CPU reaches it only through the
+// two copy functions. With FAKE_GDRCOPY=deaf, writes are lost.
 
 #include <errno.h>
 #include <stdint.h>
@@ -15,7 +15,8 @@ enum { kGpuPage = 1 << 16 };
 
 struct Pinned {
   char* mapping;
-  char* pages[];  // Null where the double has no memory: its allocations are finer than a GPU's pages.
+  char* pages[];  // Null where the double has no memory: its allocations are finer than a GPU's
+                  // pages.
 };
 typedef struct {
   struct Pinned* pinned;
@@ -28,11 +29,13 @@ void* gdr_open(void) {
 
 int gdr_close(void* device) { return device ? 0 : EINVAL; }
 
-int gdr_pin_buffer(void* device, unsigned long address, size_t size, uint64_t token, uint32_t space, Handle* handle) {
+int gdr_pin_buffer(void* device, unsigned long address, size_t size, uint64_t token, uint32_t space,
+                   Handle* handle) {
   const size_t page = getpagesize();
   if (!device || token || space || (address | size) % kGpuPage != 0) return EINVAL;
   handle->pinned = calloc(1, sizeof(struct Pinned) + size / page * sizeof(char*));
-  for (size_t i = 0; i < size / page; ++i) handle->pinned->pages[i] = fake_cuda_peer_memory(address + i * page, page);
+  for (size_t i = 0; i < size / page; ++i)
+    handle->pinned->pages[i] = fake_cuda_peer_memory(address + i * page, page);
   return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <fstream>
 #include <map>
 #include <string>
 #include <utility>
@@ -35,6 +36,11 @@ void free_globals(const Module& module) {
 
 CUresult load(CUmodule* handle, const void* image) {
   FAKE_CUDA_TRY(valid_if(handle != nullptr && image != nullptr));
+  if (const char* folder = std::getenv("FAKE_CUDA_KEEP_PTX")) {
+    const std::string_view text = static_cast<const char*>(image);
+    std::ofstream(folder + ("/" + std::to_string(std::hash<std::string_view>()(text))) + ".ptx")
+        << text;
+  }
   std::optional<ptx::Program> program = ptx::parse(static_cast<const char*>(image));
   if (!program) return CUDA_ERROR_INVALID_PTX;
   Module module{current_context()};

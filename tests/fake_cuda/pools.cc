@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/fake_cuda/call.h"
+#include "tests/fake_cuda/contexts.h"
 #include "tests/fake_cuda/memory.h"
 #include "tests/fake_cuda/streams.h"
 

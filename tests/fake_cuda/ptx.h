@@ -1,5 +1,6 @@
 // A reader and interpreter of a small part of PTX: integer arithmetic, sums and products of floats,
-// comparisons, branches, and loads and stores of parameters and global memory. There are no barriers or calls.
+// comparisons, branches, and loads and stores of parameters and global memory. There are no
+// barriers or calls.
 #pragma once
 
 #include <cuda.h>

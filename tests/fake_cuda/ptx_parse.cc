@@ -44,10 +44,10 @@ bool strip(std::string_view& mnemonic, std::string_view part) {
 }
 
 constexpr std::pair<std::string_view, Op> kBinary[] = {
-    {"add.rn", Op::kAdd}, {"mul.rn", Op::kMultiply}, {"add", Op::kAdd},     {"sub", Op::kSubtract},  {"mul.lo", Op::kMultiply},
-    {"div", Op::kDivide},  {"rem", Op::kRemainder}, {"min", Op::kMinimum},
-    {"max", Op::kMaximum}, {"and", Op::kAnd},       {"or", Op::kOr},
-    {"xor", Op::kXor}};
+    {"add.rn", Op::kAdd},    {"mul.rn", Op::kMultiply}, {"add", Op::kAdd},
+    {"sub", Op::kSubtract},  {"mul.lo", Op::kMultiply}, {"div", Op::kDivide},
+    {"rem", Op::kRemainder}, {"min", Op::kMinimum},     {"max", Op::kMaximum},
+    {"and", Op::kAnd},       {"or", Op::kOr},           {"xor", Op::kXor}};
 
 struct Comparison {
   std::string_view name;

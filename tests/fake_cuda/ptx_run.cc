@@ -68,7 +68,8 @@ class Machine {
     const uint64_t a = as(it.in, slots_[it.a]);
     const uint64_t b = as(it.in, slots_[it.b]);
     if (it.in.is_real && it.op != Op::kMove && it.op != Op::kSelect) {
-      return it.in.bits == 32 ? compute_real<float, uint32_t>(it.op, a, b) : compute_real<double, uint64_t>(it.op, a, b);
+      return it.in.bits == 32 ? compute_real<float, uint32_t>(it.op, a, b)
+                              : compute_real<double, uint64_t>(it.op, a, b);
     }
     const auto shift = static_cast<uint32_t>(slots_[it.b]);
     switch (it.op) {

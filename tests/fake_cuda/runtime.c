@@ -12,7 +12,7 @@
 static __typeof__(&cuGetProcAddress) look_up;
 static pthread_once_t opened = PTHREAD_ONCE_INIT;
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
-static CUcontext primaries[8];  // This runtime's one reference to each.
+static CUcontext primaries[8];    // This runtime's one reference to each.
 static _Thread_local int chosen;  // By cudaSetDevice.
 static _Thread_local cudaError_t last_error;
 

@@ -211,11 +211,15 @@ CUresult find_stream(CUstream handle, StreamRef* stream) {
 }
 
 CUresult check_safe_during_captures(std::string_view function) {
-  constexpr std::string_view kUnsafe[] = {"cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuModuleLoadData",
-                                          "cuEventQuery", "cuEventSynchronize", "cuStreamQuery", "cuStreamSynchronize"};
-  const auto is_global = [](const Stream& stream) { return stream.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL; };
-  const bool refused = capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && std::ranges::count(kUnsafe, function) > 0 &&
-                       find_captures(true, is_global);
+  constexpr std::string_view kUnsafe[] = {
+      "cuMemAlloc",         "cuMemFree",        "cuMemHostAlloc",
+      "cuMemHostRegister",  "cuModuleLoadData", "cuEventQuery",
+      "cuEventSynchronize", "cuStreamQuery",    "cuStreamSynchronize"};
+  const auto is_global = [](const Stream& stream) {
+    return stream.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+  };
+  const bool refused = capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+                       std::ranges::count(kUnsafe, function) > 0 && find_captures(true, is_global);
   return refused ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
 }
 
@@ -379,7 +383,8 @@ CUresult cuGraphDestroy(CUgraph graph) {
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   FAKE_CUDA_ENTER(kInit);
-  if (handle == CU_STREAM_LEGACY || (handle == nullptr && !per_thread_default)) FAKE_CUDA_TRY(check_legacy_stream(false));
+  if (handle == CU_STREAM_LEGACY || (handle == nullptr && !per_thread_default))
+    FAKE_CUDA_TRY(check_legacy_stream(false));
   StreamRef stream;
   FAKE_CUDA_TRY(find_stream(handle, &stream));
   return answer(status, stream->capture);

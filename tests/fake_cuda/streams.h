@@ -1,8 +1,8 @@
 // Streams, on which work is done as late as CUDA allows: when something has to wait for it.
 //
 // A function that finishes work lets go of the lock while a host function runs, so its caller looks
-// allocations and handles up again afterwards. A query never waits for a host function, so a test can
-// hold a stream with one, as a long kernel would.
+// allocations and handles up again afterwards. A query never waits for a host function, so a test
+// can hold a stream with one, as a long kernel would.
 //
 // A capture makes no graph that could be launched. It only forbids what a real one does.
 #pragma once

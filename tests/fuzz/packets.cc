@@ -20,13 +20,13 @@
 #include "transport/engine/device/deliveries.cc"
 #include "transport/engine/device/device_access.cc"
 #include "transport/engine/device/late_sends.cc"
+#include "transport/engine/device/pipeline.cc"
 #include "transport/engine/device/pipeline_receiver.cc"
 #include "transport/engine/device/pipeline_sender.cc"
 #include "transport/engine/eager.cc"
 #include "transport/engine/engine.cc"
 #include "transport/engine/matcher.cc"
 #include "transport/engine/outbox.cc"
-#include "transport/engine/device/pipeline.cc"
 #include "transport/engine/rendezvous.cc"
 #include "transport/engine/spooler.cc"
 // NOLINTEND(bugprone-suspicious-include)
@@ -54,9 +54,13 @@ class HostGpu final : public cuda::Gpu {
     return next_ticket();
   }
   cuda::Ticket start(const cuda::Combination&) override { return {}; }
-  std::optional<cuda::Ticket> start_behind_program(const cuda::Copy&) override { return std::nullopt; }
+  std::optional<cuda::Ticket> start_behind_program(const cuda::Copy&) override {
+    return std::nullopt;
+  }
   bool copy_by_cpu(const cuda::Copy&) override { return false; }
-  bool advance() override { return timeline_.reached.exchange(timeline_.queued) != timeline_.queued; }
+  bool advance() override {
+    return timeline_.reached.exchange(timeline_.queued) != timeline_.queued;
+  }
   void prepare_for_scattered(const MemoryType&) override {}
   bool can_combine(const MemoryType&, Arithmetic) override { return false; }
   uintptr_t borrow(const MemoryType&, size_t) override { return 0; }
@@ -76,8 +80,7 @@ class HostGpu final : public cuda::Gpu {
   cuda::Ticket next_ticket() { return {&timeline_, ++timeline_.queued}; }
 
   cuda::Timeline timeline_;
-  std::vector<std::byte> ipc_buffer_ =
-      std::vector<std::byte>(cuda::IpcBuffer::kSize);
+  std::vector<std::byte> ipc_buffer_ = std::vector<std::byte>(cuda::IpcBuffer::kSize);
 };
 
 class FuzzedLane final : public NodeLane {

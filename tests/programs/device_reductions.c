@@ -25,7 +25,8 @@ struct Call {
 typedef void Collective(const struct Call*, const void* out, void* in);
 
 // Bits of `devices` say which ranks take part with device memory.
-static void compare(Collective* collective, const struct Call* call, size_t size, unsigned devices) {
+static void compare(Collective* collective, const struct Call* call, size_t size,
+                    unsigned devices) {
   char* out = numbers(size, rank);
   char* wanted = numbers(size, rank + ranks);
   char* got = numbers(size, rank + ranks);
@@ -61,8 +62,8 @@ static void iallreduce(const struct Call* call, const void* out, void* in) {
 
 static void reduce(const struct Call* call, const void* out, void* in) {
   const int is_root = rank == ranks - 1;
-  MPI_Reduce(!is_root && call->in_place ? in : out, is_root ? in : NULL, call->count * ranks, call->type,
-             call->operation, ranks - 1, WORLD);
+  MPI_Reduce(!is_root && call->in_place ? in : out, is_root ? in : NULL, call->count * ranks,
+             call->type, call->operation, ranks - 1, WORLD);
 }
 
 static void reduce_scatter(const struct Call* call, const void* out, void* in) {
@@ -92,17 +93,20 @@ static void iallgather(const struct Call* call, const void* out, void* in) {
 }
 
 static void gather(const struct Call* call, const void* out, void* in) {
-  MPI_Gather(rank != 0 && call->in_place ? in : out, call->count, call->type, in, call->count, call->type, 0, WORLD);
+  MPI_Gather(rank != 0 && call->in_place ? in : out, call->count, call->type, in, call->count,
+             call->type, 0, WORLD);
 }
 
 static void scatter(const struct Call* call, const void* out, void* in) {
-  if (!call->in_place) MPI_Scatter(out, call->count, call->type, in, call->count, call->type, 0, WORLD);
+  if (!call->in_place)
+    MPI_Scatter(out, call->count, call->type, in, call->count, call->type, 0, WORLD);
 }
 
 static void every_operation(void) {
-  const MPI_Datatype types[] = {MPI_FLOAT, MPI_DOUBLE, MPI_INT8_T, MPI_UINT8_T, MPI_INT16_T,
+  const MPI_Datatype types[] = {MPI_FLOAT,    MPI_DOUBLE,  MPI_INT8_T,   MPI_UINT8_T, MPI_INT16_T,
                                 MPI_UINT16_T, MPI_INT32_T, MPI_UINT32_T, MPI_INT64_T, MPI_UINT64_T};
-  const MPI_Op operations[] = {MPI_SUM, MPI_PROD, MPI_MAX, MPI_MIN, MPI_LAND, MPI_LOR, MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR};
+  const MPI_Op operations[] = {MPI_SUM, MPI_PROD, MPI_MAX,  MPI_MIN, MPI_LAND,
+                               MPI_LOR, MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR};
   for (int type = 0; type < LENGTH(types); ++type) {
     for (int operation = 0; operation < (type < 2 ? 4 : LENGTH(operations)); ++operation) {
       const struct Call call = {types[type], operations[operation], 600, 0};
@@ -113,11 +117,13 @@ static void every_operation(void) {
   compare(allreduce, &call, (size_t)ranks * kBytes, ~0U);
 }
 
-static void each_of(Collective* const* collectives, int count, MPI_Datatype type, int elements, size_t size) {
+static void each_of(Collective* const* collectives, int count, MPI_Datatype type, int elements,
+                    size_t size) {
   const unsigned devices[] = {~0U, 0x55555555, 0xaaaaaaaa};
   for (int i = 0; i < count * 2 * LENGTH(devices); ++i) {
     const struct Call call = {type, MPI_SUM, elements, i % 2};
-    compare(collectives[i / 2 / LENGTH(devices)], &call, ranks * size, devices[i / 2 % LENGTH(devices)]);
+    compare(collectives[i / 2 / LENGTH(devices)], &call, ranks * size,
+            devices[i / 2 % LENGTH(devices)]);
   }
 }
 
@@ -157,7 +163,8 @@ static void in_several_steps(void) {
 }
 
 int main(int argc, char** argv) {
-  const struct Case cases[] = {CASE(every_operation), CASE(every_reduction), CASE(every_move), CASE(in_several_steps)};
+  const struct Case cases[] = {CASE(every_operation), CASE(every_reduction), CASE(every_move),
+                               CASE(in_several_steps)};
   gpu_start();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

@@ -11,7 +11,8 @@ enum { kLarge = 300000 };
 
 static atomic_int held;
 
-// As a long kernel does. After ten seconds it gives up, so that a call which waits for it fails the test.
+// As a long kernel does. After ten seconds it gives up, so that a call which waits for it fails the
+// test.
 static void CUDA_CB hold(void* unused) {
   for (int naps = 0; held && naps < 10000; ++naps) usleep(1000);
   held = 0;
@@ -36,7 +37,8 @@ static void expect_all(const char* device, int size, int value) {
   free(got);
 }
 
-// The first messages make Pinion allocate and compile, which a real driver may not do beside a kernel.
+// The first messages make Pinion allocate and compile, which a real driver may not do beside a
+// kernel.
 static void warm_up(char* out, char* in) {
   for (int i = 0; i < LENGTH(kSizes); ++i) shift(out, in, kSizes[i], MPI_BYTE);
   MPI_Allreduce(out, in, kLarge, MPI_UNSIGNED_CHAR, MPI_SUM, WORLD);
@@ -182,8 +184,12 @@ static void beside_a_capture_that_awaits_them(void) { beside_a_capture(1000000);
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(beside_a_short_capture), CASE(behind_the_default_stream), CASE(beside_a_blocking_stream),
-      CASE(ahead_of_later_work), CASE(a_collective_starts_at_once), CASE(while_the_sender_computes),
+      CASE(beside_a_short_capture),
+      CASE(behind_the_default_stream),
+      CASE(beside_a_blocking_stream),
+      CASE(ahead_of_later_work),
+      CASE(a_collective_starts_at_once),
+      CASE(while_the_sender_computes),
       CASE(beside_a_capture_that_awaits_them),
   };
   gpu_start();

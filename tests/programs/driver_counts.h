@@ -12,8 +12,9 @@ static inline unsigned long work_queued(void) {
 
 static inline unsigned long waits(void) {
   return fake_cuda_calls("cuStreamSynchronize") + fake_cuda_calls("cuEventSynchronize") +
-         fake_cuda_calls("cuCtxSynchronize") + fake_cuda_calls("cuMemcpy") + fake_cuda_calls("cuMemcpyDtoH") +
-         fake_cuda_calls("cuMemcpyHtoD") + fake_cuda_calls("cuMemcpyDtoD");
+         fake_cuda_calls("cuCtxSynchronize") + fake_cuda_calls("cuMemcpy") +
+         fake_cuda_calls("cuMemcpyDtoH") + fake_cuda_calls("cuMemcpyHtoD") +
+         fake_cuda_calls("cuMemcpyDtoD");
 }
 
 static inline unsigned long host_copies(void) {

@@ -16,8 +16,10 @@ static void a_halo_is_queued_at_once(void) {
   char* in = on_device((size_t)kFaces * kSize, -1);
   MPI_Request requests[2 * kFaces];
   const unsigned long waited = waits(), queued = work_queued();
-  for (long i = 0; i < kFaces; ++i) MPI_Irecv(in + i * kSize, kSize, MPI_BYTE, previous, 0, WORLD, &requests[i]);
-  for (long i = 0; i < kFaces; ++i) MPI_Isend(out + i * kSize, kSize, MPI_BYTE, next, 0, WORLD, &requests[kFaces + i]);
+  for (long i = 0; i < kFaces; ++i)
+    MPI_Irecv(in + i * kSize, kSize, MPI_BYTE, previous, 0, WORLD, &requests[i]);
+  for (long i = 0; i < kFaces; ++i)
+    MPI_Isend(out + i * kSize, kSize, MPI_BYTE, next, 0, WORLD, &requests[kFaces + i]);
   MPI_Waitall(2 * kFaces, requests, MPI_STATUSES_IGNORE);
   CHECK(waits() == waited && work_queued() - queued == 2L * kFaces);
   expect_and_free(in, (size_t)kFaces * kSize, previous);
@@ -36,7 +38,8 @@ static void a_small_message_is_one_copy_at_each_end(void) {
     MPI_Barrier(WORLD);
     if (rank == 1 && late) MPI_Irecv(buffer, kSize, MPI_BYTE, 0, 0, WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    CHECK(waits() == waited && work_queued() - queued == 1 && fake_cuda_calls("cuMemHostRegister") > 0);
+    CHECK(waits() == waited && work_queued() - queued == 1 &&
+          fake_cuda_calls("cuMemHostRegister") > 0);
   }
   expect_and_free(buffer, kSize, 0);
 }
@@ -100,7 +103,8 @@ static void a_host_that_claims_cuda_gets_the_pointer(void) {
   MPI_Request requests[2];
   const unsigned long queued = work_queued() + host_copies();
   gpu_memset_async(out, 1 + rank, kSize);
-  MPI_Sendrecv(out, kSize, MPI_BYTE, next, 0, in, kSize, MPI_BYTE, previous, 0, comm, MPI_STATUS_IGNORE);
+  MPI_Sendrecv(out, kSize, MPI_BYTE, next, 0, in, kSize, MPI_BYTE, previous, 0, comm,
+               MPI_STATUS_IGNORE);
   CHECK(in[kSize - 1] == 1 + previous);
   gpu_memset_async(out, 2, kSize);
   MPI_Allreduce(out, in, kSize, MPI_UNSIGNED_CHAR, MPI_SUM, comm);
@@ -123,8 +127,10 @@ static void a_host_that_claims_cuda_gets_the_pointer(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(a_halo_is_queued_at_once), CASE(a_small_message_is_one_copy_at_each_end),
-      CASE(large_collectives_stay_on_the_device), CASE(a_freed_buffer_is_never_used_again),
+      CASE(a_halo_is_queued_at_once),
+      CASE(a_small_message_is_one_copy_at_each_end),
+      CASE(large_collectives_stay_on_the_device),
+      CASE(a_freed_buffer_is_never_used_again),
       CASE(a_host_that_claims_cuda_gets_the_pointer),
   };
   gpu_start();

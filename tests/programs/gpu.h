@@ -31,7 +31,8 @@ static inline void gpu_check(int error, const char* call, const char* file, int 
   check(0, failure, file, line);
 }
 
-// The ranks of a node take its GPUs in turn. Their launchers say before MPI_Init which rank this is.
+// The ranks of a node take its GPUs in turn. Their launchers say before MPI_Init which rank this
+// is.
 static inline int gpu_ordinal(void) {
   const char* local_rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
   int count = 0;
@@ -77,7 +78,8 @@ static inline CUmemAllocationProp gpu_vmm_properties(void) {
   CUmemAllocationProp properties;
   int rdma = 0;
   memset(&properties, 0, sizeof properties);
-  CU(cuDeviceGetAttribute(&rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, gpu_ordinal()));
+  CU(cuDeviceGetAttribute(&rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                          gpu_ordinal()));
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = gpu_ordinal();
@@ -175,7 +177,8 @@ static inline void gpu_free(enum Kind kind, void* pointer) {
     CUmemoryPool pool = NULL;
     GPU_EITHER(cuMemFreeAsync((CUdeviceptr)pointer, NULL), cudaFreeAsync(pointer, NULL));
     GPU_EITHER(cuStreamSynchronize(NULL), cudaStreamSynchronize(NULL));
-    GPU_EITHER(cuDeviceGetDefaultMemPool(&pool, gpu_ordinal()), cudaDeviceGetDefaultMemPool(&pool, gpu_ordinal()));
+    GPU_EITHER(cuDeviceGetDefaultMemPool(&pool, gpu_ordinal()),
+               cudaDeviceGetDefaultMemPool(&pool, gpu_ordinal()));
     GPU_EITHER(cuMemPoolTrimTo(pool, 0), cudaMemPoolTrimTo(pool, 0));
   } else if (kind == kVmm) {
     struct GpuRecord* record = gpu_record(pointer);

@@ -1,4 +1,5 @@
-// Ping-pong of device memory between two ranks. It prints "MODE ROW MICROSECONDS", one way.
+// Times device memory between two ranks. It prints "MODE ROW MICROSECONDS", one way for a
+// ping-pong.
 //
 //   device staged [brief]   by hand through pinned memory, as on an MPI that is not CUDA-aware
 //   device direct [brief]   with device pointers
@@ -93,6 +94,60 @@ static double seconds_one_way(const struct Row* row, int staged) {
   return seconds;
 }
 
+enum { kFaces = 26, kFace = 256 << 10 };
+
+static void halo(char* out, char* in, int size) {
+  MPI_Request requests[2 * kFaces];
+  const long face = size / kFaces;
+  for (int i = 0; i < kFaces; ++i)
+    MPI_Irecv(in + i * face, face, MPI_BYTE, next, i, WORLD, &requests[i]);
+  for (int i = 0; i < kFaces; ++i)
+    MPI_Isend(out + i * face, face, MPI_BYTE, next, i, WORLD, &requests[kFaces + i]);
+  MPI_Waitall(2 * kFaces, requests, MPI_STATUSES_IGNORE);
+}
+
+static void allreduce(char* out, char* in, int size) {
+  MPI_Allreduce(out, in, size / 4, MPI_FLOAT, MPI_SUM, WORLD);
+}
+
+static void alltoall(char* out, char* in, int size) {
+  MPI_Alltoall(out, size / 2, MPI_BYTE, in, size / 2, MPI_BYTE, WORLD);
+}
+
+struct Exchange {
+  const char* name;
+  void (*run)(char* out, char* in, int size);
+  int size;
+  int rounds;
+};
+
+// The result must be that of the same exchange in host memory.
+static double seconds_of(const struct Exchange* exchange, int staged) {
+  const int size = exchange->size;
+  char* out = gpu_allocate(kDevice, size);
+  char* in = gpu_allocate(kDevice, size);
+  float* host_out = gpu_allocate(kPinned, size);
+  char* host_in = gpu_allocate(kPinned, size);
+  for (int i = 0; i < size / 4; ++i) host_out[i] = (float)(i % 1000 + 1000 * rank);
+  gpu_write(out, host_out, size);
+  double start = 0;
+  for (int round = -1; round < exchange->rounds; ++round) {
+    if (round == 0) MPI_Barrier(WORLD), start = MPI_Wtime();
+    if (staged) CU(cuMemcpyDtoH(host_out, (CUdeviceptr)out, size));
+    exchange->run(staged ? (char*)host_out : out, staged ? host_in : in, size);
+    if (staged) CU(cuMemcpyHtoD((CUdeviceptr)in, host_in, size));
+  }
+  const double seconds = (MPI_Wtime() - start) / exchange->rounds;
+  exchange->run((char*)host_out, host_in, size);
+  gpu_read_unordered(host_out, in, size);
+  CHECK(memcmp(host_out, host_in, size) == 0);
+  gpu_free(kDevice, out);
+  gpu_free(kDevice, in);
+  gpu_free(kPinned, host_out);
+  gpu_free(kPinned, host_in);
+  return seconds;
+}
+
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(WORLD, &rank);
@@ -118,6 +173,13 @@ int main(int argc, char** argv) {
     if (brief) row.rounds = 1;
     const double seconds = seconds_one_way(&row, staged);
     if (rank == 0) printf("%s %s %.3f\n", argv[1], row.name, seconds * 1e6);
+  }
+  const struct Exchange exchanges[] = {{"halo", halo, kFaces * kFace, brief ? 1 : 100},
+                                       {"allreduce", allreduce, large, brief ? 1 : 10},
+                                       {"alltoall", alltoall, large, brief ? 1 : 10}};
+  for (int i = 0; i < LENGTH(exchanges); ++i) {
+    const double seconds = seconds_of(&exchanges[i], staged);
+    if (rank == 0) printf("%s %s %.3f\n", argv[1], exchanges[i].name, seconds * 1e6);
   }
   return MPI_Finalize();
 }

@@ -2,8 +2,8 @@
 
     gpu-check           a copy of the script
     bin/, lib/          Pinion, the shared runtime and helpers; in a pack also MPICH
-    mpi/NAME/launch     starts two ranks on that MPI
-    mpi/NAME/...        the benchmark, the example and tests/, built for it
+    mpi/NAME/launch     starts $RANKS ranks on that MPI
+    mpi/NAME/...        the single checks and tests/, built for it
     double              present if lib/ holds the test doubles in place of CUDA
 """
 
@@ -25,6 +25,8 @@ from hosts import CUDA_HEADERS, LIBRARY, ROOT, Host, installed
 PACK_LIMIT = 55 << 20
 PROGRAMS = ROOT / "tests/programs"
 BENCHMARKS = ROOT / "tools/benchmarks"
+SINGLE_CHECKS = {"benchmark": BENCHMARKS / "device.c", "facts": PROGRAMS / "driver_facts.c",
+                 "hmm": PROGRAMS / "hmm_kernel.c"}
 # glibc's own, which must match the loader of the machine that runs the pack.
 GLIBC = re.compile(r"(lib(c|m|dl|rt|pthread|resolv|util)\.so|ld-linux)")
 # The doubles serve as the driver to link with: a program records only its name.
@@ -35,7 +37,7 @@ CUDA_FLAGS = (f"-I{ROOT}", f"-I{CUDA_HEADERS}", "-pthread", f"-L{DOUBLES}", "-l:
 # Shared memory only, and a launcher that needs neither a host name nor a batch system.
 PACKED_LAUNCH = """export UCX_TLS=sm,self
 exec "$(dirname "$0")/../../bin/mpiexec.hydra" -rmk user -launcher fork -hosts 127.0.0.1 \\
-  -localhost 127.0.0.1 -n 2"""
+  -localhost 127.0.0.1"""
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,8 @@ def build_programs(host: Host, folder: Path, sources: list[Path], double: bool) 
     }
     (folder / "tests").mkdir(parents=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        jobs = [pool.submit(host.compile, BENCHMARKS / "device.c", folder / "benchmark",
-                            *CUDA_FLAGS)]
+        jobs = [pool.submit(host.compile, source, folder / name, *CUDA_FLAGS)
+                for name, source in SINGLE_CHECKS.items()]
         jobs += [pool.submit(host.compile, source, folder / f"tests/{source.stem}.{way}",
                              *flags, *CUDA_FLAGS)
                  for source in sources for way, flags in ways.items()]
@@ -94,7 +96,7 @@ def build_programs(host: Host, folder: Path, sources: list[Path], double: bool) 
 
 
 def write_launcher(folder: Path, command: str) -> None:
-    (folder / "launch").write_text(f'#!/bin/sh\n{command} "$@"\n')
+    (folder / "launch").write_text(f'#!/bin/sh\n{command} -n "$RANKS" "$@"\n')
     (folder / "launch").chmod(0o755)
 
 
@@ -132,7 +134,7 @@ def build_kit(kit: Path, hosts: list[Host], sources: list[Path], double: bool) -
         (kit / "double").touch()
     for host in hosts:
         build_programs(host, kit / "mpi" / host.name, sources, double)
-        write_launcher(kit / "mpi" / host.name, "exec " + shlex.join(host.launch(["-n", "2"])))
+        write_launcher(kit / "mpi" / host.name, "exec " + shlex.join(host.launch([])))
 
 
 def pack(kit: Path, host: Host, archive: Path) -> None:

@@ -156,7 +156,7 @@ void alltoall_in_place(Schedule& schedule, const Blocks& blocks, bool skips_empt
     if (partner == team.rank) continue;
     const Buffer block = blocks(partner);
     block.size <= segment ? swap_whole(schedule, partner, block, block, room, skips_empty_blocks)
-                           : swap_in_segments(schedule, partner, block, room);
+                          : swap_in_segments(schedule, partner, block, room);
   }
 }
 

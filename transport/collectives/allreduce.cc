@@ -181,7 +181,8 @@ void allreduce(Schedule& schedule, const Operands& operands) {
 
 void scan(Schedule& schedule, const Operands& operands, bool exclusive) {
   const Reducer& reducer = schedule.reducer();
-  const size_t segment = std::min(operands.count, reducer.count_in(step_of(schedule.team, 2 * kSlice)));
+  const size_t segment =
+      std::min(operands.count, reducer.count_in(step_of(schedule.team, 2 * kSlice)));
   const uintptr_t theirs = schedule.operand(segment);
   schedule.in_parts(operands.count, segment, [=, &schedule, &reducer](Part part) {
     const Operands some = part_of(reducer, operands, part);

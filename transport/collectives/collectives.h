@@ -13,7 +13,9 @@
 namespace pinion::transport::collectives {
 
 // How much of a buffer an algorithm takes at a time. `usual` is for host memory.
-inline size_t step_of(const Team& team, size_t usual) { return team.may_use_gpus ? 8 * kMiB : usual; }
+inline size_t step_of(const Team& team, size_t usual) {
+  return team.may_use_gpus ? 8 * kMiB : usual;
+}
 
 // Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one.
 inline size_t segment_of(const Team& team) { return step_of(team, 256 * kKiB); }

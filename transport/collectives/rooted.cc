@@ -24,7 +24,7 @@ Tree binary_tree(const Team& team, int root) {
 // still works if the ranks pass different counts within that size, as it does on the native MPIs.
 Tree tree_for(const Team& team, int root, size_t bytes, bool children_share_a_copy) {
   return bytes <= segment_of(team) || children_share_a_copy ? team.hierarchy->tree(root)
-                                                    : binary_tree(team, root);
+                                                            : binary_tree(team, root);
 }
 
 // The farthest child has the most ranks below it, and so comes first.

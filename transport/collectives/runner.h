@@ -33,8 +33,8 @@ struct Team {
   int rank;
   const Hierarchy* hierarchy;
   Flags* flags;  // Null unless the collective blocks, and the team is within a node.
-  // Some rank may have device buffers. A step on those takes tens of microseconds whatever its size,
-  // so all ranks then take large steps.
+  // Some rank may have device buffers. A step on those takes tens of microseconds whatever its
+  // size, so all ranks then take large steps.
   bool may_use_gpus;
 };
 
@@ -94,7 +94,8 @@ class Runner {
   void reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count);
 
   // The same two with a device, as a message of this rank to itself. It is no part of the round.
-  void start_copy(const Buffer& out, const Buffer& in, const std::byte* left = nullptr) PINION_NEEDS_LOCK;
+  void start_copy(const Buffer& out, const Buffer& in, const std::byte* left = nullptr)
+      PINION_NEEDS_LOCK;
   // A transfer of that message that is not done.
   const Transfer* pending_copy();
 

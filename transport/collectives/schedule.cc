@@ -94,13 +94,15 @@ void Schedule::copy(const Buffer& out, const Buffer& in) {
 }
 
 void Schedule::pack(const Buffer& buffer, Part part, std::byte* packed) {
-  if (runner.uses_device()) return copy(buffer.slice(part.position, part.size), Buffer::of(packed, part.size));
+  if (runner.uses_device())
+    return copy(buffer.slice(part.position, part.size), Buffer::of(packed, part.size));
   if (driver_) return buffer.pack(part.position, part.size, packed);
   record({Step::kPack, 0, buffer, Buffer::of(packed, part.size), part.position});
 }
 
 void Schedule::unpack(const Buffer& buffer, Part part, const std::byte* packed) {
-  if (runner.uses_device()) return copy(Buffer::of(packed, part.size), buffer.slice(part.position, part.size));
+  if (runner.uses_device())
+    return copy(Buffer::of(packed, part.size), buffer.slice(part.position, part.size));
   if (driver_) return buffer.unpack(part.position, part.size, packed);
   record({Step::kUnpack, 0, buffer, Buffer::of(packed, part.size), part.position});
 }
@@ -108,7 +110,8 @@ void Schedule::unpack(const Buffer& buffer, Part part, const std::byte* packed) 
 // A recorded one has `to` and the count in `buffer`, and `right` in `other`.
 void Schedule::reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) {
   if (runner.uses_device()) {
-    return copy_with_device({Step::kWithDevice, 0, reducer().buffer(right, count), reducer().buffer(to, count), 0, left});
+    return copy_with_device({Step::kWithDevice, 0, reducer().buffer(right, count),
+                             reducer().buffer(to, count), 0, left});
   }
   if (driver_) return runner.reduce(to, left, right, count);
   record({Step::kReduce, 0, {to, count, nullptr}, {right, 0, nullptr}, 0, left});
@@ -120,7 +123,8 @@ std::byte* Schedule::room(size_t size) {
     const size_t taken = round_up(size, alignof(std::max_align_t));
     return small_room_.data() + std::exchange(small_room_used_, small_room_used_ + taken);
   }
-  void* block = on_device ? runner.borrow_device_memory(size) : blocks_.emplace_back(pool_.allocate(size));
+  void* block =
+      on_device ? runner.borrow_device_memory(size) : blocks_.emplace_back(pool_.allocate(size));
   if (block == nullptr) fatal("out of memory for a collective that needs %zu bytes", size);
   return static_cast<std::byte*>(block);
 }

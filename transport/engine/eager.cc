@@ -66,7 +66,8 @@ bool Eager::deliver(UnexpectedMessage& message, Transfer& receive) {
     receive.fail(unread_gpu_of(message.peer));
     return true;
   }
-  Arriving& arriving = message.late_id != 0 ? late_[{message.peer, message.late_id}] : arriving_[message.peer];
+  Arriving& arriving =
+      message.late_id != 0 ? late_[{message.peer, message.late_id}] : arriving_[message.peer];
   const bool whole = arriving.message != &message;
   const bool finishes = whole && !receive.memory.device;
   store(receive, 0, {message.payload(), whole ? message.size : arriving.position});

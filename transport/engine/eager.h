@@ -85,7 +85,7 @@ class Eager {
 
   Matcher& matcher_;
   Deliveries& deliveries_;
-  std::vector<Arriving> arriving_;  // By peer.
+  std::vector<Arriving> arriving_;                      // By peer.
   std::map<std::pair<Peer, uint64_t>, Arriving> late_;  // By peer and id.
 };
 

@@ -20,7 +20,8 @@ Engine::Engine(Routes routes, DeviceAccess& devices, Presence& presence, NativeB
 
 void Engine::send(Transfer& send, bool synchronous) {
   const Urgency urgency = send.urgency(Urgency::kIfReceiving);
-  if (!synchronous && !send.memory.device && try_send(send.peer, send.envelope, send.buffer, urgency))
+  if (!synchronous && !send.memory.device &&
+      try_send(send.peer, send.envelope, send.buffer, urgency))
     return send.finish();
   start_send(send, synchronous);
 }
@@ -38,7 +39,8 @@ void Engine::start_send(Transfer& send, bool synchronous) {
       throttle_.allows_eager(send.peer, send.buffer.size) && late_sends_.try_start(send)) {
     counters.messages_eager.add();
   } else if (needs_match && !send.memory.device &&
-      send.buffer.size + sizeof send.id <= std::min(kMostSynchronousBytes, lane.fragment_size)) {
+             send.buffer.size + sizeof send.id <=
+                 std::min(kMostSynchronousBytes, lane.fragment_size)) {
     counters.messages_rendezvous.add();
     send_synchronous(send);
   } else if (needs_match || send.buffer.size > lane.eager_limit ||

@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "transport/engine/device/late_sends.h"
+#include "transport/engine/device/pipeline.h"
 #include "transport/engine/eager.h"
 #include "transport/engine/flow_control.h"
 #include "transport/engine/matcher.h"
 #include "transport/engine/open_transfers.h"
 #include "transport/engine/outbox.h"
 #include "transport/engine/peer_monitor.h"
-#include "transport/engine/device/pipeline.h"
 #include "transport/engine/rendezvous.h"
 #include "transport/engine/spooler.h"
 #include "transport/presence.h"
@@ -151,8 +151,8 @@ class Engine final : private Sink {
   uint64_t urgent_packets() const { return urgent_packets_.value(); }
   uint64_t polls() const { return polls_.value(); }
 
-  // A GPU wakes no thread, so the progress thread looks by a timer while there is device work, and for
-  // this many looks after it. The engine rings its bell when that begins. Needs no lock.
+  // A GPU wakes no thread, so the progress thread looks by a timer while there is device work, and
+  // for this many looks after it. The engine rings its bell when that begins. Needs no lock.
   std::atomic<int>& device_looks_left() const { return device_looks_left_; }
 
  private:

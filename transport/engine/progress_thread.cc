@@ -23,8 +23,8 @@ constexpr Clock::duration kLookOtherwise = 10ms;
 
 constexpr Clock::duration kSecondRing = 200us;
 
-// How soon the thread notices that the program has left MPI with device work pending, and how soon it
-// looks again once it has taken that over.
+// How soon the thread notices that the program has left MPI with device work pending, and how soon
+// it looks again once it has taken that over.
 constexpr Clock::duration kLookForDeviceWork = 500us;
 constexpr Clock::duration kLookAtDevice = 20us;
 

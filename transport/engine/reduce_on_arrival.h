@@ -33,7 +33,8 @@ class FloatMode {
 
 class ReduceOnArrival {
  public:
-  ReduceOnArrival(ReduceFunction* how, const std::byte* left, const FloatMode& mode = {}, Arithmetic on_device = {})
+  ReduceOnArrival(ReduceFunction* how, const std::byte* left, const FloatMode& mode = {},
+                  Arithmetic on_device = {})
       : data(left), arithmetic(on_device), combine_(how), mode_(mode) {}
 
   void combine(std::byte* result, size_t position, Bytes bytes) const {

@@ -13,7 +13,9 @@ namespace pinion::transport::verbs {
 // and NCCL stages too. Where the paths show no port, as in many virtual machines, nothing is known.
 inline bool are_far_apart(const std::filesystem::path& one, const std::filesystem::path& other) {
   const auto root_port_of = [](const std::filesystem::path& device) {
-    const auto root = std::find_if(device.begin(), device.end(), [](const auto& part) { return part.native().starts_with("pci"); });
+    const auto root = std::find_if(device.begin(), device.end(), [](const auto& part) {
+      return part.native().starts_with("pci");
+    });
     return std::distance(root, device.end()) > 2 ? *std::next(root) : std::filesystem::path();
   };
   const auto first = root_port_of(one);

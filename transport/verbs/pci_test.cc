@@ -5,10 +5,12 @@
 namespace pinion::transport::verbs {
 namespace {
 
-constexpr const char* kGpu = "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0";
+constexpr const char* kGpu =
+    "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0";
 
 TEST(Pci, BehindOneSwitchIsNear) {
-  EXPECT_FALSE(are_far_apart(kGpu, "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:04.0/0000:1a:00.0"));
+  EXPECT_FALSE(are_far_apart(
+      kGpu, "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:04.0/0000:1a:00.0"));
 }
 
 TEST(Pci, BehindAnotherPortOrSocketIsFar) {
@@ -17,7 +19,8 @@ TEST(Pci, BehindAnotherPortOrSocketIsFar) {
 }
 
 TEST(Pci, WithoutATopologyNothingIsFar) {
-  for (const char* adapter : {"/sys/devices/pci0000:00/0000:00:05.0", "/sys/devices/virtual/infiniband/rxe0", ""}) {
+  for (const char* adapter :
+       {"/sys/devices/pci0000:00/0000:00:05.0", "/sys/devices/virtual/infiniband/rxe0", ""}) {
     EXPECT_FALSE(are_far_apart(kGpu, adapter)) << adapter;
   }
 }

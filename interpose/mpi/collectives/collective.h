@@ -113,7 +113,7 @@ class Collective {
             communicator.rank,
             communicator.hierarchy.get(),
             flags,
-runtime->collectives.may_use_gpus};
+            runtime->collectives.may_use_gpus};
   }
   static Outcome outcome_of(const algorithms::Runner& runner, Comm comm, uint64_t context);
   static void count_call() {

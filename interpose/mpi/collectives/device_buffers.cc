@@ -3,12 +3,13 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-// Up to this size one copy each way is quicker than one for each message. But its call has to wait for
-// the program's kernels, which only a blocking one may.
+// Up to this size one copy each way is quicker than one for each message. But its call has to wait
+// for the program's kernels, which only a blocking one may.
 constexpr size_t kMostToStage = 32 * kKiB;
 
 // A kernel needs all operands on the device, and aligned.
-bool can_reduce_there(const StagedCall& call, const Operation& reduction, const cache::MemoryType& device) {
+bool can_reduce_there(const StagedCall& call, const Operation& reduction,
+                      const cache::MemoryType& device) {
   const auto* reducer = reductions->find(reduction.type, reduction.operation);
   if (reducer == nullptr || reducer->vectorized == nullptr) return false;
   for (const auto& [argument, type] : call.memories()) {
@@ -30,9 +31,12 @@ bool may_carry(Comm comm, const Operation* reduction, bool blocks) {
 }
 
 // With two buffers at one address, Pinion may try the call on the native MPI (quirks.h).
-const cache::MemoryType* device_for(const StagedCall& call, const Operation* reduction, bool blocks) {
+const cache::MemoryType* device_for(const StagedCall& call, const Operation* reduction,
+                                    bool blocks) {
   const auto memories = call.memories();
-  if (memories.size() > 1 && memories[0].argument->data.address == memories[1].argument->data.address) return nullptr;
+  if (memories.size() > 1 &&
+      memories[0].argument->data.address == memories[1].argument->data.address)
+    return nullptr;
   const cache::MemoryType* device = nullptr;
   size_t bytes = 0;
   bool is_scattered = false;

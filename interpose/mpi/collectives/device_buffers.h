@@ -13,10 +13,12 @@ struct Operation {
   Op operation;
 };
 
-// False if the native MPI will surely perform the call. `reduction` is null for one that only moves.
+// False if the native MPI will surely perform the call. `reduction` is null for one that only
+// moves.
 bool may_carry(Comm comm, const Operation* reduction, bool blocks) PINION_WITHOUT_LOCK;
 
 // Null if the buffers must be staged.
-const cache::MemoryType* device_for(const StagedCall& call, const Operation* reduction, bool blocks) PINION_WITHOUT_LOCK;
+const cache::MemoryType* device_for(const StagedCall& call, const Operation* reduction, bool blocks)
+    PINION_WITHOUT_LOCK;
 
 }  // namespace pinion::mpi::PINION_ABI

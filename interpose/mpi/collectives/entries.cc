@@ -29,7 +29,8 @@ template <class Signature>
   if (staged.has_device_buffers()) {
     const auto given = read<Signature>(call, words);
     std::optional<Operation> reduction;
-    if constexpr (requires { given.operands; }) reduction = {given.operands.type, given.operands.operation};
+    if constexpr (requires { given.operands; })
+      reduction = {given.operands.type, given.operands.operation};
     const Operation* operation = reduction ? &*reduction : nullptr;
     if (may_carry(given.comm, operation, made.blocks())) {
       made.device = device_for(staged, operation, made.blocks());

@@ -15,16 +15,17 @@ bool native_refuses(Call call, Comm alone, Arguments... all_but_the_communicator
   return native.enter(call, all_but_the_communicator..., alone) != kSuccess;
 }
 
-// Whether a call can be left its device buffers. A native MPI that takes them does not do so in every
-// call. None is known to for files or MPI_Pack_external. And Open MPI applies operations and copies
-// into windows with the CPU, except in five blocking reductions.
+// Whether a call can be left its device buffers. A native MPI that takes them does not do so in
+// every call. None is known to for files or MPI_Pack_external. And Open MPI applies operations and
+// copies into windows with the CPU, except in five blocking reductions.
 inline bool native_takes_device_buffers(Call call) {
   if (!native.takes_device_memory()) return false;
   const std::string_view name = name_of(is_large_form(call) ? int_form(call) : call);
   const auto has = [&](auto... words) { return ((name.find(words) != name.npos) || ...); };
   if (has("_File_", "_external")) return false;
   if (native.library->family() != Abi::kOpenMpi) return true;
-  for (const Call taken : {Call::Allreduce, Call::Reduce, Call::Reduce_scatter_block, Call::Scan, Call::Exscan}) {
+  for (const Call taken :
+       {Call::Allreduce, Call::Reduce, Call::Reduce_scatter_block, Call::Scan, Call::Exscan}) {
     if (name == name_of(taken)) return true;
   }
   return !has("educe", "can", "ccumulate", "_Put", "_Get", "_Rput", "_Rget", "_and_");

@@ -81,7 +81,9 @@ std::optional<check::Checksum> CheckedBuffer::checksum_of(size_t size) const {
     const size_t length = std::min(size - position, kPiece);
     if (memory_.device) {
       const auto to = cuda::Packed::on_host(packed.data());
-      if (runtime->driver.gpu()->copy_now({cuda::Direction::kPack, memory_, buffer_, position, length, to})) return std::nullopt;
+      if (runtime->driver.gpu()->copy_now(
+              {cuda::Direction::kPack, memory_, buffer_, position, length, to}))
+        return std::nullopt;
     } else if (!in_place) {
       buffer_.pack(position, length, packed.data());
     }

@@ -19,8 +19,8 @@ class StagedMessage final : public StagedTask {
   AttachedBuffer::Claim claim;
 };
 
-// Points `message` at a packed bounce buffer, as MPI_BYTEs, if it needs one. The task has failed if there is no
-// memory.
+// Points `message` at a packed bounce buffer, as MPI_BYTEs, if it needs one. The task has failed if
+// there is no memory.
 std::unique_ptr<StagedMessage> stage(Message& message) {
   auto bounce_buffers = std::make_shared<BounceBuffers>();
   if (message.stays_on_device && !message.from_copy) {

@@ -74,8 +74,8 @@ struct Message {
 
   // Whether the call can go to the native MPI just as it is.
   bool is_native() const {
-    return route != Route::kCarried && route != Route::kUnsupported && (!memory.device || stays_on_device) &&
-           !(buffered_here && route == Route::kForwarded);
+    return route != Route::kCarried && route != Route::kUnsupported &&
+           (!memory.device || stays_on_device) && !(buffered_here && route == Route::kForwarded);
   }
   bool receives() const { return arguments.receives(); }
 
@@ -94,9 +94,9 @@ struct Message {
 
   Arguments arguments;
   Route route;
-  bool buffered_here = false;  // A buffered send whose copy is Pinion's to make.
-  bool from_copy = false;      // A send that reads the program's buffer only while it starts.
-  bool attended = false;       // Its caller will wait until it is done.
+  bool buffered_here = false;    // A buffered send whose copy is Pinion's to make.
+  bool from_copy = false;        // A send that reads the program's buffer only while it starts.
+  bool attended = false;         // Its caller will wait until it is done.
   bool stays_on_device = false;  // A forwarded one whose device buffer the native MPI takes.
   Buffer buffer;
   cache::MemoryType memory;

@@ -91,7 +91,9 @@ struct Request {
 
   bool receives() const { return direction == Direction::kReceive; }
   // Whether the program's buffer may get its data some time after the message has arrived.
-  bool delivers_late() const { return task ? task->delivers_late() : receives() && transfer.memory.device; }
+  bool delivers_late() const {
+    return task ? task->delivers_late() : receives() && transfer.memory.device;
+  }
 
   RequestHandle handle{};
   Lifetime lifetime = Lifetime::kSpare;

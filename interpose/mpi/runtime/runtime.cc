@@ -28,7 +28,8 @@ cache::MemoryDomain memory_for(Runtime::Model model) {
 
 Runtime::CollectiveSettings agree_on_collectives(transport::Bootstrap& bootstrap) {
   using Settings = Runtime::CollectiveSettings;
-  const auto all = bootstrap.gather(Settings{process().options.collectives, process().driver.may_come()});
+  const auto all =
+      bootstrap.gather(Settings{process().options.collectives, process().driver.may_come()});
   const bool may_use_gpus = std::ranges::any_of(all, &Settings::may_use_gpus);
   for (const CollectiveScope least : {CollectiveScope::kHost, CollectiveScope::kNode}) {
     if (std::ranges::count(all, least, &Settings::scope) > 0) return {least, may_use_gpus};

@@ -32,7 +32,8 @@ std::byte* BounceBuffers::add_packed(Flow flow, Buffer original, const cache::Me
 
 std::optional<Failure> BounceBuffers::copy(const Entry& entry, bool back, size_t position,
                                            size_t size) {
-  if (entry.original.size == 0 && entry.type.device) return process().driver.known()->wait_for_program(entry.type);
+  if (entry.original.size == 0 && entry.type.device)
+    return process().driver.known()->wait_for_program(entry.type);
   if (size == 0) return std::nullopt;
   if (!entry.type.device) {  // Only a send's packed copy is of host memory.
     entry.original.pack(position, size, pointer_to(entry.copy.base + position));
@@ -46,9 +47,11 @@ std::optional<Failure> BounceBuffers::copy(const Entry& entry, bool back, size_t
       cuda::Packed::on_host(between ? between.get() : pointer_to(entry.copy.base + position));
   if (back) {
     if (between) entry.copy.pack(position, size, between.get());
-    return gpu.copy_now({cuda::Direction::kUnpack, entry.type, entry.original, position, size, packed});
+    return gpu.copy_now(
+        {cuda::Direction::kUnpack, entry.type, entry.original, position, size, packed});
   }
-  auto failure = gpu.copy_now({cuda::Direction::kPack, entry.type, entry.original, position, size, packed});
+  auto failure =
+      gpu.copy_now({cuda::Direction::kPack, entry.type, entry.original, position, size, packed});
   if (between && !failure) entry.copy.unpack(position, size, between.get());
   return failure;
 }

@@ -25,8 +25,8 @@ class BounceBuffers {
   // For a message: the copy has only its bytes, in their order. Null if there is no memory.
   std::byte* add_packed(Flow flow, Buffer original, const cache::MemoryType& type);
 
-  // For a device buffer that the native MPI takes as it is. In place of its copy there is only the wait
-  // for the program's work on the GPU.
+  // For a device buffer that the native MPI takes as it is. In place of its copy there is only the
+  // wait for the program's work on the GPU.
   void add_in_place(const cache::MemoryType& type) {
     entries_.push_back({Flow::kRead, {}, type, {}, nullptr, {}});
   }

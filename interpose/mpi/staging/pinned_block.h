@@ -1,7 +1,8 @@
 // Host memory for a copy of a device buffer. A GPU copies several times as fast if it is pinned.
 //
 // Pinning takes longer than a copy, and unpinning waits for the whole device. So blocks stay pinned
-// for their next use, up to a limit. Beyond that a block is an ordinary one of the pool. Thread-safe.
+// for their next use, up to a limit. Beyond that a block is an ordinary one of the pool.
+// Thread-safe.
 #pragma once
 
 #include <bit>
@@ -45,7 +46,8 @@ class PinnedBlocks {
   std::byte* find(size_t size) {
     const std::lock_guard guard(mutex_);
     if (const auto spare = spare_.extract(size)) return spare.mapped();
-    void* block = bytes_ + size <= kMostBytes ? process().pool.allocate(size, page_size()) : nullptr;
+    void* block =
+        bytes_ + size <= kMostBytes ? process().pool.allocate(size, page_size()) : nullptr;
     if (block) bytes_ += size;
     return static_cast<std::byte*>(block);
   }

@@ -54,9 +54,11 @@ int StagedCall::prepare_buffers_for_native() {
   bounce_buffers_ = std::make_shared<BounceBuffers>();
   const void* last_context = nullptr;
   for (const auto& [argument, type] : memories()) {
-    if (type.device && std::exchange(last_context, type.context) != type.context) bounce_buffers_->add_in_place(type);
+    if (type.device && std::exchange(last_context, type.context) != type.context)
+      bounce_buffers_->add_in_place(type);
   }
-  if (buffers_.partitions > 0 && memories()[0].argument->flow == Flow::kRead) bounce_buffers_->divide(buffers_.partitions);
+  if (buffers_.partitions > 0 && memories()[0].argument->flow == Flow::kRead)
+    bounce_buffers_->divide(buffers_.partitions);
   const int error = fill_bounce_buffers();
   if (completion_ != Completion::kPersistent) bounce_buffers_.reset();
   return error;

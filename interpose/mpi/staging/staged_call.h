@@ -1,6 +1,6 @@
 // A call with a signature, made fit for the native MPI or for Pinion's own collectives: device
-// buffers that cannot be used as they are are replaced by bounce buffers, and a large-count form that the native MPI lacks by the
-// usual one. Most calls need neither, and pass this by.
+// buffers that cannot be used as they are are replaced by bounce buffers, and a large-count form
+// that the native MPI lacks by the usual one. Most calls need neither, and pass this by.
 #pragma once
 
 #include "interpose/mpi/requests/request_table.h"
@@ -12,8 +12,8 @@ class StagedCall {
  public:
   StagedCall(Call call, const Words& words);
 
-  // Makes it fit for the native MPI. If this or one of its steps below fails, it raises the error and
-  // returns it, and the call is over.
+  // Makes it fit for the native MPI. If this or one of its steps below fails, it raises the error
+  // and returns it, and the call is over.
   int prepare() {
     const int error = narrow();
     return error != kSuccess ? error : prepare_buffers_for_native();

@@ -42,12 +42,14 @@ struct DeviceMemory {
 
   std::optional<Failure> fill(const Buffer& buffer, int seed) const {
     const std::vector<std::byte> bytes = pattern(buffer.size, seed);
-    return gpu->copy_now({cuda::Direction::kUnpack, type, buffer, 0, buffer.size, cuda::Packed::on_host(bytes.data())});
+    return gpu->copy_now({cuda::Direction::kUnpack, type, buffer, 0, buffer.size,
+                          cuda::Packed::on_host(bytes.data())});
   }
 
   std::optional<Failure> verify(const Buffer& buffer, int seed) const {
     std::vector<std::byte> bytes(buffer.size);
-    auto failure = gpu->copy_now({cuda::Direction::kPack, type, buffer, 0, buffer.size, cuda::Packed::on_host(bytes.data())});
+    auto failure = gpu->copy_now({cuda::Direction::kPack, type, buffer, 0, buffer.size,
+                                  cuda::Packed::on_host(bytes.data())});
     if (!failure && bytes != pattern(buffer.size, seed)) return Failure{"wrong bytes came back"};
     return failure;
   }

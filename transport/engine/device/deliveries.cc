@@ -37,7 +37,8 @@ bool Deliveries::progress() {
   started_.remove_if([&](Delivery& delivery) {
     Transfer& receive = *delivery.receive;
     if (!delivery.copy && receive.ready.done()) {
-      delivery.copy = devices_.unpack(receive, {0, receive.accepted_size()}, cuda::Packed::on_host(delivery.bytes()));
+      delivery.copy = devices_.unpack(receive, {0, receive.accepted_size()},
+                                      cuda::Packed::on_host(delivery.bytes()));
       happened = true;
     }
     if (!delivery.copy || !delivery.copy->done()) return false;

@@ -17,7 +17,8 @@ cuda::Ticket DeviceAccess::pack(const Transfer& send, Part part, cuda::Packed to
     return {};
   }
   if (send.ready.failure()) return send.ready;
-  const cuda::Copy copy{cuda::Direction::kPack, send.memory, send.buffer, part.position, part.size, to};
+  const cuda::Copy copy{cuda::Direction::kPack, send.memory, send.buffer,
+                        part.position,          part.size,   to};
   return gpu().copy_by_cpu(copy) ? cuda::Ticket{} : gpu().start(copy);
 }
 
@@ -29,10 +30,12 @@ cuda::Ticket DeviceAccess::unpack(const Transfer& receive, Part part, cuda::Pack
   }
   if (receive.ready.failure()) return receive.ready;
   if (const ReduceOnArrival* reduction = receive.reduction) {
-    return gpu().start(cuda::Combination{reduction->arithmetic, receive.memory, receive.buffer.base + position,
-                        address_of(reduction->data) + position, from, size});
+    return gpu().start(cuda::Combination{reduction->arithmetic, receive.memory,
+                                         receive.buffer.base + position,
+                                         address_of(reduction->data) + position, from, size});
   }
-  const cuda::Copy copy{cuda::Direction::kUnpack, receive.memory, receive.buffer, position, size, from};
+  const cuda::Copy copy{
+      cuda::Direction::kUnpack, receive.memory, receive.buffer, position, size, from};
   return gpu().copy_by_cpu(copy) ? cuda::Ticket{} : gpu().start(copy);
 }
 
@@ -40,16 +43,19 @@ cuda::Ticket DeviceAccess::unpack(const Transfer& receive, Part part, cuda::Pack
 DeviceAccess::Chunk DeviceAccess::take_chunk(bool sending, const Transfer& transfer, size_t size,
                                              bool is_piece) {
   auto& [memory, staging] = chunks_[sending];
-  if (memory == nullptr) memory = static_cast<std::byte*>(pool_.allocate(Chunks::kSize, page_size()));
+  if (memory == nullptr)
+    memory = static_cast<std::byte*>(pool_.allocate(Chunks::kSize, page_size()));
   if (memory == nullptr) fatal("out of memory for staging device buffers");
   if (transfer.memory.device) gpu().pin(transfer.memory, Range::of(memory, Chunks::kSize));
-  const auto part = is_piece ? staging.take_piece(transfer.peer, size) : staging.take(transfer.peer, size);
+  const auto part =
+      is_piece ? staging.take_piece(transfer.peer, size) : staging.take(transfer.peer, size);
   return part ? Chunk(memory + part->position, part->size) : Chunk();
 }
 
 void DeviceAccess::give_chunk(bool sending, Peer peer, Chunk chunk) {
   auto& [memory, staging] = chunks_[sending];
-  if (!chunk.empty()) staging.give_back(peer, {static_cast<size_t>(chunk.data() - memory), chunk.size()});
+  if (!chunk.empty())
+    staging.give_back(peer, {static_cast<size_t>(chunk.data() - memory), chunk.size()});
 }
 
 Exposure DeviceAccess::expose(NetworkLane& lane, const cache::MemoryType& type, Range memory,

@@ -8,8 +8,8 @@ bool LateSends::try_start(Transfer& send) {
   if (chunk.empty()) return false;
   std::optional<cuda::Ticket> copy;
   if (!send.has_ready) {
-    copy = devices_.gpu().start_behind_program({cuda::Direction::kPack, send.memory, send.buffer, 0, size,
-                                                cuda::Packed::on_host(chunk.data())});
+    copy = devices_.gpu().start_behind_program({cuda::Direction::kPack, send.memory, send.buffer, 0,
+                                                size, cuda::Packed::on_host(chunk.data())});
   }
   if (copy && copy->failure()) {
     devices_.give_chunk(true, send.peer, chunk);
@@ -26,7 +26,8 @@ bool LateSends::try_start(Transfer& send) {
 void LateSends::send_bytes(Item& item) {
   Transfer& send = *std::exchange(item.send, nullptr);
   send.note(item.copy->failure());
-  const Header header{item.id, send.failure ? 1U : 0U, 0, kLate, send.urgency(Urgency::kIfReceiving)};
+  const Header header{item.id, send.failure ? 1U : 0U, 0, kLate,
+                      send.urgency(Urgency::kIfReceiving)};
   item.packets.buffer = Buffer::of(item.chunk.data(), send.failure ? 0 : item.chunk.size());
   item.abandoned ? item.packets.finish() : outbox_.send_message(item.packets, header);
   send.finish();
@@ -36,7 +37,8 @@ bool LateSends::progress() {
   bool happened = false;
   items_.remove_if([&](Item& item) {
     if (!item.copy && item.send->ready.done()) {
-      item.copy = devices_.pack(*item.send, {0, item.chunk.size()}, cuda::Packed::on_host(item.chunk.data()));
+      item.copy = devices_.pack(*item.send, {0, item.chunk.size()},
+                                cuda::Packed::on_host(item.chunk.data()));
       happened = true;
     }
     if (item.send && item.copy && item.copy->done()) {

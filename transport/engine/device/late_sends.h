@@ -1,5 +1,5 @@
-// Small standard-mode sends from device memory. Each takes one copy into pinned memory, and needs no
-// receive to complete.
+// Small standard-mode sends from device memory. Each takes one copy into pinned memory, and needs
+// no receive to complete.
 //
 // The envelope goes at once, as kEnvelope, so that later messages keep their order without waiting
 // for the GPU. The bytes follow as kLate when the copy is done. Needs the engine's lock.
@@ -30,7 +30,8 @@ class LateSends {
 
  private:
   struct Item {
-    Item(Transfer* of, uint64_t number, DeviceAccess::Chunk room, std::optional<cuda::Ticket> started)
+    Item(Transfer* of, uint64_t number, DeviceAccess::Chunk room,
+         std::optional<cuda::Ticket> started)
         : send(of), id(number), chunk(room), copy(started) {}
 
     Transfer* send;  // Null once the bytes are in the chunk.

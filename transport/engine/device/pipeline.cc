@@ -35,7 +35,8 @@ Pipeline::Piece& Pipeline::add_piece(Job& job, Part part, Piece::Stage stage) {
 bool Pipeline::expose_whole(Job& job, size_t size) {
   Transfer& transfer = *job.transfer;
   Lane& lane = *routes_[transfer.peer];
-  if (!lane.network || !transfer.buffer.contiguous() || transfer.reduction || size <= lane.traits.eager_limit) {
+  if (!lane.network || !transfer.buffer.contiguous() || transfer.reduction ||
+      size <= lane.traits.eager_limit) {
     return false;
   }
   const Range memory{transfer.buffer.base, transfer.buffer.base + size};
@@ -48,7 +49,8 @@ bool Pipeline::expose_whole(Job& job, size_t size) {
   return static_cast<bool>(transfer.exposure.memory);
 }
 
-// Makes the piece's transfer, on its chunk if it has one, and otherwise on the message's own buffer.
+// Makes the piece's transfer, on its chunk if it has one, and otherwise on the message's own
+// buffer.
 void Pipeline::place(const Job& job, Piece& piece, bool directly) {
   const Transfer& whole = *job.transfer;
   Transfer& transfer = piece.transfer;
@@ -61,7 +63,8 @@ void Pipeline::place(const Job& job, Piece& piece, bool directly) {
     transfer.borrows_exposure = true;
     if (whole.memory.device) counters.bytes_device_direct.add(size);
   }
-  transfer.buffer = piece.chunk.empty() ? whole.buffer.part(position, size) : Buffer::of(piece.chunk.data(), size);
+  transfer.buffer = piece.chunk.empty() ? whole.buffer.part(position, size)
+                                        : Buffer::of(piece.chunk.data(), size);
   piece.stage = Piece::kTravelling;
 }
 
@@ -87,7 +90,8 @@ void Pipeline::on_packet(Peer from, const Header& header, Bytes payload) {
   Job& job = named(from, header.subject, header.kind == kVacated);
   if (header.kind == kVacated) return on_vacated(job, header.detail);
   require_well_formed(job.has_begun && job.way != Way::kLocal, from);
-  header.kind == kStaged ? on_staged(job, decode<Staged>(from, payload)) : on_piece(job, header, payload);
+  header.kind == kStaged ? on_staged(job, decode<Staged>(from, payload))
+                         : on_piece(job, header, payload);
 }
 
 // It waits for the copies that are running. Those wait for nothing of the program's.
@@ -96,7 +100,8 @@ void Pipeline::abandon(Peer peer, const Failure& cause) {
     if (job.unsettled == 0 || job.transfer->peer != peer) continue;
     for (Piece& piece : job.pieces) {
       if (!piece.copy.done()) devices_.gpu().wait(piece.copy);
-      if (piece.transfer.is_piece && !piece.transfer.done()) open_transfers_.fail(piece.transfer, cause);
+      if (piece.transfer.is_piece && !piece.transfer.done())
+        open_transfers_.fail(piece.transfer, cause);
       free_room(job, piece);
     }
     job.pieces.clear();

@@ -1,9 +1,9 @@
 // The rendezvous of a message that goes in pieces: one with device memory at either end, or one so
 // large that it is better registered while it travels.
 //
-// The sender announces it as usual, with its IPC buffer if it has one. The receiver sends kPull once
-// its buffer is ready. Once the sender's is too, it moves the message in pieces, by the first way
-// that both ends can take:
+// The sender announces it as usual, with its IPC buffer if it has one. The receiver sends kPull
+// once its buffer is ready. Once the sender's is too, it moves the message in pieces, by the first
+// way that both ends can take:
 //
 //   within one CUDA context           one copy, by the receiver, who then sends kFin and no kPull
 //   within a node, device to device   into the IPC buffer; kStaged, a copy out, kVacated

@@ -8,8 +8,9 @@ namespace pinion::transport {
 const Transfer* Pipeline::local_source_for(const Transfer& receive, uint64_t send_id) const {
   if (routes_[receive.peer]->traits.reach != Lane::Reach::kSelf) return nullptr;
   const Transfer* send = open_transfers_.find(send_id);
-  const bool fits = send && send->memory.device && send->memory.context == receive.memory.context &&
-                    (send->buffer.contiguous() || (receive.buffer.contiguous() && !receive.reduction));
+  const bool fits =
+      send && send->memory.device && send->memory.context == receive.memory.context &&
+      (send->buffer.contiguous() || (receive.buffer.contiguous() && !receive.reduction));
   return fits ? send : nullptr;
 }
 
@@ -44,8 +45,9 @@ bool Pipeline::begin(Job& job) {
   if (const Transfer* send = job.source) {
     receive.note(send->ready.failure());
     Piece& piece = add_piece(job, job.unsent.take(SIZE_MAX), Piece::kCopying);
-    piece.copy = send->buffer.contiguous() ? devices_.unpack(receive, piece.part, {send->buffer.base, true})
-                                           : devices_.pack(*send, piece.part, {receive.buffer.base, true});
+    piece.copy = send->buffer.contiguous()
+                     ? devices_.unpack(receive, piece.part, {send->buffer.base, true})
+                     : devices_.pack(*send, piece.part, {receive.buffer.base, true});
     return true;
   }
   const Pull pull{receive.id, job.unsettled, static_cast<uint64_t>(job.way), job.ipc_buffer.id,
@@ -66,7 +68,8 @@ void Pipeline::admit(Job& job, Part part, size_t most) {
 void Pipeline::on_staged(Job& job, const Staged& staged) {
   const Transfer& receive = *job.transfer;
   const Part place{staged.position, staged.part.size};
-  require_well_formed(job.way == Way::kIpc && place.lies_within(cuda::IpcBuffer::kSize), receive.peer);
+  require_well_formed(job.way == Way::kIpc && place.lies_within(cuda::IpcBuffer::kSize),
+                      receive.peer);
   admit(job, staged.part, SIZE_MAX);
   Piece& piece = add_piece(job, staged.part, Piece::kCopying);
   piece.staged = place;
@@ -104,7 +107,8 @@ void Pipeline::end_piece(Job& job, const Piece& piece) {
   if (job.way == Way::kLocal) {
     outbox_.send(receive.peer, {receive.peer_id, piece.part.size, 0, kFin});
   } else if (piece.staged.size > 0) {
-    outbox_.send(receive.peer, {receive.peer_id, piece.staged.position, 0, kVacated, Urgency::kAlways});
+    outbox_.send(receive.peer,
+                 {receive.peer_id, piece.staged.position, 0, kVacated, Urgency::kAlways});
   }
   free_room(job, piece);
   settle(job, piece.part.size);
@@ -117,7 +121,8 @@ bool Pipeline::advance_receiver(Job& job) {
     if (piece.stage == Piece::kTravelling && piece.transfer.done()) {
       piece.stage = Piece::kCopying;
       if (!piece.chunk.empty()) {
-        piece.copy = devices_.unpack(*job.transfer, piece.part, cuda::Packed::on_host(piece.chunk.data()));
+        piece.copy =
+            devices_.unpack(*job.transfer, piece.part, cuda::Packed::on_host(piece.chunk.data()));
       }
       happened = true;
     }

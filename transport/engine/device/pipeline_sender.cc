@@ -11,7 +11,8 @@ void Pipeline::announce(Transfer& send) {
   PipelineRts announcement{{send.id, send.buffer.size, {}}, {send.memory.device, {}}};
   if (send.memory.device) {
     devices_.follow_program(send);
-    if (send.buffer.size >= kLeastForIpc && routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
+    if (send.buffer.size >= kLeastForIpc &&
+        routes_[send.peer]->traits.reach != Lane::Reach::kNetwork) {
       announcement.sender.ipc_buffer = devices_.gpu().ipc_buffer(send.memory);
     }
   }
@@ -57,7 +58,8 @@ bool Pipeline::start_piece(Job& job) {
     piece.staged = *staged;
     piece.copy = devices_.pack(send, piece.part, {job.ipc_buffer.address + staged->position, true});
   } else if (job.way == Way::kChunks && needs_chunks(send)) {
-    const auto chunk = devices_.take_chunk(true, send, std::min(job.unsent.size, job.piece_size), true);
+    const auto chunk =
+        devices_.take_chunk(true, send, std::min(job.unsent.size, job.piece_size), true);
     if (chunk.empty()) return false;
     Piece& piece = add_piece(job, job.unsent.take(chunk.size()), Piece::kCopying);
     piece.chunk = chunk;
@@ -77,11 +79,12 @@ void Pipeline::send_piece(Job& job, Piece& piece) {
                         encode(Staged{piece.part, piece.staged.position}));
   }
   place(job, piece, job.way == Way::kDirect);
-  rendezvous_.announce(piece.transfer, {send.peer_id, piece.part.position, 0, kPiece, Urgency::kAlways});
+  rendezvous_.announce(piece.transfer,
+                       {send.peer_id, piece.part.position, 0, kPiece, Urgency::kAlways});
 }
 
-// Each call starts at most one piece, so that the lane is polled between two copies, and the jobs take
-// turns. Pieces go in their order.
+// Each call starts at most one piece, so that the lane is polled between two copies, and the jobs
+// take turns. Pieces go in their order.
 bool Pipeline::advance_sender(Job& job) {
   Transfer& send = *job.transfer;
   bool happened = job.unsent.size > 0 && send.ready.done() && start_piece(job);

@@ -1,6 +1,6 @@
-// Divides a staging buffer among messages by their size, and fairly among peers: none gets more than
-// its share of the whole, or more than three quarters of what the others have left. So a peer that is
-// slow to take its data holds up no other.
+// Divides a staging buffer among messages by their size, and fairly among peers: none gets more
+// than its share of the whole, or more than three quarters of what the others have left. So a peer
+// that is slow to take its data holds up no other.
 #pragma once
 
 #include <map>
@@ -22,7 +22,8 @@ class Staging {
     const size_t held = held_by(peer);
     const size_t taken = round_up(size, kGranule);
     if (held > 0 && held + taken > share_of(held)) return std::nullopt;
-    const auto hole = std::ranges::find_if(holes_, [&](const auto& each) { return each.second >= taken; });
+    const auto hole =
+        std::ranges::find_if(holes_, [&](const auto& each) { return each.second >= taken; });
     if (hole == holes_.end()) return std::nullopt;
     const auto [position, room] = *hole;
     holes_.erase(hole);
@@ -32,8 +33,8 @@ class Staging {
     return Part{position, size};
   }
 
-  // Room for the next piece of `size` bytes. Three pieces fit a share: one is being filled, one is on
-  // its way, and one is being emptied.
+  // Room for the next piece of `size` bytes. Three pieces fit a share: one is being filled, one is
+  // on its way, and one is being emptied.
   std::optional<Part> take_piece(Peer peer, size_t size) {
     const size_t held = held_by(peer);
     size = std::min(size, std::max(round_down(share_of(held) / 3, kGranule), kGranule));

@@ -11,7 +11,8 @@ constexpr size_t kCapacity = 32 * kMiB;
 
 TEST(Staging, AHaloFitsAtOnce) {
   Staging staging(kCapacity);
-  for (int face = 0; face < 26; ++face) EXPECT_EQ(staging.take_piece(face % 7, 256 * kKiB).value().size, 256 * kKiB);
+  for (int face = 0; face < 26; ++face)
+    EXPECT_EQ(staging.take_piece(face % 7, 256 * kKiB).value().size, 256 * kKiB);
 }
 
 TEST(Staging, PeersThatTakeNothingBackLeaveRoomForOthers) {
