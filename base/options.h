@@ -46,6 +46,7 @@ struct Options {
   WaitMode wait = WaitMode::kAuto;
   CollectiveScope collectives = CollectiveScope::kNode;
   CudaOrder cuda_order = CudaOrder::kBlockingStreams;
+  bool cuda_always_stage = false;
   Dereg dereg = Dereg::kLazy;
   Userfaultfd userfaultfd = Userfaultfd::kAuto;
   AllocMem alloc_mem = AllocMem::kPool;

@@ -117,7 +117,7 @@ bool BlockCopy::is_all_known() const {
   return all;
 }
 
-CUresult BlockCopy::by_kernel(Scratch scratch, CUfunction kernel) const {
+CUresult BlockCopy::by_kernel(Scratch scratch, CUfunction kernel, Stream& keeps_tables) const {
   CUresult result = CUDA_SUCCESS;
   std::vector<TableEntry> table;
   size_t launched = 0;
@@ -127,7 +127,8 @@ CUresult BlockCopy::by_kernel(Scratch scratch, CUfunction kernel) const {
       result = launch(*this, scratch, kernel, table, packed + launched, bytes);
     }
     launched += std::exchange(bytes, 0);
-    table.clear();
+    if (table.size() > 1) keeps_tables.keep(std::make_shared<std::vector<TableEntry>>(std::move(table)));
+    table = {};
   };
   const size_t step = packed.on_device ? size : Scratch::kPackedBytes;
   while (launched < size && result == CUDA_SUCCESS) {

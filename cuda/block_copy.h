@@ -14,7 +14,7 @@ struct BlockCopy : Copy {
   bool is_all_known() const;
 
   // One launch for each table or scratch buffer that it fills, however the bytes are scattered.
-  CUresult by_kernel(Scratch scratch, CUfunction kernel) const;
+  CUresult by_kernel(Scratch scratch, CUfunction kernel, Stream& keeps_tables) const;
 
   // A two-dimensional copy for each run of blocks where the driver does that, or else one copy for
   // each block.

@@ -24,6 +24,7 @@ Ticket DriverGpu::follow_program(const MemoryType& type) {
   Stream& stream = own->order.stream;
   if (stream.marks() >= kManyMarks) stream.poll();
   const Ticket ticket = stream.note_work(CUDA_SUCCESS);
+  own->order.begin_message();
   own->order.mark_if_possible();
   return ticket;
 }
@@ -45,7 +46,7 @@ bool DriverGpu::copy_by_kernel(const Entered& own, const BlockCopy& copy) {
   CUfunction function = kernel(copy.type, kPackKernel, KernelSource::for_copies());
   const Scratch scratch = or_fallback(kPackKernel, own->scratch(copy.direction));
   if (function == nullptr || scratch.start == 0) return false;
-  if (const auto failure = api_.check(copy.by_kernel(scratch, function), "a launch")) {
+  if (const auto failure = api_.check(copy.by_kernel(scratch, function, own->stream(copy.direction)), "a launch")) {
     note_fallback(kPackKernel, *failure);
     return false;
   }
@@ -88,6 +89,7 @@ std::optional<Ticket> DriverGpu::start_behind_program(const Copy& copy) {
   const Entered own(*this, copy.type);
   if (!own) return own.refusal();
   if (GdrCopy* gdrcopy = gdrcopy_for(copy); gdrcopy && gdrcopy->can_map(copy)) return std::nullopt;
+  own->order.begin_message();
   const auto place = is_pinned(copy.packed.address) ? own->order.place() : std::nullopt;
   if (!place) return std::nullopt;
   count(copy.packed, copy.size);

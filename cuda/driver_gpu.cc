@@ -38,9 +38,12 @@ void DriverGpu::pin(const MemoryType& type, Range pages) {
   if (failure) note_fallback("pinned host memory", *failure);
 }
 
-bool DriverGpu::is_pinned(uintptr_t address) const {
-  auto after = pinned_.upper_bound(address);
-  return after != pinned_.begin() && address < (--after)->second.end && after->second.succeeded;
+// The context that pinned it may be another than the caller's, and gone.
+bool DriverGpu::is_pinned(uintptr_t address) {
+  const auto after = pinned_.upper_bound(address);
+  if (after == pinned_.begin()) return false;
+  const auto [end, context, succeeded] = std::prev(after)->second;
+  return address < end && succeeded && live_workspace(context, contexts_[context]) != nullptr;
 }
 
 uintptr_t DriverGpu::borrow(const MemoryType& type, size_t size) {

@@ -80,7 +80,7 @@ class DriverGpu final : public Gpu {
 
   // Null if the context has gone since, or never had one. Needs the mutex.
   Workspace* live_workspace(void* handle, Context& context);
-  bool is_pinned(uintptr_t address) const;
+  bool is_pinned(uintptr_t address);
   template <class T>
   T or_fallback(const char* path, const Result<T>& result) {
     if (!result) note_fallback(path, result.failure());

@@ -26,13 +26,19 @@ class ProgramOrder {
     if (order_ == CudaOrder::kDefaultStream) return stream.handle;
     CUstreamCaptureStatus status{};
     if (api_.is_capturing(CU_STREAM_LEGACY, &status) != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-      capture_seen_.reset();
+      waited_ = {};
       return CU_STREAM_LEGACY;
     }
-    if (!capture_seen_) capture_seen_ = Clock::now();
-    if (Clock::now() - *capture_seen_ < kLongCapture) return std::nullopt;
+    const Clock::time_point now = Clock::now();
+    waited_ += std::min(now - std::exchange(last_look_, now), kLongestStep);
+    if (waited_ < kLongCapture) return std::nullopt;
     passed_a_capture = true;
     return stream.handle;
+  }
+
+  // Before `place`, for a new message. A capture that has not been watched may be another one.
+  void begin_message() {
+    if (waited_.count() > 0 && Clock::now() - last_look_ > kLongestStep) waited_ = {};
   }
 
   void mark_if_possible() {
@@ -44,9 +50,12 @@ class ProgramOrder {
   bool passed_a_capture = false;
 
  private:
+  static constexpr Clock::duration kLongestStep = std::chrono::milliseconds(5);
+
   const Api& api_;
   const CudaOrder order_;
-  std::optional<Clock::time_point> capture_seen_;
+  Clock::duration waited_{};  // For the present capture.
+  Clock::time_point last_look_;
 };
 
 }  // namespace pinion::cuda

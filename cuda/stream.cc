@@ -24,6 +24,7 @@ void Stream::pass_marks(size_t count) {
     spare_.push_back(marks_.front().event);
     timeline_.reached.store(marks_.front().position, std::memory_order_release);
   }
+  while (!kept_.empty() && kept_.front().first <= timeline_.reached) kept_.pop_front();
 }
 
 // The newest mark answers for all, if it has been reached. So a poll makes at most two calls.

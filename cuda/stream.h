@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <vector>
 
 #include "cuda/api.h"
@@ -19,6 +20,9 @@ class Stream {
     return {&timeline_, ++timeline_.queued,
             result == CUDA_SUCCESS ? nullptr : api_.name_of(result)};
   }
+
+  // Keeps host memory that the next piece of work reads, until that is over.
+  void keep(std::shared_ptr<void> memory) { kept_.emplace_back(timeline_.queued + 1, std::move(memory)); }
 
   bool is_idle() const {
     return timeline_.reached.load(std::memory_order_relaxed) == timeline_.queued;
@@ -50,6 +54,7 @@ class Stream {
   uint64_t marked_ = timeline_.queued;
   std::deque<Mark> marks_;
   std::vector<CUevent> spare_;
+  std::deque<std::pair<uint64_t, std::shared_ptr<void>>> kept_;  // With its position.
 };
 
 }  // namespace pinion::cuda

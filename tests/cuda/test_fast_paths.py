@@ -29,7 +29,7 @@ def test_streams_hold_up_only_what_follows_them(job, host, more):
 
 @pytest.mark.only_on("openmpi")
 def test_a_short_capture_keeps_the_order(job, host):
-    case = "beside_a_short_capture"
+    case = "beside_short_captures"
     result = job(2, pinion(), device_program(host, "device_streams.c"), case)
     result.assert_cases_passed(case)
     assert result.notes["cuda"] == "a driver is loaded"
@@ -52,6 +52,9 @@ def test_a_host_that_claims_cuda_gets_the_pointer(job, host):
         pytest.skip("Intel MPI has no MPIX_Query_cuda_support")
     result = run_work(job, host, 2, "a_host_that_claims_cuda_gets_the_pointer")
     assert result.total("bytes_forwarded") > 0 == result.total("bytes_device_staged")
+    result = run_work(job, host, 2, "a_host_that_claims_cuda_gets_the_pointer",
+                      {"PINION_CUDA_FORWARD": "staged"})
+    assert result.total("bytes_device_staged") > 0
 
 
 @pytest.mark.only_on("openmpi")

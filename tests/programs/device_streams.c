@@ -179,12 +179,28 @@ static void beside_a_capture(int milliseconds) {
   expect_and_free(out, 8, 0);
 }
 
-static void beside_a_short_capture(void) { beside_a_capture(20); }
+// The first receive sees the end of no capture, and must not make the second look like a long one.
+static void beside_short_captures(void) {
+  char* unused = gpu_allocate(kDevice, 1);
+  int milliseconds = 1000000;
+  pthread_t thread;
+  MPI_Request request;
+  pthread_create(&thread, NULL, capture, &milliseconds);
+  while (!capturing) usleep(100);
+  MPI_Irecv(unused, 1, MPI_BYTE, previous, 1, WORLD, &request);
+  capturing = 0;
+  pthread_join(thread, NULL);
+  usleep(300000);
+  beside_a_capture(20);
+  MPI_Cancel(&request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 static void beside_a_capture_that_awaits_them(void) { beside_a_capture(1000000); }
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(beside_a_short_capture),
+      CASE(beside_short_captures),
       CASE(behind_the_default_stream),
       CASE(beside_a_blocking_stream),
       CASE(ahead_of_later_work),

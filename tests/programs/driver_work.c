@@ -122,7 +122,7 @@ static void a_host_that_claims_cuda_gets_the_pointer(void) {
     CHECK(in[kSize - 1] == round);
   }
   for (int i = 0; i < 2; ++i) MPI_Request_free(&requests[i]);
-  CHECK(work_queued() + host_copies() == queued);
+  CHECK((work_queued() + host_copies() == queued) == !getenv("PINION_CUDA_FORWARD"));
 }
 
 int main(int argc, char** argv) {

@@ -13,8 +13,10 @@
 namespace pinion::transport::collectives {
 
 // How much of a buffer an algorithm takes at a time. `usual` is for host memory.
+// A larger team than a node has GPUs seldom uses them, and needs small steps to keep its deeper tree busy.
 inline size_t step_of(const Team& team, size_t usual) {
-  return team.may_use_gpus ? 8 * kMiB : usual;
+  constexpr int kMostGpus = 16;
+  return team.may_use_gpus && team.size <= kMostGpus ? 8 * kMiB : usual;
 }
 
 // Long enough to hide a rendezvous, which keeps a rank from running ahead of the next one.

@@ -116,8 +116,10 @@ class Engine final : private Sink {
   bool has_device_work() const {
     return pipeline_.has_device_memory() || !late_sends_.empty() || !deliveries_.empty();
   }
-  // Whether a message that its sender is done with may have yet to reach its device buffer.
-  bool has_deliveries() const { return !deliveries_.empty() || pipeline_.has_deliveries(); }
+  // Whether the sender of that receive's message may be done, while its device buffer still lacks the bytes.
+  bool is_delivering(const Transfer& receive) const {
+    return !receive.done() && (deliveries_.has(receive) || pipeline_.has_all_pieces_of(receive));
+  }
   bool has_backlog() const { return !outbox_.empty(); }
   // Whether a receive has its message, but not yet all of the bytes.
   bool has_arrivals() const;

@@ -64,7 +64,11 @@ bool NativeLibrary::was_initialized() const {
   return ask != nullptr && ask(&flag) == 0 && flag != 0;
 }
 
+// Before version 5, Open MPI answers for its build, even where CUDA has been switched off.
 bool NativeLibrary::takes_cuda() const {
+  const auto* built = static_cast<const bool*>(function("opal_built_with_cuda_support"));
+  const auto* enabled = static_cast<const bool*>(function("opal_cuda_support"));
+  if (built && enabled && *built && !*enabled) return false;
   auto* ask = reinterpret_cast<int (*)()>(function("MPIX_Query_cuda_support"));
   return ask != nullptr && ask() == 1;
 }

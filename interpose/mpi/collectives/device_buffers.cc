@@ -44,8 +44,9 @@ const cache::MemoryType* device_for(const StagedCall& call, const Operation* red
     if (!type.device) continue;
     if (device && device->context != type.context) return nullptr;
     device = &type;
-    bytes = std::max(bytes, argument->all_blocks()->size);
-    is_scattered |= argument->types != nullptr || !argument->first_block()->contiguous();
+    const Buffer whole = *argument->all_blocks();
+    bytes = std::max(bytes, whole.size);
+    is_scattered |= !whole.contiguous();
   }
   if (device == nullptr || (blocks && bytes <= kMostToStage)) return nullptr;
   if (is_scattered) runtime->driver.known()->prepare_for_scattered(*device);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "interpose/mpi/native/native.h"
+#include "interpose/process.h"
 
 namespace pinion::mpi::PINION_ABI {
 
@@ -19,7 +20,7 @@ bool native_refuses(Call call, Comm alone, Arguments... all_but_the_communicator
 // every call. None is known to for files or MPI_Pack_external. And Open MPI applies operations and
 // copies into windows with the CPU, except in five blocking reductions.
 inline bool native_takes_device_buffers(Call call) {
-  if (!native.takes_device_memory()) return false;
+  if (process().options.cuda_always_stage || !native.takes_device_memory()) return false;
   const std::string_view name = name_of(is_large_form(call) ? int_form(call) : call);
   const auto has = [&](auto... words) { return ((name.find(words) != name.npos) || ...); };
   if (has("_File_", "_external")) return false;

@@ -1,5 +1,6 @@
 #include "interpose/mpi/p2p/decode.h"
 
+#include "interpose/mpi/native/quirks.h"
 #include "interpose/mpi/p2p/attached_buffers.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -42,7 +43,7 @@ void Message::resolve() {
   if (!memory.device) return;
   cuda::Gpu& gpu = *runtime->driver.known();
   if (!buffer.contiguous() && route == Route::kCarried) gpu.prepare_for_scattered(memory);
-  stays_on_device = route == Route::kForwarded && native.takes_device_memory();
+  stays_on_device = route == Route::kForwarded && native_takes_device_buffers(Call::Send);
   if (stays_on_device) gpu.wait_for_program(memory);  // The native MPI will meet any failure too.
 }
 

@@ -107,7 +107,6 @@ void RequestTable::abandon(Request& request) {
 }
 
 [[gnu::noinline]] void RequestTable::reap() {
-  if (awaits_deliveries()) runtime->finish_deliveries();
   std::vector<Request*> pending;
   {
     const EngineGuard guard;
@@ -116,6 +115,7 @@ void RequestTable::abandon(Request& request) {
     ++reaping_threads_;
   }
   std::erase_if(pending, [this](Request* request) {
+    if (!request->task && request->delivers_late()) runtime->finish_delivery(request->transfer);
     if (!request->done()) return false;
     const bool delivers_late = request->delivers_late();
     const bool receives = request->receives();

@@ -101,10 +101,10 @@ cache::MemoryType Runtime::classify_slowly(uintptr_t address) {
   return memory->classify(address, *gpu);
 }
 
-void Runtime::finish_deliveries() {
+void Runtime::finish_delivery(const transport::Transfer& receive) {
   for (bool more = true; more;) {
     const EngineGuard guard;
-    more = engine->has_deliveries();
+    more = engine->is_delivering(receive);
     if (more) engine->progress();
   }
 }

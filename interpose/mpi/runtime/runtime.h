@@ -62,8 +62,8 @@ struct Runtime {
     for (size_t polls = 0; polls < kMostPolls + more_polls && poll() && !is_flooded();) ++polls;
   }
 
-  // Waits for the messages that have arrived but are not yet in their device buffers.
-  void finish_deliveries() PINION_WITHOUT_LOCK;
+  // If its message has arrived, waits until that is in the device buffer.
+  void finish_delivery(const transport::Transfer& receive) PINION_WITHOUT_LOCK;
 
   // Now and then, fails what is pending on revoked communicators.
   void look_for_revocations(Clock::time_point now) PINION_NEEDS_LOCK;

@@ -28,33 +28,45 @@ class PinnedBlocks {
 
   // Null when the system has no more memory. It is pinned only for a `type` of device memory.
   static Block take(size_t size, const cache::MemoryType& type) {
-    const size_t whole = std::bit_ceil(std::max(size, page_size()));
-    std::byte* block = type.device ? all().find(whole) : nullptr;
-    if (block == nullptr) return {allocate_block(size).release(), {0}};
-    process().driver.known()->pin(type, Range::of(block, whole));
-    return {block, {whole}};
+    const auto [whole, block] = type.device ? all().find(size) : Spare{};
+    if (block != nullptr) {
+      process().driver.known()->pin(type, Range::of(block, whole));
+      return {block, {whole}};
+    }
+    if (type.device) {
+      process().driver.known()->note_fallback("pinned host memory", {"the staged buffers exceed 256 MiB"});
+    }
+    return {allocate_block(size).release(), {0}};
   }
 
  private:
-  static constexpr size_t kMostBytes = 256 * kMiB;
+  using Spare = std::pair<size_t, std::byte*>;
 
   static PinnedBlocks& all() {
     static auto& only = *new PinnedBlocks;
     return only;
   }
 
-  std::byte* find(size_t size) {
+  // Small blocks have a limit of their own, so that a large one cannot take their room.
+  Spare find(size_t size) {
+    size = std::bit_ceil(std::max(size, page_size()));
     const std::lock_guard guard(mutex_);
-    if (const auto spare = spare_.extract(size)) return spare.mapped();
-    void* block =
-        bytes_ + size <= kMostBytes ? process().pool.allocate(size, page_size()) : nullptr;
-    if (block) bytes_ += size;
-    return static_cast<std::byte*>(block);
+    size_t& left = size < kMiB ? small_bytes_left_ : large_bytes_left_;
+    const auto spare = spare_.lower_bound(size);
+    if (spare != spare_.end() && (spare->first == size || size > left)) {
+      const Spare found = *spare;
+      spare_.erase(spare);
+      return found;
+    }
+    void* block = size <= left ? process().pool.allocate(size, page_size()) : nullptr;
+    if (block) left -= size;
+    return {size, static_cast<std::byte*>(block)};
   }
 
   std::mutex mutex_;
   std::multimap<size_t, std::byte*> spare_;
-  size_t bytes_ = 0;
+  size_t small_bytes_left_ = 16 * kMiB;
+  size_t large_bytes_left_ = 256 * kMiB;
 };
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -2,13 +2,13 @@
 
 namespace pinion::transport {
 
-// A packet cannot wait for a chunk.
+// A packet cannot wait for a chunk. These chunks may wait for a kernel, and so count against no peer's share.
 void Deliveries::gather(Transfer& receive, size_t position, Bytes bytes) {
   if (bytes.empty()) return;
   auto delivery = find(receive);
   if (delivery == gathering_.end()) {
     const size_t size = receive.accepted_size();
-    delivery = gathering_.insert(delivery, {&receive, devices_.take_chunk(false, receive, size)});
+    delivery = gathering_.insert(delivery, {&receive, devices_.take_chunk(false, kAnyPeer, receive.memory, size)});
     if (delivery->chunk.empty()) delivery->block.reset(static_cast<std::byte*>(std::malloc(size)));
     if (delivery->bytes() == nullptr) fatal("out of memory for staging device buffers");
   }
@@ -28,7 +28,7 @@ void Deliveries::start(Transfer& receive, Block whole) {
 void Deliveries::drop(Transfer& receive) {
   const auto delivery = find(receive);
   if (delivery == gathering_.end()) return;
-  devices_.give_chunk(false, receive.peer, delivery->chunk);
+  devices_.give_chunk(false, kAnyPeer, delivery->chunk);
   gathering_.erase(delivery);
 }
 
@@ -42,7 +42,7 @@ bool Deliveries::progress() {
       happened = true;
     }
     if (!delivery.copy || !delivery.copy->done()) return false;
-    devices_.give_chunk(false, receive.peer, delivery.chunk);
+    devices_.give_chunk(false, kAnyPeer, delivery.chunk);
     receive.note(delivery.copy->failure());
     receive.finish();
     return happened = true;

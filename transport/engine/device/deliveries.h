@@ -28,6 +28,9 @@ class Deliveries {
 
   // True if anything happened.
   bool progress();
+  bool has(const Transfer& receive) const {
+    return std::ranges::count(started_, &receive, &Delivery::receive) > 0;
+  }
   bool empty() const { return started_.empty(); }
 
  private:

@@ -2,9 +2,10 @@
 
 namespace pinion::transport {
 
+// These chunks may wait for a kernel, and so count against no peer's share.
 bool LateSends::try_start(Transfer& send) {
   const size_t size = send.buffer.size;
-  const DeviceAccess::Chunk chunk = devices_.take_chunk(true, send, size);
+  const DeviceAccess::Chunk chunk = devices_.take_chunk(true, kAnyPeer, send.memory, size);
   if (chunk.empty()) return false;
   std::optional<cuda::Ticket> copy;
   if (!send.has_ready) {
@@ -12,7 +13,7 @@ bool LateSends::try_start(Transfer& send) {
                                                 size, cuda::Packed::on_host(chunk.data())});
   }
   if (copy && copy->failure()) {
-    devices_.give_chunk(true, send.peer, chunk);
+    devices_.give_chunk(true, kAnyPeer, chunk);
     send.fail(*copy->failure());
     return true;
   }
@@ -46,7 +47,7 @@ bool LateSends::progress() {
       happened = true;
     }
     if (!item.packets.done()) return false;
-    devices_.give_chunk(true, item.packets.peer, item.chunk);
+    devices_.give_chunk(true, kAnyPeer, item.chunk);
     return true;
   });
   return happened;

@@ -49,8 +49,8 @@ class Pipeline {
   bool progress();
   bool empty() const { return jobs_.empty(); }
   bool has_device_memory() const { return device_jobs_ > 0; }
-  // Whether a message whose pieces have all been sent has yet to reach its device buffer.
-  bool has_deliveries() const;
+  // Whether they have all been sent.
+  bool has_all_pieces_of(const Transfer& receive) const;
 
   // Fails the messages with a peer, once the outbox has dropped their packets.
   void abandon(Peer peer, const Failure& cause);

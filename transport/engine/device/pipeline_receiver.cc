@@ -93,7 +93,7 @@ void Pipeline::on_piece(Job& job, const Header& header, Bytes payload) {
 bool Pipeline::receive_piece(Job& job, Piece& piece) {
   const bool directly = job.way == Way::kDirect && piece.rts.source;
   if (!directly && needs_chunks(*job.transfer)) {
-    piece.chunk = devices_.take_chunk(false, *job.transfer, piece.part.size);
+    piece.chunk = devices_.take_chunk(false, job.transfer->peer, job.transfer->memory, piece.part.size);
     if (piece.chunk.empty()) return false;
   }
   place(job, piece, directly);
@@ -133,11 +133,9 @@ bool Pipeline::advance_receiver(Job& job) {
   return happened;
 }
 
-bool Pipeline::has_deliveries() const {
-  return std::ranges::any_of(jobs_, [](const auto& entry) {
-    const Job& job = entry.second;
-    return job.on_device && !job.sends && job.unsettled > 0 && job.unsent.size == 0;
-  });
+bool Pipeline::has_all_pieces_of(const Transfer& receive) const {
+  const auto found = jobs_.find(receive.id);
+  return found != jobs_.end() && found->second.transfer == &receive && found->second.unsent.size == 0;
 }
 
 }  // namespace pinion::transport
