@@ -117,7 +117,9 @@ constexpr std::array kTable = {
     OptionSpec{"PINION_CUDA_FORWARD", "auto, staged", "auto",
                "A call that goes to the host MPI keeps its device buffers if that MPI says that it "
                "takes them (auto), or always works on copies in host memory (staged).",
-               [](Text t, Options& o) { return choose(o.cuda_always_stage, t, {"auto", "staged"}); }},
+               [](Text t, Options& o) {
+                 return choose(o.cuda_always_stage, t, {"auto", "staged"});
+               }},
     OptionSpec{"PINION_DEREG", "lazy, free, eager", "lazy",
                "When memory is deregistered: when its pages go or on eviction (lazy), also when "
                "the program frees the block (free), or after each transfer (eager).",

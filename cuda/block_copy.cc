@@ -127,7 +127,8 @@ CUresult BlockCopy::by_kernel(Scratch scratch, CUfunction kernel, Stream& keeps_
       result = launch(*this, scratch, kernel, table, packed + launched, bytes);
     }
     launched += std::exchange(bytes, 0);
-    if (table.size() > 1) keeps_tables.keep(std::make_shared<std::vector<TableEntry>>(std::move(table)));
+    if (table.size() > 1)
+      keeps_tables.keep(std::make_shared<std::vector<TableEntry>>(std::move(table)));
     table = {};
   };
   const size_t step = packed.on_device ? size : Scratch::kPackedBytes;

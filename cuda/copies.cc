@@ -46,7 +46,8 @@ bool DriverGpu::copy_by_kernel(const Entered& own, const BlockCopy& copy) {
   CUfunction function = kernel(copy.type, kPackKernel, KernelSource::for_copies());
   const Scratch scratch = or_fallback(kPackKernel, own->scratch(copy.direction));
   if (function == nullptr || scratch.start == 0) return false;
-  if (const auto failure = api_.check(copy.by_kernel(scratch, function, own->stream(copy.direction)), "a launch")) {
+  if (const auto failure =
+          api_.check(copy.by_kernel(scratch, function, own->stream(copy.direction)), "a launch")) {
     note_fallback(kPackKernel, *failure);
     return false;
   }

@@ -22,7 +22,9 @@ class Stream {
   }
 
   // Keeps host memory that the next piece of work reads, until that is over.
-  void keep(std::shared_ptr<void> memory) { kept_.emplace_back(timeline_.queued + 1, std::move(memory)); }
+  void keep(std::shared_ptr<void> memory) {
+    kept_.emplace_back(timeline_.queued + 1, std::move(memory));
+  }
 
   bool is_idle() const {
     return timeline_.reached.load(std::memory_order_relaxed) == timeline_.queued;

@@ -13,7 +13,8 @@
 namespace pinion::transport::collectives {
 
 // How much of a buffer an algorithm takes at a time. `usual` is for host memory.
-// A larger team than a node has GPUs seldom uses them, and needs small steps to keep its deeper tree busy.
+// A larger team than a node has GPUs seldom uses them, and needs small steps to keep its deeper
+// tree busy.
 inline size_t step_of(const Team& team, size_t usual) {
   constexpr int kMostGpus = 16;
   return team.may_use_gpus && team.size <= kMostGpus ? 8 * kMiB : usual;

@@ -116,7 +116,8 @@ class Engine final : private Sink {
   bool has_device_work() const {
     return pipeline_.has_device_memory() || !late_sends_.empty() || !deliveries_.empty();
   }
-  // Whether the sender of that receive's message may be done, while its device buffer still lacks the bytes.
+  // Whether the sender of that receive's message may be done, while its device buffer still lacks
+  // the bytes.
   bool is_delivering(const Transfer& receive) const {
     return !receive.done() && (deliveries_.has(receive) || pipeline_.has_all_pieces_of(receive));
   }

@@ -34,7 +34,8 @@ class PinnedBlocks {
       return {block, {whole}};
     }
     if (type.device) {
-      process().driver.known()->note_fallback("pinned host memory", {"the staged buffers exceed 256 MiB"});
+      process().driver.known()->note_fallback("pinned host memory",
+                                              {"the staged buffers exceed 256 MiB"});
     }
     return {allocate_block(size).release(), {0}};
   }

@@ -2,13 +2,15 @@
 
 namespace pinion::transport {
 
-// A packet cannot wait for a chunk. These chunks may wait for a kernel, and so count against no peer's share.
+// A packet cannot wait for a chunk. These chunks may wait for a kernel, and so count against no
+// peer's share.
 void Deliveries::gather(Transfer& receive, size_t position, Bytes bytes) {
   if (bytes.empty()) return;
   auto delivery = find(receive);
   if (delivery == gathering_.end()) {
     const size_t size = receive.accepted_size();
-    delivery = gathering_.insert(delivery, {&receive, devices_.take_chunk(false, kAnyPeer, receive.memory, size)});
+    delivery = gathering_.insert(
+        delivery, {&receive, devices_.take_chunk(false, kAnyPeer, receive.memory, size)});
     if (delivery->chunk.empty()) delivery->block.reset(static_cast<std::byte*>(std::malloc(size)));
     if (delivery->bytes() == nullptr) fatal("out of memory for staging device buffers");
   }

@@ -40,15 +40,14 @@ cuda::Ticket DeviceAccess::unpack(const Transfer& receive, Part part, cuda::Pack
 }
 
 // Chunks come from the pool, so that a lane can keep them registered.
-DeviceAccess::Chunk DeviceAccess::take_chunk(bool sending, Peer peer, const cache::MemoryType& type, size_t size,
-                                             bool is_piece) {
+DeviceAccess::Chunk DeviceAccess::take_chunk(bool sending, Peer peer, const cache::MemoryType& type,
+                                             size_t size, bool is_piece) {
   auto& [memory, staging] = chunks_[sending];
   if (memory == nullptr)
     memory = static_cast<std::byte*>(pool_.allocate(Chunks::kSize, page_size()));
   if (memory == nullptr) fatal("out of memory for staging device buffers");
   if (type.device) gpu().pin(type, Range::of(memory, Chunks::kSize));
-  const auto part =
-      is_piece ? staging.take_piece(peer, size) : staging.take(peer, size);
+  const auto part = is_piece ? staging.take_piece(peer, size) : staging.take(peer, size);
   return part ? Chunk(memory + part->position, part->size) : Chunk();
 }
 

@@ -1,7 +1,8 @@
 // How the engine reaches device memory: by copies, chunks of pinned host memory, and registrations.
 //
 // Every call but `gpu` needs the engine's lock. Those that take device memory assume a driver. None
-// waits for the program's work on the GPU, unless the driver does so at a first allocation or mapping.
+// waits for the program's work on the GPU, unless the driver does so at a first allocation or
+// mapping.
 #pragma once
 
 #include <atomic>
@@ -42,7 +43,8 @@ class DeviceAccess {
   // Empty while the peer has to wait. A piece may be smaller than `size`. Sends and receives have
   // separate chunks, since they could otherwise deadlock waiting for each other's.
   using Chunk = std::span<std::byte>;
-  Chunk take_chunk(bool sending, Peer peer, const cache::MemoryType& type, size_t size, bool is_piece = false);
+  Chunk take_chunk(bool sending, Peer peer, const cache::MemoryType& type, size_t size,
+                   bool is_piece = false);
   void give_chunk(bool sending, Peer peer, Chunk chunk);
 
   // Like Lane::expose, for device memory.

@@ -93,7 +93,8 @@ void Pipeline::on_piece(Job& job, const Header& header, Bytes payload) {
 bool Pipeline::receive_piece(Job& job, Piece& piece) {
   const bool directly = job.way == Way::kDirect && piece.rts.source;
   if (!directly && needs_chunks(*job.transfer)) {
-    piece.chunk = devices_.take_chunk(false, job.transfer->peer, job.transfer->memory, piece.part.size);
+    piece.chunk =
+        devices_.take_chunk(false, job.transfer->peer, job.transfer->memory, piece.part.size);
     if (piece.chunk.empty()) return false;
   }
   place(job, piece, directly);
@@ -135,7 +136,8 @@ bool Pipeline::advance_receiver(Job& job) {
 
 bool Pipeline::has_all_pieces_of(const Transfer& receive) const {
   const auto found = jobs_.find(receive.id);
-  return found != jobs_.end() && found->second.transfer == &receive && found->second.unsent.size == 0;
+  return found != jobs_.end() && found->second.transfer == &receive &&
+         found->second.unsent.size == 0;
 }
 
 }  // namespace pinion::transport

@@ -58,8 +58,8 @@ bool Pipeline::start_piece(Job& job) {
     piece.staged = *staged;
     piece.copy = devices_.pack(send, piece.part, {job.ipc_buffer.address + staged->position, true});
   } else if (job.way == Way::kChunks && needs_chunks(send)) {
-    const auto chunk =
-        devices_.take_chunk(true, send.peer, send.memory, std::min(job.unsent.size, job.piece_size), true);
+    const auto chunk = devices_.take_chunk(true, send.peer, send.memory,
+                                           std::min(job.unsent.size, job.piece_size), true);
     if (chunk.empty()) return false;
     Piece& piece = add_piece(job, job.unsent.take(chunk.size()), Piece::kCopying);
     piece.chunk = chunk;
