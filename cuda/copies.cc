@@ -18,11 +18,9 @@ void count(Packed packed, size_t size) {
 }  // namespace
 
 Ticket DriverGpu::follow_program(const MemoryType& type) {
-  constexpr size_t kManyMarks = 1024;  // Of receives that no message has come for.
   const Entered own(*this, type);
   if (!own) return own.refusal();
   Stream& stream = own->order.stream;
-  if (stream.marks() >= kManyMarks) stream.poll();
   const Ticket ticket = stream.note_work(CUDA_SUCCESS);
   own->order.begin_message();
   own->order.mark_if_possible();
@@ -170,7 +168,8 @@ bool DriverGpu::can_combine(const MemoryType& type, Arithmetic arithmetic) {
          or_fallback(kReductionKernel, own->scratch(Direction::kUnpack)).start != 0;
 }
 
-// It compiles without the mutex, unless the caller holds that.
+// It compiles without the mutex, unless the caller holds that. A launch on no bytes shows that the
+// kernel runs, since a reduction that has begun has nothing to fall back to.
 CUfunction DriverGpu::kernel(const MemoryType& type, const char* path, const KernelSource& source) {
   if (const Entered own(*this, type); !own || own->kernels.contains(source.key)) {
     return own ? or_fallback(path, own->kernels.at(source.key)) : nullptr;
@@ -180,10 +179,17 @@ CUfunction DriverGpu::kernel(const MemoryType& type, const char* path, const Ker
   CUfunction function = nullptr;
   CUresult result = call(api_.load_module, &module, source.make_text(source.arithmetic).c_str());
   if (result == CUDA_SUCCESS) result = call(api_.get_function, &function, module, source.entry);
-  const auto failure = api_.check(result, "loading the kernel");
   const Entered own(*this, type);
   if (!own) return nullptr;
   if (module) own->modules.push_back(module);
+  uint64_t zero = 0;
+  std::array<void*, 9> arguments;  // As many as any kernel has.
+  arguments.fill(&zero);
+  if (result == CUDA_SUCCESS) {
+    result = call(api_.launch, function, 1, 1, 1, 1, 1, 1, 0,
+                  own->stream(Direction::kUnpack).handle, arguments.data(), nullptr);
+  }
+  const auto failure = api_.check(result, "loading the kernel");
   return or_fallback(
       path, own->kernels.emplace(source.key, failure ? Result<CUfunction>(*failure) : function)
                 .first->second);

@@ -23,6 +23,9 @@ class ProgramOrder {
   // after a while only the default stream is followed.
   std::optional<CUstream> place() {
     constexpr auto kLongCapture = std::chrono::milliseconds(250);
+    // A driver makes its caller wait when about a thousand pieces of work are queued.
+    constexpr size_t kMostMarks = 256;
+    if (stream.marks() >= kMostMarks && !stream.poll()) return std::nullopt;
     if (order_ == CudaOrder::kDefaultStream) return stream.handle;
     CUstreamCaptureStatus status{};
     if (api_.is_capturing(CU_STREAM_LEGACY, &status) != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {

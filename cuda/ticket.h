@@ -32,7 +32,7 @@ struct Ticket {
                         position <= timeline->failed_until;
     const char* error = failed && refusal == nullptr ? timeline->error.load() : refusal;
     if (error == nullptr) return std::nullopt;
-    return Failure{std::string("a copy of device memory failed with ") + error};
+    return Failure{std::string("a copy or a kernel on the GPU failed with ") + error};
   }
 
   const Timeline* timeline = nullptr;

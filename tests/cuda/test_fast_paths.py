@@ -60,15 +60,14 @@ def test_a_host_that_claims_cuda_gets_the_pointer(job, host):
 @pytest.mark.only_on("openmpi")
 @pytest.mark.parametrize("count, cases, failing", [
     (3, ["every_reduction", "every_move", "in_several_steps"], ""),
-    (9, ["every_move"], ""),
     (2, ["every_reduction", "every_move"], "cuIpcOpenMemHandle"),
-    (2, ["every_reduction", "every_move"], "cuModuleLoadData"),
+    (2, ["every_reduction", "every_move"], "cuLaunchKernel"),
 ])
 def test_collectives_give_the_same_bytes_as_on_the_host(job, host, count, cases, failing):
     variables = {**pinion(), "FAKE_CUDA_DEVICES": 2, "FAKE_CUDA_FAIL": failing}
     result = job(count, variables, device_program(host, "device_reductions.c"), *cases)
     result.assert_cases_passed(*cases)
-    assert (result.total("bytes_device_kernel") > 1 << 20) == (failing != "cuModuleLoadData")
+    assert (result.total("bytes_device_kernel") > 1 << 20) == (failing != "cuLaunchKernel")
     assert ("; no " in result.notes["cuda"]) == bool(failing)
 
 

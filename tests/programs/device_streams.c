@@ -113,6 +113,24 @@ static void ahead_of_later_work(void) {
   }
 }
 
+// More than a stream's queue holds.
+static void a_flood_behind_a_held_stream(void) {
+  enum { kMessages = 5000 };
+  static MPI_Request requests[2 * kMessages];
+  char* out = gpu_allocate(kDevice, kLarge);
+  char* in = gpu_allocate(kDevice, kLarge);
+  warm_up(out, in);
+  hold_stream(NULL);
+  gpu_memset_async(out, 1 + rank, kMessages);
+  for (int i = 0; i < kMessages; ++i) {
+    MPI_Irecv(in + i, 1, MPI_BYTE, previous, 0, WORLD, &requests[i]);
+    MPI_Isend(out + i, 1, MPI_BYTE, next, 0, WORLD, &requests[kMessages + i]);
+  }
+  release_stream();
+  MPI_Waitall(2 * kMessages, requests, MPI_STATUSES_IGNORE);
+  expect_all(in, kMessages, 1 + previous);
+}
+
 static void a_collective_starts_at_once(void) {
   char* out = gpu_allocate(kDevice, kLarge);
   char* in = gpu_allocate(kDevice, kLarge);
@@ -200,13 +218,10 @@ static void beside_a_capture_that_awaits_them(void) { beside_a_capture(1000000);
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(beside_short_captures),
-      CASE(behind_the_default_stream),
-      CASE(beside_a_blocking_stream),
-      CASE(ahead_of_later_work),
-      CASE(a_collective_starts_at_once),
-      CASE(while_the_sender_computes),
-      CASE(beside_a_capture_that_awaits_them),
+      CASE(beside_short_captures),        CASE(behind_the_default_stream),
+      CASE(beside_a_blocking_stream),     CASE(ahead_of_later_work),
+      CASE(a_flood_behind_a_held_stream), CASE(a_collective_starts_at_once),
+      CASE(while_the_sender_computes),    CASE(beside_a_capture_that_awaits_them),
   };
   gpu_start();
   return run_cases(argc, argv, MPI_THREAD_FUNNELED, cases, LENGTH(cases));
