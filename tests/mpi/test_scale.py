@@ -26,6 +26,12 @@ def test_64_ranks_on_shared_memory(job, host):
     assert result.total("bytes_sent_shm") >= 64 * 63 * 3 << 14
 
 
+def test_ranks_do_not_run_far_ahead_of_a_root(job, host):
+    result = job(4, pinion(), program(host, "patterns.c"), "a_late_root")
+    result.assert_cases_passed("a_late_root")
+    assert result.total("bytes_sent_shm") >= 3 * 2500 * 16000
+
+
 def test_a_flood_over_verbs_does_not_deadlock(job, host):
     case = "the_last_message_is_wanted_first"
     result = job(2, on_double(), program(host, "flood.c"), case)

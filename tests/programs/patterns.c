@@ -1,6 +1,7 @@
 // Plain patterns of traffic, for tests that count what they cost.
 
 #include <malloc.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "harness.h"
@@ -111,6 +112,17 @@ static void all_to_all(void) {
   print_memory();
 }
 
+// The other ranks could send 40 MB each meanwhile.
+static void a_late_root(void) {
+  static double given[2000], sums[2000];
+  if (rank == 0) usleep(300000);
+  for (int i = 0; i < 2500; ++i)
+    MPI_Reduce(given, sums, LENGTH(given), MPI_DOUBLE, MPI_SUM, 0, WORLD);
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  CHECK(usage.ru_maxrss - resident_before_init < 24 << 10);
+}
+
 int main(int argc, char** argv) {
   const struct Case cases[] = {
       CASE(small_round_trips),    CASE(medium_messages),
@@ -118,6 +130,7 @@ int main(int argc, char** argv) {
       CASE(a_very_large_message), CASE(a_ring),
       CASE(all_to_one),           CASE(print_memory),
       CASE(all_to_all),           CASE(tests_in_vain),
+      CASE(a_late_root),
   };
   resident_before_init = resident_kib();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

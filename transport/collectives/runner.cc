@@ -52,7 +52,8 @@ Buffer Runner::unless_failed(const Buffer& out) const {
 void Runner::send(int to, const Buffer& out, Fanout fanout) {
   // Fewer bytes cost less to copy again than to look up.
   constexpr size_t kLeastShared = 8 * kCacheLine;
-  const bool is_plain = !failed() && !is_on_device(out);
+  const bool waits = engine_->is_time_to_wait_for(team_.members[to], out.size);
+  const bool is_plain = !waits && !failed() && !is_on_device(out);
   const bool shared = fanout != Fanout::kAlone && out.size >= kLeastShared && is_plain;
   const Urgency urgency = activity_ ? Urgency::kIfReceiving : Urgency::kNone;
   if (!shared && is_plain &&
@@ -61,8 +62,8 @@ void Runner::send(int to, const Buffer& out, Fanout fanout) {
   }
   Transfer& transfer = add_slot(to, unless_failed(out), team_.rank).transfer;
   transfer.attended = activity_ == nullptr;
-  if (!shared) return engine_->send(transfer, false);
   if (fanout == Fanout::kFirst) multicast_ = engine_->begin_multicast();
+  if (!shared) return engine_->send(transfer, waits);
   transfer.multicast = multicast_;
   engine_->send_shared(transfer);
 }

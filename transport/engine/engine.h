@@ -67,6 +67,7 @@ class Engine final : private Sink {
   // The same for one of several standard-mode sends of the same bytes of host memory, which a lane
   // may then copy only once. Their `multicast` is from one call of `begin_multicast`.
   void send_shared(Transfer& send);
+  bool is_time_to_wait_for(Peer to, size_t size) { return throttle_.is_time_to_wait_for(to, size); }
   uint64_t begin_multicast() { return ++multicasts_; }
   // Promises that the caller will drive the engine until `send`, which has started, is done.
   void attend(Transfer& send) { rendezvous_.attend(send); }

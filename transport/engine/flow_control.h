@@ -17,10 +17,21 @@ class EagerThrottle {
 
   // Messages of up to `small` bytes always stay eager.
   EagerThrottle(Outbox& outbox, size_t peers, size_t small)
-      : outbox_(outbox), small_(small), held_back_(peers), asked_(peers) {}
+      : outbox_(outbox), small_(small), held_back_(peers), asked_(peers), unpaced_(peers) {}
 
   // The sender's side.
   bool allows_eager(Peer to, size_t size) const { return size <= small_ || !held_back_[to]; }
+  // For a collective's send. Now and then one is to be synchronous, so that a rank cannot run far
+  // ahead in a loop of broadcasts or reduces. The native MPIs do not let it, except with small
+  // messages.
+  bool is_time_to_wait_for(Peer to, size_t size) {
+    constexpr size_t kMostAhead = 512 * kKiB;
+    constexpr size_t kSmall = 4 * kKiB;
+    if (size <= kSmall || size > kMostEagerBytes || (unpaced_[to] += size) < kMostAhead)
+      return false;
+    unpaced_[to] = 0;
+    return true;
+  }
   void on_packet(Peer from, const Header& header) { held_back_[from] = header.detail != 0; }
 
   // The receiver's side. `held` is the size of the pile now.
@@ -41,8 +52,9 @@ class EagerThrottle {
  private:
   Outbox& outbox_;
   const size_t small_;
-  std::vector<bool> held_back_;  // By peer: it has asked this rank to hold back.
-  std::vector<bool> asked_;      // By peer: this rank has asked it to hold back.
+  std::vector<bool> held_back_;    // By peer: it has asked this rank to hold back.
+  std::vector<bool> asked_;        // By peer: this rank has asked it to hold back.
+  std::vector<uint32_t> unpaced_;  // By peer: the bytes since the last such send.
   std::vector<Peer> to_release_;
 };
 

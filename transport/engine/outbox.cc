@@ -58,12 +58,14 @@ void Outbox::send_message(Transfer& send, const Header& header) {
   const Peer to = send.peer;
   const size_t size = send.buffer.size;
   Item item{header, send.buffer, 0, size, &send, size, {}, {}};
+  // No one waits for one send of a nonblocking collective, so a copy would gain nothing.
+  const size_t most_to_copy = send.activity ? kKiB : routes_[to]->traits.fragment_size;
   bool moved = false;
   const Batch batch(*routes_[to]);
   if (!queues_[to].ordered.empty()) drain(to, queues_[to].ordered);
   if (queues_[to].ordered.empty() && advance(to, item, moved)) {
     send.finish();
-  } else if (size <= routes_[to]->traits.fragment_size && copied_bytes_ < kMostCopiedBytes) {
+  } else if (size <= most_to_copy && copied_bytes_ < kMostCopiedBytes) {
     enqueue_copy(to, std::move(item));
     send.finish();
   } else {
