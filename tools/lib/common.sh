@@ -122,7 +122,7 @@ build_product() {
 }
 
 # Makes the headers that are not in the tree, for tools that read the sources without Bazel.
-build_headers() { run_bazel build @cuda_toolkit//:headers //cuda:kernel_text; }
+build_headers() { run_bazel build @cuda_toolkit//:headers //cuda:{combine,copy_runs}_text; }
 
 # run_python MODULE ARGUMENT...: a module of tools/python, or an installed one.
 run_python() {
