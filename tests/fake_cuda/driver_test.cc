@@ -291,7 +291,7 @@ TEST_F(Driver, EventsOrderStreamsAndAreLate) {
       nullptr, [](void* result) { *static_cast<CUresult*>(result) = cuCtxSynchronize(); },
       &inside));
   EXPECT_EQ(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
-  EXPECT_EQ(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
+  OK(cuStreamSynchronize(nullptr));
   OK(cuStreamQuery(nullptr));
   EXPECT_EQ(inside, CUDA_ERROR_NOT_PERMITTED);
 }
