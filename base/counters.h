@@ -22,6 +22,8 @@ namespace pinion {
   X(messages_rendezvous)     \
   X(collectives)             \
   X(bytes_streamed)          \
+  X(bytes_second_rail)       \
+  X(datagram_connections)    \
   X(registrations)           \
   X(registration_failures)   \
   X(deregistrations)         \

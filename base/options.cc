@@ -69,14 +69,35 @@ std::optional<unsigned> parse_number(Text text, unsigned least, unsigned most) {
   return number;
 }
 
-bool set_device(VerbsOptions& options, Text text) {
-  const Text whole = trimmed(text);
-  const Text name = whole.substr(0, whole.find(':'));
-  const auto port = name == whole ? 0 : parse_number(whole.substr(name.size() + 1), 1, UINT8_MAX);
-  if (name.empty() || name.find_first_of(", \t") != Text::npos || !port) return false;
-  options.device = name;
-  options.port = *port;
-  return true;
+// As in "mlx5_0:1,mlx5_2".
+std::optional<std::vector<PortName>> parse_ports(Text text) {
+  std::vector<PortName> ports;
+  for (Text rest = text; !rest.empty();) {
+    const Text whole = rest.substr(0, rest.find_first_of(", \t\r\n"));
+    rest.remove_prefix(std::min(whole.size() + 1, rest.size()));
+    if (whole.empty()) continue;
+    const Text name = whole.substr(0, whole.find(':'));
+    const auto port = name == whole ? 0 : parse_number(whole.substr(name.size() + 1), 1, UINT8_MAX);
+    if (name.empty() || !port) return std::nullopt;
+    ports.push_back({std::string(name), static_cast<int>(*port)});
+  }
+  return ports.empty() ? std::nullopt : std::optional(ports);
+}
+
+// A value that Pinion cannot use, such as "auto", is UCX's business and changes nothing.
+void take_site_default(Text name, Text value, VerbsOptions& options) {
+  if (name == "UCX_NET_DEVICES") {
+    options.site_excludes = trimmed(value).starts_with('^');
+    assign(options.site_ports, parse_ports(trimmed(value).substr(options.site_excludes ? 1 : 0)));
+  } else if (name == "UCX_IB_GID_INDEX") {
+    assign(options.gid_index, parse_number(value, 0, 255));
+  } else if (name == "UCX_IB_PKEY") {
+    assign(options.partition, parse_number(value, 1, 0xffff));
+  } else if (name == "UCX_IB_SL") {
+    assign(options.service_level, parse_number(value, 0, 15));
+  } else if (name == "UCX_IB_TRAFFIC_CLASS") {
+    assign(options.traffic_class, parse_number(value, 0, 255));
+  }
 }
 
 constexpr const char* kSwitch = "on, off (also 1, true, yes and 0, false, no)";
@@ -169,23 +190,26 @@ constexpr std::array kTable = {
         [](Text t, Options& o) {
           return assign(o.verbs.connect_timeout_seconds, parse_seconds(t));
         }},
-    OptionSpec{"PINION_VERBS_DEVICE", "a device, or a device and a port, such as mlx5_0:1",
-               "the fastest and nearest that is active", "The adapter that the verbs lane uses.",
-               [](Text t, Options& o) { return set_device(o.verbs, t); }},
+    OptionSpec{"PINION_VERBS_DEVICE",
+               "a list of devices, each with or without a port, such as mlx5_0:1,mlx5_1",
+               "UCX_NET_DEVICES, or the fastest that are active",
+               "The adapters that a node's ranks are spread over, and large messages striped over.",
+               [](Text t, Options& o) { return assign(o.verbs.ports, parse_ports(t)); }},
     OptionSpec{
-        "PINION_VERBS_GID_INDEX", "from 0 to 255", "RoCE v2 first, and IPv4 first",
+        "PINION_VERBS_GID_INDEX", "from 0 to 255", "UCX_IB_GID_INDEX, or RoCE v2 first, and IPv4 first",
         "The entry of the port's GID table that is this rank's address.",
         [](Text t, Options& o) { return assign(o.verbs.gid_index, parse_number(t, 0, 255)); }},
     OptionSpec{
-        "PINION_VERBS_PKEY", "from 0x1 to 0xffff", "the first with full membership",
+        "PINION_VERBS_PKEY", "from 0x1 to 0xffff", "UCX_IB_PKEY, or the first with full membership",
         "The InfiniBand partition. The membership bit does not matter.",
         [](Text t, Options& o) { return assign(o.verbs.partition, parse_number(t, 1, 0xffff)); }},
     OptionSpec{
-        "PINION_VERBS_SERVICE_LEVEL", "from 0 to 15", "0",
+        "PINION_VERBS_SERVICE_LEVEL", "from 0 to 15", "UCX_IB_SL, or 0",
         "The InfiniBand service level, or on RoCE the VLAN priority.",
         [](Text t, Options& o) { return assign(o.verbs.service_level, parse_number(t, 0, 15)); }},
     OptionSpec{
-        "PINION_VERBS_TRAFFIC_CLASS", "from 0 to 255", "0",
+        "PINION_VERBS_TRAFFIC_CLASS", "from 0 to 255",
+"UCX_IB_TRAFFIC_CLASS, or the port's, or 106 on RoCE v2",
         "The traffic class of routed packets: on RoCE v2, four times the DSCP.",
         [](Text t, Options& o) { return assign(o.verbs.traffic_class, parse_number(t, 0, 255)); }},
 };
@@ -223,13 +247,17 @@ std::span<const OptionSpec> option_table() { return kTable; }
 ParsedOptions parse_options(const char* const* environment) {
   constexpr Text kPrefix = "pinion_";
   ParsedOptions parsed;
+  std::vector<std::pair<Text, Text>> own;
   for (; environment != nullptr && *environment != nullptr; ++environment) {
     const Text entry = *environment;
     const size_t equals = entry.find('=');
-    if (equals != Text::npos && normalized(entry.substr(0, kPrefix.size())) == kPrefix) {
-      parse_variable(entry.substr(0, equals), entry.substr(equals + 1), parsed);
-    }
+    if (equals == Text::npos) continue;
+    const Text name = entry.substr(0, equals);
+    const Text value = entry.substr(equals + 1);
+    if (normalized(name.substr(0, kPrefix.size())) == kPrefix) own.emplace_back(name, value);
+    take_site_default(name, value, parsed.options.verbs);
   }
+  for (const auto& [name, value] : own) parse_variable(name, value, parsed);
   return parsed;
 }
 

@@ -29,13 +29,22 @@ enum class CollectiveScope : uint8_t { kNode, kAll, kHost };
 // Which of the program's earlier work on a GPU a message follows.
 enum class CudaOrder { kBlockingStreams, kDefaultStream };
 
+struct PortName {
+  std::string device;
+  int port = 0;  // 0: any.
+
+  bool operator==(const PortName&) const = default;
+};
+
+// The site's UCX_ variables give the defaults.
 struct VerbsOptions {
-  std::string device;  // Empty: the best.
-  int port = 0;        // 0: the best.
+  std::vector<PortName> ports;       // Empty: the best.
+  std::vector<PortName> site_ports;  // From UCX_NET_DEVICES, which may also name other interfaces.
+  bool site_excludes = false;        // It lists those not to use.
   std::optional<unsigned> gid_index;
   std::optional<unsigned> partition;
   unsigned service_level = 0;
-  unsigned traffic_class = 0;
+  std::optional<unsigned> traffic_class;
   size_t connect_timeout_seconds = 30;
 };
 

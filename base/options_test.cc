@@ -65,16 +65,32 @@ TEST(Options, UserfaultfdIsASwitchOrAuto) {
   EXPECT_NE(parse({"PINION_USERFAULTFD=hmm"}).error, "");
 }
 
+TEST(Options, VerbsDevicesAreAList) {
+  const std::vector<PortName> both = {{"mlx5_0", 1}, {"mlx5_2", 0}};
+  for (const char* entry : {"PINION_VERBS_DEVICE=mlx5_0:1,mlx5_2", "PINION_VERBS_DEVICE=mlx5_0:1 mlx5_2\r",
+                            "PINION_VERBS_DEVICE= mlx5_0:1, mlx5_2,"}) {
+    EXPECT_EQ(parse({entry}).options.verbs.ports, both) << entry;
+  }
+  EXPECT_NE(parse({"PINION_VERBS_DEVICE=,"}).error, "");
+}
+
+TEST(Options, PinionsVariablesComeBeforeThoseOfUcx) {
+  const ParsedOptions parsed = parse({"PINION_VERBS_PKEY=3", "UCX_IB_PKEY=4", "UCX_IB_SL=2", "UCX_IB_GID_INDEX=auto"});
+  EXPECT_EQ(parsed.options.verbs.partition, 3);
+  EXPECT_EQ(parsed.options.verbs.service_level, 2);
+  EXPECT_FALSE(parsed.options.verbs.gid_index);
+  EXPECT_EQ(parsed.error, "");
+}
+
 TEST(Options, Verbs) {
   const VerbsOptions verbs = parse({"PINION_VERBS_DEVICE= rocep1S0:2 ", "PINION_VERBS_PKEY=0X8001",
                                     "PINION_VERBS_GID_INDEX=0"})
                                  .options.verbs;
-  EXPECT_EQ(verbs.device, "rocep1S0");
-  EXPECT_EQ(verbs.port, 2);
+  EXPECT_EQ(verbs.ports, (std::vector<PortName>{{"rocep1S0", 2}}));
   EXPECT_EQ(verbs.partition, 0x8001);
   EXPECT_EQ(verbs.gid_index, 0);
   for (const char* entry :
-       {"PINION_VERBS_DEVICE=a:", "PINION_VERBS_DEVICE=:1", "PINION_VERBS_DEVICE=a,b",
+       {"PINION_VERBS_DEVICE=a:", "PINION_VERBS_DEVICE=:1", "PINION_VERBS_DEVICE=a,b:x",
         "PINION_VERBS_PKEY=0x", "PINION_VERBS_PKEY=0", "PINION_VERBS_SERVICE_LEVEL=16",
         "PINION_VERBS_GID_INDEX=-1"}) {
     EXPECT_NE(parse({entry}).error, "") << entry;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/log.h"
+#include "hooks/fork_advice.h"
 #include "hooks/large_blocks.h"
 #include "hooks/mappings.h"
 #include "hooks/releases.h"
@@ -22,12 +23,24 @@ constexpr const char* kHmmReason = "a GPU may reach the memory through HMM";
 // pinned page, and so make its registration stale.
 void after_fork() { hooks::announce(Range::everything(), hooks::Release::Kind::kDiscard); }
 
+// Whichever thread collects the releases deregisters the idle regions, and so lifts their
+// MADV_DONTFORK. The forking thread cannot: it may be in a signal handler, or hold the engine's lock.
+void before_fork() {
+  constexpr auto kPatience = std::chrono::milliseconds(200);
+  if (!hooks::pins_are_kept_from_children || !hooks::listening) return;
+  after_fork();
+  const Clock::time_point deadline = Clock::now() + kPatience;
+  while ((hooks::releases.pending() || hooks::invalidating) && Clock::now() < deadline) usleep(100);
+}
+
+void in_child() { hooks::pins_are_kept_from_children = false; }
+
 }  // namespace
 
 HostWatcher::HostWatcher(Pool& pool, Dereg dereg, Userfaultfd userfaultfd)
     : pool_(pool), dereg_(dereg), witnesses_(reason_against(userfaultfd)) {
   settle_scope();
-  [[maybe_unused]] static const int once = pthread_atfork(nullptr, after_fork, nullptr);
+  [[maybe_unused]] static const int once = pthread_atfork(before_fork, after_fork, in_child);
 }
 
 std::optional<Failure> HostWatcher::reason_against(Userfaultfd userfaultfd) {
@@ -65,6 +78,21 @@ HostWatcher::Scope HostWatcher::proven_scope() const {
 }
 
 bool HostWatcher::watch(Range buffer) {
+  constexpr size_t kRefusalsUntilNewLook = 4096;
+  if (!refused_.covers(buffer)) {
+    if (try_watch(buffer)) return true;
+    if (!refused_.covers(buffer)) refused_.add(buffer);
+  }
+  if (++refusals_ % kRefusalsUntilNewLook == 0) refused_ = {};
+  return false;
+}
+
+Range HostWatcher::home_of(Range buffer) const {
+  const Range block = knows_blocks() ? hooks::large_blocks.block_around(buffer) : Range{};
+  return block.empty() ? Range::everything() : block.rounded_out(page_size());
+}
+
+bool HostWatcher::try_watch(Range buffer) {
   switch (scope_) {
     case Scope::kPrivateAnonymous: return watch_mappings(buffer.rounded_out(page_size()));
     case Scope::kPoolAndBlocks:
@@ -78,8 +106,14 @@ bool HostWatcher::watch(Range buffer) {
 // Asks the kernel every time. A record of earlier watches would not do: another thread may unmap
 // part of a mapping, unreported, between the look-up and the watch.
 bool HostWatcher::watch_mappings(Range pages) {
-  for (const hooks::Vma& vma : hooks::mappings_over(pages)) {
-    if (!vma.private_anonymous || !vma.accessible || vma.range.begin > pages.begin) return false;
+  while (!pages.empty()) {
+    const auto found = hooks::mapping_at(pages.begin);
+    if (!found || !found->accessible) return false;
+    const hooks::Vma& vma = *found;
+    if (!vma.private_anonymous) {
+      refused_.add(vma.range);
+      return false;
+    }
     const bool is_new = !watched_.covers(vma.range);
     if (is_new && watched_.count() >= kMostWatchedMappings) return false;
     if (!witnesses_.kernel()->watch(vma.range)) return false;
@@ -89,15 +123,16 @@ bool HostWatcher::watch_mappings(Range pages) {
     }
     pages.begin = vma.range.end;
   }
-  return pages.empty();
+  return true;
 }
 
 // Watches the PROT_NONE mappings next to `vma`. When the program makes more of such a reservation
 // accessible, the kernel merges that part with `vma` only if both are watched or neither is.
 void HostWatcher::watch_reservations_beside(Range vma) {
-  for (const hooks::Vma& neighbour : hooks::mappings_over({vma.begin - 1, vma.end + 1})) {
-    if (neighbour.private_anonymous && !neighbour.accessible) {
-      witnesses_.kernel()->watch(neighbour.range);
+  for (const uintptr_t address : {vma.begin - 1, vma.end}) {
+    const auto neighbour = hooks::mapping_at(address);
+    if (neighbour && neighbour->private_anonymous && !neighbour->accessible) {
+      witnesses_.kernel()->watch(neighbour->range);
     }
   }
 }

@@ -1,6 +1,6 @@
 // Decides which host memory may be cached, from the witnesses that passed their proof.
 //
-// With both userfaultfd and the symbol hooks: private anonymous memory. With the symbol hooks
+// With both userfaultfd and the symbol hooks: private anonymous memory, in huge pages too. With the symbol hooks
 // alone: the pool, and the large malloc blocks that they saw. Otherwise only the pool. Shared and
 // file-backed pages can change through another process or a descriptor with no event here, so they
 // are never cached.
@@ -30,10 +30,14 @@ class HostWatcher {
   // As in Watcher.
   bool watch(Range buffer);
   bool settle();
+  Range home_of(Range buffer) const;
   trace::Reason end_of_uncached() const;
 
   // The kernel ends a watch with its mapping.
-  void note_unmapped(Range range) { watched_.remove(range); }
+  void note_unmapped(Range range) {
+    watched_.remove(range);
+    refused_.remove(range);
+  }
 
   // Every poll of the verbs lane calls this, so it asks the loader for a CUDA driver only after an
   // mmap. The driver calls mmap when it starts.
@@ -62,6 +66,7 @@ class HostWatcher {
   Scope proven_scope() const;
   void look_for_driver();
   void give_up_userfaultfd();
+  bool try_watch(Range buffer);
   bool watch_mappings(Range pages);
   void watch_reservations_beside(Range vma);
 
@@ -73,6 +78,8 @@ class HostWatcher {
   hooks::Witnesses witnesses_;
   Scope scope_ = Scope::kNothing;
   RangeSet watched_;
+  RangeSet refused_;  // Only a hint: forgetting it costs a look, and keeping it a copy.
+  size_t refusals_ = 0;
 };
 
 }  // namespace pinion::cache

@@ -1,5 +1,6 @@
 #include "cache/memory_domain.h"
 
+#include "hooks/fork_advice.h"
 #include "hooks/releases.h"
 
 namespace pinion::cache {
@@ -39,12 +40,14 @@ void MemoryDomain::collect() {
 }
 
 [[gnu::noinline]] void MemoryDomain::drain() {
+  hooks::invalidating = true;
   hooks::releases.drain([&](const hooks::Release& release) {
     const bool unmaps = release.kind == hooks::Release::Kind::kUnmap;
     if (unmaps) watcher_->note_unmapped(release.range);
     const auto reason = unmaps ? trace::Reason::kUnmap : trace::Reason::kDiscard;
     for (Caches& caches : lent_) caches.host.invalidate(release.range, reason);
   });
+  hooks::invalidating = false;
 }
 
 trace::Memory MemoryDomain::memory_of(Range pages) {

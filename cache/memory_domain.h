@@ -67,6 +67,8 @@ class MemoryDomain final : public Watcher {
   bool watch(Range buffer) override { return watcher_->watch(buffer); }
   bool settle() override { return watcher_->settle(); }
   void collect() override;
+  bool lets_regions_grow() const override { return true; }
+  Range home_of(Range buffer) override { return watcher_->home_of(buffer); }
   trace::Memory memory_of(Range pages) override;
   trace::Reason end_of_uncached() const override { return watcher_->end_of_uncached(); }
 

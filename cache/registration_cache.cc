@@ -1,6 +1,5 @@
 #include "cache/registration_cache.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <cstring>
 
 #include "base/counters.h"
+#include "base/locked_memory.h"
 #include "base/log.h"
 #include "trace/accounted.h"
 #include "trace/recorder.h"
@@ -31,17 +31,15 @@ bool serves(const Region* region, Range buffer, Access access) {
 }  // namespace
 
 Limits Limits::for_this_node(int local_ranks, size_t lane_bytes) {
-  constexpr size_t kRegionsPerNode = 65536;  // Adapters have room for a few times as many.
-  constexpr size_t kFewestRegions = 1024;
+  constexpr size_t kMostRegions = 65536;
   size_t bytes = sysconf(_SC_PHYS_PAGES) * page_size() / 2 / local_ranks;
-  rlimit locked{};
-  if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY) {
+  if (const auto locked = locked_memory_limit()) {
     // A quarter of what the lane leaves of `ulimit -l` stays free for the native MPI, which aborts
     // when it cannot pin.
-    const size_t rest = locked.rlim_cur - std::min<size_t>(locked.rlim_cur, lane_bytes);
+    const size_t rest = *locked - std::min(*locked, lane_bytes);
     bytes = std::min(bytes, rest / 4 * 3);
   }
-  return {bytes, std::max(kFewestRegions, kRegionsPerNode / local_ranks)};
+  return {bytes, kMostRegions};
 }
 
 RegistrationCache::RegistrationCache(Registrar& registrar, Watcher& watcher, Limits limits)
@@ -60,15 +58,22 @@ void RegistrationCache::trace_limits() const {
   }
 }
 
-Region* RegistrationCache::acquire(Range buffer, Access access) {
+// On mlx5 a registration and its end are thought to take as long as copying this much twice. Under
+// PINION_DEREG=eager the user has asked for a registration for each transfer.
+Region* RegistrationCache::acquire_if_it_pays(Range buffer, Access access) {
+  constexpr size_t kWorthPinningOnce = 256 * kKiB;
+  return acquire(buffer, access, watcher_.end_of_uncached() == Reason::kEager ? 0 : kWorthPinningOnce);
+}
+
+Region* RegistrationCache::acquire(Range buffer, Access access, size_t least_uncached) {
   const bool settled = watcher_.settle();
   collect();
   if (!settled) [[unlikely]]
-    return pin_once(buffer, access);
+    return pin_once(buffer, access, least_uncached);
   Region* region = hints_.find(hint_key(buffer));
   if (serves(region, buffer, access)) [[likely]]
     return use(*region);
-  region = acquire_slowly(buffer, access);
+  region = acquire_slowly(buffer, access, least_uncached);
   if (region && region->cached && !auditor_) remember(buffer, *region);
   return region;
 }
@@ -93,7 +98,42 @@ Region* RegistrationCache::find_covering(Range buffer) const {
   return region->pages.contains(buffer) ? region : nullptr;
 }
 
-[[gnu::noinline]] Region* RegistrationCache::acquire_slowly(Range buffer, Access access) {
+template <class Visit>
+void RegistrationCache::for_each_touching(Range range, Visit visit) const {
+  auto at = by_start_.lower_bound(range.begin);
+  while (at != by_start_.begin() && std::prev(at)->second->pages.end >= range.begin) --at;
+  while (at != by_start_.end() && at->first <= range.end) visit(*(at++)->second);
+}
+
+// A merge pins the neighbour's pages anew. So a large neighbour is taken in only by a region of a
+// like size, and the work for all slices of an array stays nearly linear.
+RegistrationCache::Wish RegistrationCache::with_neighbours(Range buffer, Wish wish) const {
+  const size_t always = std::max(kMiB, 16 * buffer.size());
+  const bool grows = watcher_.lets_regions_grow();
+  std::optional<Range> home;
+  for (Range before; before != wish.pages;) {
+    before = wish.pages;
+    for_each_touching(before, [&](const Region& other) {
+      const Range both{std::min(wish.pages.begin, other.pages.begin),
+                       std::max(wish.pages.end, other.pages.end)};
+      if (both != wish.pages) {
+        if (!grows || other.users > 0 || both.size() > limits_.bytes / 2 ||
+            other.pages.size() > std::max(always, 2 * wish.pages.size())) {
+          return;
+        }
+        if (!home) home = watcher_.home_of(buffer);
+        if (!home->contains(other.pages)) return;
+      }
+      wish = {both, static_cast<Access>(wish.access | other.access)};
+    });
+  }
+  // A buffer that is sent is often received into next.
+  if (grows) wish.access |= kLocalWrite;
+  return wish;
+}
+
+[[gnu::noinline]] Region* RegistrationCache::acquire_slowly(Range buffer, Access access,
+                                                            size_t least_uncached) {
   Region* covering = find_covering(buffer);
   while (auditor_ && serves(covering, buffer, access) && !auditor_->approves(*covering, buffer)) {
     retire(*covering, Reason::kUnmap);
@@ -101,36 +141,43 @@ Region* RegistrationCache::find_covering(Range buffer) const {
   }
   if (serves(covering, buffer, access)) return use(*covering);
 
-  const Range exact = buffer.rounded_out(page_size());
-  if (!covering && !watcher_.watch(buffer)) return pin_once(buffer, access);
-
-  // The new region replaces those inside it, and takes over their rights.
-  const Range pages = covering ? covering->pages : exact;
-  Access rights = access;
-  for (auto at = by_start_.lower_bound(pages.begin);
-       at != by_start_.end() && at->second->pages.end <= pages.end;) {
-    Region& inner = *(at++)->second;
-    rights |= inner.access;
-    retire(inner, Reason::kReplaced);
+  if (!covering && !watcher_.watch(buffer)) return pin_once(buffer, access, least_uncached);
+  const Wish exact{buffer.rounded_out(page_size()), access};
+  const Wish wish = with_neighbours(buffer, {covering ? covering->pages : exact.pages, access});
+  const Reason reason = covering ? Reason::kMoreRights : Reason::kFirstUse;
+  const auto retire_within = [this](Range pages) {
+    for_each_touching(pages, [&](Region& inner) {
+      if (pages.contains(inner.pages)) retire(inner, Reason::kReplaced);
+    });
+  };
+  // The old regions go first only if there is no room for both: the new one may be refused, since
+  // the program may have protected some of the pages.
+  if (pinned_bytes_ + wish.pages.size() > limits_.bytes || pinned_regions_ >= limits_.regions) {
+    retire_within(wish.pages);
   }
-  Region* region = pin(buffer, pages, rights, covering ? Reason::kMoreRights : Reason::kFirstUse);
-  // The program may have protected some of the covering region's pages since they were registered.
-  if (!region) {
-    return pages == exact && rights == access ? nullptr : pin_once(buffer, access);
+  Region* region = pin(buffer, wish, reason, wish != exact);
+  if (!region && wish != exact) {
+    if (find_covering(buffer)) return pin_once(buffer, access, least_uncached);
+    region = pin(buffer, exact, reason);
   }
+  if (!region) return nullptr;
+  retire_within(region->pages);
   region->cached = true;
-  by_start_[pages.begin] = region;
+  by_start_[region->pages.begin] = region;
   if (auditor_) auditor_->on_pinned(*region);
   return region;
 }
 
-[[gnu::noinline]] Region* RegistrationCache::pin_once(Range buffer, Access access) {
-  Region* region = pin(buffer, buffer.rounded_out(page_size()), access, Reason::kOneTransfer);
+[[gnu::noinline]] Region* RegistrationCache::pin_once(Range buffer, Access access, size_t least) {
+  if (buffer.size() < least) return nullptr;
+  Region* region = pin(buffer, {buffer.rounded_out(page_size()), access}, Reason::kOneTransfer);
   if (region) region->ending = watcher_.end_of_uncached();
   return region;
 }
 
-Region* RegistrationCache::pin(Range buffer, Range pages, Access access, Reason reason) {
+Region* RegistrationCache::pin(Range buffer, Wish wish, Reason reason, bool fallback) {
+  const Range pages = wish.pages;
+  const Access access = wish.access;
   const trace::Accounted accounted;
   const auto memory = trace::recorder() ? watcher_.memory_of(pages) : trace::Memory::kUnknown;
   Clock::time_point start = now_if_traced();
@@ -146,6 +193,7 @@ Region* RegistrationCache::pin(Range buffer, Range pages, Access access, Reason 
     return evicted;
   };
   const auto refuse = [&](Reason why, const char* cause, int error = 0) -> Region* {
+    if (fallback) return nullptr;
     record(Action::kRefusal, why, nullptr, error);
     counters.registration_failures.add_shared();
     log(LogLevel::kDebug, "copying instead of pinning %zu bytes: %s", pages.size(), cause);

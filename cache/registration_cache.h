@@ -1,9 +1,11 @@
 // Keeps memory registered between transfers, and never hands out a registration whose pages may
 // have changed.
 //
-// No cached region lies inside another, so regions sorted by start are sorted by end too. They may
-// overlap: merging them would pin pages that no transfer asked for. A region that is invalidated
-// while in use leaves the cache at once and is deregistered when its last user is done.
+// No cached region lies inside another, so regions sorted by start are sorted by end too. A new
+// region takes in the idle ones that it overlaps or touches. It never bridges a gap: a release of
+// pages that no region covers may have been reported already, and yet be still to come. A region
+// that is invalidated while in use leaves the cache at once and is deregistered when its last user
+// is done.
 //
 // Not thread-safe: the engine's lock covers the cache of host memory, and DeviceRegions locks its
 // own. The hook on cudaFree invalidates without the engine's lock, and the caches share their
@@ -33,6 +35,12 @@ struct Registration {
   void* handle = nullptr;
   uint32_t local_key = 0;
   uint32_t remote_key = 0;
+  // With a second adapter, if the registrar has one.
+  struct {
+    void* handle = nullptr;
+    uint32_t local_key = 0;
+    uint32_t remote_key = 0;
+  } second{};
 };
 
 // Pins pages.
@@ -55,6 +63,11 @@ class Watcher {
   // Invalidates the reported ranges in every cache that this watcher serves. Cheap when there are
   // none.
   virtual void collect() = 0;
+
+  // Whether regions may grow beyond what a transfer needs, and if so, within which bounds that of
+  // `buffer` may: memory that is released separately is better registered separately.
+  virtual bool lets_regions_grow() const { return false; }
+  virtual Range home_of(Range) { return Range::everything(); }
 
   // For the trace: what `pages` are, and why a region that was never cached ends.
   virtual trace::Memory memory_of(Range) { return trace::Memory::kHost; }
@@ -100,7 +113,9 @@ class RegistrationCache {
 
   // A region that covers `buffer` until `release`. Null if the memory cannot be pinned, even after
   // evicting every idle region: the caller then copies.
-  Region* acquire(Range buffer, Access access);
+  Region* acquire(Range buffer, Access access) { return acquire(buffer, access, 0); }
+  // The same, but also null for a buffer that cannot be cached and is quicker copied.
+  Region* acquire_if_it_pays(Range buffer, Access access);
   void release(Region& region);
 
   // Invalidates the regions whose pages the program has released.
@@ -121,10 +136,23 @@ class RegistrationCache {
 
  private:
   Region* find_covering(Range buffer) const;
-  Region* acquire_slowly(Range buffer, Access access);
+  struct Wish {
+    Range pages;
+    Access access;
+
+    bool operator==(const Wish&) const = default;
+  };
+
+  // A buffer that cannot be cached is pinned only if it has `least_uncached` bytes.
+  Region* acquire(Range buffer, Access access, size_t least_uncached);
+  Region* acquire_slowly(Range buffer, Access access, size_t least_uncached);
+  Wish with_neighbours(Range buffer, Wish wish) const;
+  template <class Visit>
+  void for_each_touching(Range range, Visit visit) const;
   Region* use(Region& region);
-  Region* pin_once(Range buffer, Access access);
-  Region* pin(Range buffer, Range pages, Access access, trace::Reason reason);
+  Region* pin_once(Range buffer, Access access, size_t least);
+  // A failure is not reported if there is a `fallback`.
+  Region* pin(Range buffer, Wish wish, trace::Reason reason, bool fallback = false);
   void retire(Region& region, trace::Reason reason, Range released = {});
   void unpin(Region& region);
   void remember(Range buffer, Region& region);

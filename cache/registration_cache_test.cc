@@ -32,6 +32,8 @@ class Machine final : public Registrar, public Watcher {
   }
   bool watch(Range) override { return watchable; }
   bool settle() override { return settles; }
+  bool lets_regions_grow() const override { return grows; }
+  Range home_of(Range) override { return home; }
   void collect() override {
     for (const Range range : std::exchange(released_, {})) served->invalidate(range);
   }
@@ -58,6 +60,8 @@ class Machine final : public Registrar, public Watcher {
   bool watchable = true;
   bool settles = true;
   bool read_only = false;
+  bool grows = false;
+  Range home = Range::everything();
 
  private:
   std::array<int, kPages> generations_{};
@@ -102,6 +106,44 @@ TEST_F(Cache, RetriesWithTheExactRangeAndRights) {
   EXPECT_TRUE(use(pages(1, 1), kRemoteRead));
 }
 
+TEST_F(Cache, RegionsThatOverlapOrTouchMerge) {
+  machine.grows = true;
+  for (const size_t first : {0, 5, 2, 10}) use(pages(first, first == 2 ? 4 : 2));
+  ASSERT_EQ(machine.pins.size(), 2);
+  EXPECT_EQ(machine.pins.at(3).range, pages(0, 7));
+  use(pages(1, 5), kLocalWrite);
+  EXPECT_EQ(machine.registrations, 4);
+}
+
+TEST_F(Cache, RegionsInUseOrOfAnotherBlockDoNotMerge) {
+  machine.grows = true;
+  use(pages(0, 2));
+  Region* busy = cache.acquire(pages(4, 2), kRemoteRead);
+  machine.home = pages(2, 8);
+  use(pages(2, 2));
+  EXPECT_EQ(machine.pins.at(3).range, pages(2, 2));
+  cache.release(*busy);
+}
+
+TEST_F(Cache, AFailedMergeLeavesTheNeighbourAndCachesTheExactRange) {
+  machine.grows = true;
+  use(pages(0, 2), kLocalWrite);
+  machine.read_only = true;
+  const uint64_t failures = counters.registration_failures.value();
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_TRUE(use(pages(2, 2)));
+    EXPECT_TRUE(use(pages(0, 2), kLocalWrite));
+  }
+  EXPECT_EQ(machine.registrations, 2);
+  EXPECT_EQ(counters.registration_failures.value(), failures);
+}
+
+TEST_F(Cache, ASmallBufferThatCannotBeWatchedIsLeftToBeCopied) {
+  machine.watchable = false;
+  EXPECT_EQ(cache.acquire_if_it_pays(pages(0, 1), kRemoteRead), nullptr);
+  EXPECT_EQ(machine.registrations, 0);
+}
+
 TEST_F(Cache, WhatCannotBeWatchedIsPinnedForOneTransfer) {
   machine.watchable = false;
   EXPECT_TRUE(use(pages(0, 1)));
@@ -141,6 +183,7 @@ TEST_F(Cache, IsNeverStaleAndNeverOverItsLimits) {
     const size_t first = random() % (kPages - count + 1);
     const auto access = static_cast<Access>(1 + random() % 3);
     const uint32_t before = machine.registrations;
+    machine.grows = step >= 100000;
     if (random() % 8 == 0) {
       machine.release(first, 1 + count / 4);
     } else if (Region* region = cache.acquire(pages(first, count), access)) {

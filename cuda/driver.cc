@@ -9,6 +9,7 @@
 #include "base/loader/loaded_objects.h"
 #include "base/log.h"
 #include "cuda/driver_gpu.h"
+#include "cuda/visible_gpus.h"
 
 namespace pinion::cuda {
 namespace {
@@ -91,6 +92,21 @@ bool Driver::rules_out_hmm() {
 }
 
 bool Driver::may_come() { return gpu() != nullptr || access("/dev/nvidiactl", F_OK) == 0; }
+
+// Before the program has chosen, this assumes the usual choice: the rank's number on the node, among
+// the GPUs that it sees.
+std::string Driver::likely_gpu(int local_rank) {
+  auto* found = static_cast<DriverGpu*>(gpu());
+  if (found == nullptr) return {};
+  int devices = 0;
+  if (call(found->api().count_devices, &devices) != CUDA_SUCCESS || devices == 0) {
+    return guess_gpu("/proc/driver/nvidia/gpus", getenv("CUDA_VISIBLE_DEVICES"), local_rank);
+  }
+  cache::MemoryType type;
+  CUdevice current = 0;
+  type.ordinal = found->api().current_device(&current) == CUDA_SUCCESS ? current : local_rank % devices;
+  return found->pci_address(type);
+}
 
 std::string Driver::describe() {
   auto* found = static_cast<DriverGpu*>(gpu());

@@ -48,6 +48,10 @@ class Driver {
   // Whether a driver is loaded, or the node has a GPU that the program may start later.
   bool may_come();
 
+  // The PCI address of the GPU that this process uses or is likely to, as the node's rank of that
+  // number. Empty unless a driver is loaded. It does not start the driver.
+  std::string likely_gpu(int local_rank);
+
   std::string describe();
 
  private:

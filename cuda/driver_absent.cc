@@ -15,6 +15,8 @@ bool Driver::rules_out_hmm() { return false; }
 
 bool Driver::may_come() { return false; }
 
+std::string Driver::likely_gpu(int) { return {}; }
+
 std::string Driver::describe() { return "built without CUDA"; }
 
 }  // namespace pinion::cuda

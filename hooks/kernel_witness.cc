@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -54,6 +55,32 @@ Release release_of(const uffd_msg& event) {
   return {{event.arg.remove.start, event.arg.remove.end}, kind, Release::Witness::kKernel};
 }
 
+// Before Linux 5.15 the kernel has a flag in place of a count of the releases in flight, so the end
+// of one hides the others. Some distributions have the fix, so this tries it: an mremap is two
+// releases that begin together. Call it before the reader thread starts.
+bool counts_releases_in_flight(KernelWitness& witness) {
+  const size_t size = page_size();
+  std::byte* const pages = raw_map(2 * size);
+  if (pages == nullptr) return false;
+  const bool is_watched = witness.watch(Range::of(pages, size));  // The later proof reports that.
+  std::atomic<bool> done{false};
+  const Thread mover("pinion-proof", [&] {
+    syscall(SYS_mremap, pages, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages + size);
+    raw_unmap(Range::of(pages + size, size));
+    done = true;
+  });
+  bool counts = mover.started();
+  while (mover.started() && !done) {
+    pollfd source{event_fd, POLLIN, 0};
+    const timespec pause = as_timespec(std::chrono::microseconds(50));
+    if (ppoll(&source, 1, &pause, nullptr) <= 0) continue;
+    counts = counts && release_in_flight();
+    uffd_msg event{};
+    counts = read(source.fd, &event, sizeof event) == sizeof event && counts;
+  }
+  return counts || !is_watched;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
@@ -76,6 +103,9 @@ Result<std::unique_ptr<KernelWitness>> KernelWitness::start() {
   api.api = UFFD_API;
   api.features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
   if (ioctl(events, UFFDIO_API, &api) != 0) return Failure::from_errno("UFFDIO_API");
+  if (!counts_releases_in_flight(*witness)) {
+    return Failure{"this kernel can hide one release behind another, as before Linux 5.15"};
+  }
   witness->reader_.emplace("pinion-witness", [self = witness.get()] { self->read_events(); });
   if (!witness->reader_->started()) return Failure{"cannot start a thread"};
   return witness;

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "base/system.h"
+#include "hooks/mapping_probe.h"
 
 namespace pinion::hooks {
 namespace {
@@ -33,21 +34,35 @@ struct MapQuery {
   uint64_t inode = 0;
   uint32_t device_major = 0;
   uint32_t device_minor = 0;
-  std::array<uint64_t, 3> name_and_build_id{};
+  uint32_t name_size = 0;
+  uint32_t build_id_size = 0;
+  uint64_t name_address = 0;
+  uint64_t build_id_address = 0;
 };
+
+bool ask(const Descriptor& maps, MapQuery& vma) {
+  return ioctl(maps.get(), _IOWR('f', 17, MapQuery), &vma) == 0;
+}
+
+bool is_anonymous(const Descriptor& maps, const MapQuery& vma) {
+  if (vma.inode == 0 && vma.device_major == 0 && vma.device_minor == 0) return true;
+  std::array<char, kAnonymousHugePages.size() + 1> name{};
+  MapQuery named{.query_address = vma.start, .name_size = name.size(), .name_address = address_of(name.data())};
+  return vma.page_size > page_size() && ask(maps, named) && named.inode == vma.inode &&
+         name.data() == kAnonymousHugePages;
+}
 
 // Asks for one mapping at a time with the PROCMAP_QUERY ioctl. Nothing if the kernel lacks it.
 std::optional<std::vector<Vma>> query(const Descriptor& maps, Range range) {
   std::vector<Vma> found;
   while (!range.empty()) {
     MapQuery vma{.query_address = range.begin};
-    if (ioctl(maps.get(), _IOWR('f', 17, MapQuery), &vma) != 0) {
+    if (!ask(maps, vma)) {
       return errno == ENOENT ? std::optional(found) : std::nullopt;
     }
     if (vma.start >= range.end) break;
-    const bool has_file = vma.inode != 0 || vma.device_major != 0 || vma.device_minor != 0;
     found.push_back({{vma.start, vma.end},
-                     !has_file && (vma.flags & MapQuery::kShared) == 0,
+                     (vma.flags & MapQuery::kShared) == 0 && is_anonymous(maps, vma),
                      (vma.flags & MapQuery::kAnyAccess) != 0,
                      (vma.flags & MapQuery::kWritable) != 0});
     range.begin = vma.end;
@@ -65,7 +80,9 @@ std::optional<Vma> parse_line(const std::string& line) {
              &range.end, permissions.data(), &major, &minor, &inode) != 6) {
     return std::nullopt;
   }
-  return Vma{range, permissions[3] == 'p' && inode == 0 && major == 0 && minor == 0,
+  const bool is_anonymous = (inode == 0 && major == 0 && minor == 0) ||
+                            line.substr(std::min(line.find('/'), line.size())) == kAnonymousHugePages;
+  return Vma{range, permissions[3] == 'p' && is_anonymous,
              !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w'};
 }
 
@@ -102,6 +119,16 @@ std::vector<Vma> mappings_over(Range range) {
   if (!maps) return {};
   auto found = query(maps, range);
   return found ? std::move(*found) : read_listing(maps, range);
+}
+
+std::optional<Vma> mapping_at(uintptr_t address) {
+  const Range byte{address, address + 1};
+  const Descriptor maps(open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
+  if (!maps) return std::nullopt;
+  auto found = query(maps, byte);
+  if (!found) found = probe_mapping(address);
+  if (!found) found = read_listing(maps, byte);
+  return found->empty() ? std::nullopt : std::optional(found->front());
 }
 
 std::vector<Range> mappings_with_userfaultfd() {

@@ -1,6 +1,8 @@
 // The process's mappings (VMAs), as the kernel sees them. A hook must not call these functions.
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "base/range.h"
@@ -13,6 +15,12 @@ struct Vma {
   bool accessible;
   bool writable;
 };
+
+// The file behind MAP_ANONYMOUS | MAP_HUGETLB. Nothing can open it.
+constexpr std::string_view kAnonymousHugePages = "/anon_hugepage (deleted)";
+
+// Its cost hardly depends on how many mappings there are. It does not tell `writable`.
+std::optional<Vma> mapping_at(uintptr_t address);
 
 // The mappings that overlap `range`, whole and in address order. Empty without /proc.
 std::vector<Vma> mappings_over(Range range);

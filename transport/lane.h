@@ -188,10 +188,13 @@ class NodeLane : public Lane {
   virtual bool write(Peer to, Range source, RemoteMemory target) = 0;
 };
 
-// A lane over an adapter. Its `read` is never refused, and can reach the memory of a GPU.
+// A lane over an adapter. Its `read` can reach the memory of a GPU.
 class NetworkLane : public Lane {
  public:
   explicit NetworkLane(Traits lane_traits) : Lane(lane_traits, nullptr, this) {}
+
+  // For a peer that a packet has come from: whether `read` will never be refused.
+  virtual bool can_read(Peer from) const = 0;
 
   // The packets between these two calls may be posted together.
   virtual void begin_batch() = 0;

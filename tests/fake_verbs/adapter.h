@@ -26,13 +26,15 @@ struct Counts {
   uint64_t registrations;
   uint64_t remote_read_registrations;
   uint64_t remote_write_registrations;
+  uint64_t relaxed_registrations;
+  uint64_t fork_inits;
   uint64_t most_registrations_before_first_read;  // 0 if there was no read.
   uint64_t datagrams;                             // Outgoing, lost ones too.
   uint64_t solicited_sends;                       // With IBV_SEND_SOLICITED, RC and UD.
   uint64_t notification_requests;                 // ibv_req_notify_cq.
   uint64_t events;                                // Returned by ibv_get_cq_event.
 
-  // Of the last RC queue pair to become ready to receive. Without a GRH, gid_index is -1.
+  // Of the last RC queue pair with a shared receive queue to become ready. Without a GRH, gid_index is -1.
   const char* device = "";
   int port, gid_index, pkey, service_level, traffic_class;
   int mtu;  // In bytes.
@@ -156,6 +158,7 @@ struct Adapter {
   std::vector<QueuePair*> busy;                 // Those with requests to execute.
   uint64_t polls = 0;
   uint64_t rc_requests_executed = 0;
+  bool has_told_of_fatal = false;
   bool engine_sleeps = false;
   sem_t doorbell;
   Counts counts{};

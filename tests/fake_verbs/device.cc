@@ -1,6 +1,7 @@
 // Devices and contexts: what they say of themselves, their domains and their registrations.
 
 #include <endian.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "tests/fake_verbs/adapter.h"
 
@@ -54,6 +56,8 @@ void write_counts(const Adapter& self) {
       {"registrations", counts.registrations},
       {"remote_read_registrations", counts.remote_read_registrations},
       {"remote_write_registrations", counts.remote_write_registrations},
+      {"relaxed_registrations", counts.relaxed_registrations},
+      {"fork_inits", counts.fork_inits},
       {"most_registrations_before_first_read", counts.most_registrations_before_first_read},
       {"datagrams", counts.datagrams},
       {"solicited_sends", counts.solicited_sends},
@@ -137,13 +141,40 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
-ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+ibv_fork_status ibv_is_fork_initialized() {
+  const Call call;
+  if (!call->settings.faults.old_kernel) return IBV_FORK_UNNEEDED;
+  return call->counts.fork_inits > 0 ? IBV_FORK_ENABLED : IBV_FORK_DISABLED;
+}
+
+int ibv_fork_init() {
+  ++Call()->counts.fork_inits;
+  return 0;
+}
+
+int ibv_get_async_event(ibv_context* /*context*/, ibv_async_event* event) {
+  const Call call;
+  if (call->rc_requests_executed < call->settings.faults.fatal ||
+      std::exchange(call->has_told_of_fatal, true)) {
+    errno = EAGAIN;
+    return -1;
+  }
+  *event = {{}, IBV_EVENT_DEVICE_FATAL};
+  return 0;
+}
+
+void ibv_ack_async_event(ibv_async_event* /*event*/) {}
+
+const char* ibv_event_type_str(ibv_event_type type) {
+  return type == IBV_EVENT_DEVICE_FATAL ? "local catastrophic error" : "unknown";
+}
 
 ibv_context* ibv_open_device(ibv_device* device) {
   auto* context = new Context{};
   context->device = device;
   context->ops = data_path();
-  context->cmd_fd = context->async_fd = -1;
+  context->cmd_fd = -1;
+  context->async_fd = eventfd(0, EFD_CLOEXEC);  // It never becomes readable.
   context->num_comp_vectors = 1;
   return context;
 }
@@ -156,6 +187,7 @@ int ibv_close_device(ibv_context* handle) {
         context->users);
   }
   write_counts(*call);
+  close(context->async_fd);
   delete context;
   return 0;
 }
@@ -216,6 +248,13 @@ int _ibv_query_gid_ex(ibv_context* context, uint32_t number, uint32_t index, ibv
   return 0;
 }
 
+int ibv_query_gid(ibv_context* context, uint8_t number, int index, ibv_gid* gid) {
+  ibv_gid_entry entry{};
+  const int error = _ibv_query_gid_ex(context, number, index, &entry, 0, sizeof entry);
+  *gid = entry.gid;
+  return error == 0 || error == ENODATA ? 0 : -1;
+}
+
 int ibv_query_pkey(ibv_context* context, uint8_t number, int index, __be16* pkey) {
   const Call call;
   const PortId id = device_of(context).port(number);
@@ -258,10 +297,16 @@ ibv_mr* ibv_reg_mr(ibv_pd* domain, void* address, size_t size, int access) {
   ++static_cast<Domain*>(domain)->users;
   ++call->counts.registrations;
   call->counts.remote_read_registrations += (access & IBV_ACCESS_REMOTE_READ) != 0;
+  call->counts.relaxed_registrations += (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
   call->counts.remote_write_registrations += (access & IBV_ACCESS_REMOTE_WRITE) != 0;
   const std::lock_guard lock(call->node);
   call->node.regions[key % kMaxRegions] = {key, domain->handle, access, start, size};
   return new ibv_mr{domain->context, domain, address, size, key, key, key | kRemoteKey};
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t size, uint64_t iova, unsigned access) {
+  if (iova != reinterpret_cast<uintptr_t>(address)) die("a region has an iova of its own");
+  return ibv_reg_mr(domain, address, size, access);
 }
 
 int ibv_dereg_mr(ibv_mr* region) {

@@ -103,6 +103,7 @@ void apply(const Fabric& fabric, QueuePair& qp, const ibv_qp_attr& to, int mask)
 }
 
 void note_connection(Counts& counts, const QueuePair& qp) {
+  if (qp.srq == nullptr && *counts.device != '\0') return;
   const ibv_ah_attr& path = qp.endpoint->path;
   counts.device = qp.context->device->name;
   counts.port = path.port_num;
@@ -243,6 +244,9 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
   const Device& device = device_of(domain->context);
   if (wanted->qp_type != IBV_QPT_RC && wanted->qp_type != IBV_QPT_UD) return refuse(EOPNOTSUPP);
   if (!fits(*wanted, *domain)) return refuse(EINVAL);
+  if (wanted->qp_type == IBV_QPT_RC && call->counts.rc_queue_pairs >= call->settings.faults.queue_pairs) {
+    return refuse(ENOMEM);
+  }
   const uint32_t number = device.queue_pairs < device.shape->max_qp ? call->numbers.take() : 0;
   if (number == 0) return refuse(ENOMEM);
   const ibv_qp_cap& cap = wanted->cap;

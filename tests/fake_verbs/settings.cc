@@ -162,13 +162,17 @@ Faults read_faults(const std::string& text) {
       if (dash + 1 < value.size()) faults.last_dropped = number(value.substr(dash + 1), 1);
     } else if (key == "stray_datagrams") {
       faults.stray_datagrams = number(value, 0, 1) != 0;
+    } else if (key == "old_kernel") {
+      faults.old_kernel = number(value, 0, 1) != 0;
     } else if (key == "no_channel") {
       faults.no_channel = number(value, 0, 1) != 0;
     } else {
       *named<uint64_t*>(key, {{"fail_send", &faults.fail_send},
                               {"fail_read", &faults.fail_read},
                               {"stall_read", &faults.stall_read},
-                              {"link_down", &faults.link_down}}) = number(value);
+                              {"fatal", &faults.fatal},
+{"queue_pairs", &faults.queue_pairs},
+{"link_down", &faults.link_down}}) = number(value);
     }
   }
   return faults;

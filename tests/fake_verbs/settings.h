@@ -36,14 +36,17 @@
 //   stray_datagrams=1     before each datagram come a copy with a bit of its first byte flipped,
 //                         its first half, and a copy with all bytes after the first 16 inverted;
 //                         they take only the receives that the datagram itself leaves over
+//   fatal=N               after N RC requests the adapter stands still, with no completion, and
+//                         raises IBV_EVENT_DEVICE_FATAL
+//   queue_pairs=N         only N RC queue pairs can be made, whatever the device says
+//   old_kernel=1          ibv_is_fork_initialized says that ibv_fork_init is needed
 //   no_channel=1          ibv_create_comp_channel fails with EMFILE
 //
 // Misuse gets the error that mlx5 gives. Where an adapter would go wrong in silence, the process
 // aborts after a line that starts with "fake verbs: ". Queues hold exactly what was asked for.
 //
 // Nothing is pinned: bytes move by cross-memory calls, so a registration neither goes stale nor
-// counts against `ulimit -l`. RDMA writes, atomics, immediate data and asynchronous events are
-// left out.
+// counts against `ulimit -l`. RDMA writes, atomics and immediate data are left out.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -97,6 +100,9 @@ struct Faults {
   uint64_t fail_read = kNever;
   uint64_t stall_read = kNever;
   uint64_t link_down = kNever;
+  uint64_t fatal = kNever;
+  uint64_t queue_pairs = kNever;
+  bool old_kernel = false;
   bool stray_datagrams = false;
   bool no_channel = false;
 };

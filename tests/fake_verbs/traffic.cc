@@ -66,6 +66,7 @@ void advance(Adapter& self, uint64_t polls) {
   self.polls += polls;
   std::erase_if(self.busy, [&self](QueuePair* qp) {
     while (qp->executed < qp->posted) {
+      if (self.rc_requests_executed >= self.settings.faults.fatal) return false;
       Request& request = qp->requests[qp->executed % qp->requests.size()];
       const Outcome outcome = request.due <= self.polls ? execute(self, *qp, request) : Outcome{};
       if (!outcome) return false;

@@ -1,8 +1,10 @@
 // Plain patterns of traffic, for tests that count what they cost.
 
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "harness.h"
 
@@ -44,6 +46,15 @@ static void a_large_message_once(void) { repeat(kMiB, 1); }
 static void a_large_message_often(void) { repeat(kMiB, 20); }
 static void a_very_large_message(void) { repeat(24 * kMiB, 1); }
 
+static void print_pinned(void) {
+  char line[256];
+  FILE* file = fopen("/proc/self/status", "r");
+  while (fgets(line, sizeof line, file)) {
+    if (strncmp(line, "VmPin:", 6) == 0) fputs(line, stdout);
+  }
+  fclose(file);
+}
+
 static void a_ring(void) {
   int got = -1;
   MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, &got, 1, MPI_INT, previous, 0, WORLD, MPI_STATUS_IGNORE);
@@ -71,6 +82,102 @@ static void all_to_one(void) {
       CHECK(got == i);
     }
   }
+}
+
+static void a_burst_from_all(void) {
+  enum { kEach = 100 };
+  if (rank == 0) usleep(300000);
+  for (int i = 0; i < kEach; ++i) {
+    if (rank > 0) MPI_Send(&i, 1, MPI_INT, 0, 0, WORLD);
+    for (int from = 1; rank == 0 && from < ranks; ++from) {
+      int got = -1;
+      MPI_Recv(&got, 1, MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE);
+      CHECK(got == i);
+    }
+  }
+}
+
+// Once the two are connected, rank 0 sends and then stays out of MPI, until rank 1 has had all.
+static void a_burst_of_256(void) {
+  char byte = 0;
+  there_and_back(&byte, 1);
+  MPI_Barrier(WORLD);
+  for (int i = 0; i < 256; ++i) {
+    if (rank == 0) MPI_Send(&i, 1, MPI_INT, 1, 0, WORLD);
+    if (rank == 1) MPI_Recv(&(int){0}, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+  }
+  if (rank == 1) fclose(fopen("received", "w"));
+  for (int waited = 0; access("received", F_OK) != 0; usleep(1000)) CHECK(++waited < 20000);
+}
+
+// Overlapping parts of one array, as particle codes send them.
+static void a_shifting_halo(void) {
+  enum { kSize = 4 * kMiB, kPart = 256 << 10 };
+  char* array = filled(kSize, 0);
+  unsigned seed = 1;
+  for (int step = 0; step < 400; ++step) {
+    char* part = array + rand_r(&seed) % (kSize - kPart);
+    if (rank == 0) {
+      fill(part + kPart - 8, 8, step);
+      MPI_Send(part, kPart, MPI_BYTE, 1, 0, WORLD);
+    } else {
+      MPI_Recv(part, kPart, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+      CHECK(holds(part + kPart - 8, 8, step));
+    }
+  }
+  print_pinned();
+  free(array);
+}
+
+static void many_slices(void) {
+  enum { kSlices = 1100, kSlice = 20 << 10 };
+  char* array = filled((size_t)kSlices * kSlice, 0);
+  for (int i = 0; i < 3 * kSlices; ++i) {
+    char* slice = array + (size_t)(i % kSlices) * kSlice;
+    if (rank == 0) {
+      fill(slice, 8, i);
+      MPI_Send(slice, kSlice, MPI_BYTE, 1, 0, WORLD);
+    } else {
+      MPI_Recv(slice, kSlice, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+      CHECK(holds(slice, 8, i));
+    }
+  }
+  print_pinned();
+  free(array);
+}
+
+static void from_shared_memory(void) {
+  char* buffer = mmap(NULL, kMiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  for (int i = 0; i < 100; ++i) there_and_back(buffer, 20 << 10);
+}
+
+// The array starts in the page that the initialised data ends in.
+static void from_static_data(void) {
+  static char array[kMiB];
+  for (int i = 0; i < 20; ++i) there_and_back(array, sizeof array);
+}
+
+static void from_huge_pages(void) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB;
+  char* buffer = NULL;
+  for (int mapping = 0; mapping < 2; ++mapping) {
+    buffer = mmap(buffer, 2L * kMiB, PROT_READ | PROT_WRITE, flags, -1, 0);
+    CHECK(buffer != MAP_FAILED);
+    for (int i = 0; i < 10; ++i) there_and_back(buffer, 100000);
+    syscall(SYS_munmap, buffer, 2L * kMiB);
+  }
+}
+
+// The child reads a buffer that the parent has sent.
+static void a_fork(void) {
+  char* buffer = malloc(kMiB);
+  there_and_back(buffer, kMiB);
+  int status = -1;
+  const pid_t child = fork();
+  if (child == 0) _exit(!holds(buffer, kMiB, 2));
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+  there_and_back(buffer, kMiB);
+  free(buffer);
 }
 
 // Resident memory, with a shared page counted for each process that has touched it.
@@ -130,7 +237,8 @@ int main(int argc, char** argv) {
       CASE(a_very_large_message), CASE(a_ring),
       CASE(all_to_one),           CASE(print_memory),
       CASE(all_to_all),           CASE(tests_in_vain),
-      CASE(a_late_root),
+      CASE(a_late_root), CASE(a_burst_from_all), CASE(a_burst_of_256), CASE(a_shifting_halo),
+ CASE(many_slices), CASE(from_shared_memory), CASE(from_static_data), CASE(from_huge_pages), CASE(a_fork),
   };
   resident_before_init = resident_kib();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

@@ -2,14 +2,28 @@
 
 import json
 
-from hosts import BUILT
-from jobs import pinion
+from hosts import BUILT, ROOT, ranks
+from jobs import pinion, plain_program
 
 
 def on_double(devices=None, faults="", lanes="verbs", **options):
     shapes = {} if devices is None else {"FAKE_VERBS_DEVICES": devices}
     return {**pinion(lanes=lanes, **options), "FAKE_VERBS_FAULTS": faults, **shapes,
             "LD_PRELOAD": BUILT / "tests/fake_verbs/libpinion.so"}
+
+
+def on_nodes(variables, **placement):
+    """Adds the preload that makes nodes of one machine: give NODE or RANKS_PER_NODE."""
+    preload = plain_program(ROOT / "tools/benchmarks/other_node.c", "-shared", "-fPIC")
+    return {**variables, **placement, "LD_PRELOAD": f"{variables['LD_PRELOAD']}:{preload}"}
+
+
+def on_three_routes(*command, **variables):
+    """Groups for four ranks: 0 and 1 share a node, 2 reaches them by verbs, and 3 has no adapter."""
+    def node(number, devices=None):
+        return on_nodes({**on_double(devices, lanes="auto"), **variables}, NODE=number)
+    return (ranks(2, node(0), *command), ranks(1, node(1), *command),
+            ranks(1, node(2, ""), *command))
 
 
 def adapter_counts(folder):

@@ -26,6 +26,17 @@ def test_lost_and_stray_datagrams_do_no_harm(job, host, tmp_path, fault):
 
 
 @pytest.mark.only_on("openmpi")
+@pytest.mark.parametrize("faults", ["queue_pairs=1", "queue_pairs=0,drop_datagrams=50-70",
+                                    "queue_pairs=1,stray_datagrams=1"])
+def test_exhausted_queue_pairs_lose_no_peer(host, tmp_path, faults):
+    command = program(host, "messages.c"), "exchanges"
+    result = run(host.launch(ranks(1, on_double(faults=faults), *command),
+                             ranks(2, on_double(), *command)), tmp_path)
+    result.assert_cases_passed("exchanges")
+    assert result.counters[0]["datagram_connections"] > 0 == result.total("bytes_forwarded")
+
+
+@pytest.mark.only_on("openmpi")
 def test_a_stalled_send_queue_is_restarted(job, host, tmp_path):
     result = job(2, on_double(faults="stall_read=1"), program(host, "faults.c"),
                  "a_receiver_is_late")
@@ -36,7 +47,7 @@ def test_a_stalled_send_queue_is_restarted(job, host, tmp_path):
 @pytest.mark.only_on("mpich")
 @pytest.mark.parametrize("fault, cause", [
     ("fail_send=7", "remote operation error"), ("fail_read=3", "remote access error"),
-    ("link_down=20", "link is down"),
+    ("link_down=20", "link is down"), ("fatal=20", "catastrophic error"),
 ])
 def test_a_failed_connection_is_an_error_at_both_ends(host, tmp_path, fault, cause):
     result = run_pair(host, tmp_path, on_double(faults=fault), on_double(), "faults.c",
@@ -57,10 +68,10 @@ def test_a_handshake_that_is_not_answered_in_time_is_an_error(job, host):
 
 @pytest.mark.only_on("openmpi")
 def test_a_loss_that_no_call_reports_ends_the_job(host, tmp_path):
-    result = run_pair(host, tmp_path, on_double("max_qp=1", connect_timeout=1), on_double(),
+    result = run_pair(host, tmp_path, on_double(faults="drop_datagrams=3-", connect_timeout=1), on_double(),
                       "faults.c", "a_completed_send_cannot_be_delivered")
     [line] = result.said()
-    assert result.status != 0 and re.search("lost rank 1: .*queue pair.*cannot be delivered", line)
+    assert result.status != 0 and re.search("lost rank 1: .*handshake.*cannot be delivered", line)
 
 
 @pytest.mark.only_on("mpich")

@@ -96,6 +96,10 @@ void Engine::receive(Transfer& receive, UnexpectedMessage::Owner message) {
   receive.finished.store(false, std::memory_order_relaxed);
   if (receive.memory.device) [[unlikely]]
     devices_.follow_program(receive);
+  deliver(receive, std::move(message));
+}
+
+void Engine::deliver(Transfer& receive, UnexpectedMessage::Owner message) {
   receive.match(message->envelope, message->peer, message->size);
   if (message->synchronous_id != 0) {
     outbox_.send(message->peer, {message->synchronous_id, message->size, 0, kFin});
@@ -134,6 +138,32 @@ void Engine::cancel(Transfer& receive) {
   receive.cancelled = true;
   receive.finish();
   show_work();
+}
+
+std::vector<Transfer*> Engine::settle_contests() {
+  std::vector<Transfer*> shared;
+  const auto& contested = matcher_.contested();
+  for (auto contest = contested.begin(); contest != contested.end();) {
+    const uint64_t context = contest->first;
+    UnexpectedMessage& message = *contest->second.front();
+    Transfer* receive = matcher_.earliest_receive_for(message.envelope);
+    if (receive && receive->shared_by) {
+      shared.push_back(receive);
+      ++contest;
+      continue;
+    }
+    matcher_.admit(context);
+    contests_.note_change();
+    if (receive) {
+      matcher_.withdraw(*receive);
+      deliver(*receive, take(message));
+    } else if (has_faults_ && revoked_.contains(context)) {
+      refuse_messages(context);
+    }
+    contest = contested.lower_bound(context);
+  }
+  show_work();
+  return shared;
 }
 
 [[gnu::noinline]] void Engine::keep_devices_watched() {
@@ -201,8 +231,18 @@ bool Engine::progress(Waiting waiting) {
     happened = true;
   }
   devices_.tidy();
-  if (happened) show_work();
-  return happened;
+  if (!happened) return false;
+  if (!matcher_.contested().empty()) [[unlikely]]
+    contests_.note_change();
+  show_work();
+  return true;
+}
+
+std::optional<Clock::duration> Engine::time_until_spooling() const {
+  constexpr auto kNever = Clock::duration::max();
+  const Clock::duration time =
+      std::min(spooler_.time_until_due().value_or(kNever), contests_.patience().value_or(kNever));
+  return time == kNever ? std::nullopt : std::optional(time);
 }
 
 bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
@@ -218,8 +258,9 @@ bool Engine::on_idle(Clock::time_point now, Waiting waiting) {
     last_check_ = now;
     check_peers();
   }
+  if (waiting == Waiting::kYes) contests_.release_senders(now);
   UnexpectedMessage* message = spooler_.take_due(now, waiting == Waiting::kYes);
-  if (message == nullptr) return checks;
+  if (message == nullptr) return checks || (contests_.any() && outbox_.flush());
   Transfer& spool = message->spool->transfer;
   spool.match(message->envelope, message->peer, message->size);
   accept(spool, *message);

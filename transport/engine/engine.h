@@ -8,6 +8,7 @@
 #include <set>
 #include <vector>
 
+#include "transport/engine/contests.h"
 #include "transport/engine/device/late_sends.h"
 #include "transport/engine/device/pipeline.h"
 #include "transport/engine/eager.h"
@@ -56,6 +57,8 @@ class Engine final : private Sink {
     return true;
   }
 
+  // Whether a lane reaches that peer. No other may be named in a call. Needs no lock.
+  bool reaches(Peer peer) const { return routes_[peer] != nullptr; }
   // Needs no lock.
   size_t eager_limit(Peer to) const { return routes_[to]->traits.eager_limit; }
   // Null unless the peer is another rank of this node. Needs no lock.
@@ -77,6 +80,12 @@ class Engine final : private Sink {
 
   // Finishes a receive if it has no message yet.
   void cancel(Transfer& receive);
+
+  // Call it after a shared receive has been cancelled, or has lost its `shared_by`. It goes on with
+  // the messages that were held, and returns the shared receives that hold up the rest.
+  std::vector<Transfer*> settle_contests();
+  // Needs no lock.
+  const Contests& contests() const { return contests_; }
 
   // The message that a receive for `wanted` would get now.
   UnexpectedMessage* probe(const Envelope& wanted) { return matcher_.find_message(wanted); }
@@ -102,8 +111,8 @@ class Engine final : private Sink {
   // Call it now and then when nothing happens. It wakes the peers that hold this rank up, checks on
   // those that are overdue, and spools. True if `progress` has new work.
   bool on_idle(Clock::time_point now, Waiting waiting);
-  // How much longer the rank must wait until `on_idle` spools a message.
-  std::optional<Clock::duration> time_until_spooling() const { return spooler_.time_until_due(); }
+  // How much longer the rank must wait until `on_idle` lets a sender go on.
+  std::optional<Clock::duration> time_until_spooling() const;
 
   // As NetworkLane::listen, for all lanes.
   bool listen();
@@ -177,6 +186,7 @@ class Engine final : private Sink {
     if (work != shown_) presence_.work.store(shown_ = work, std::memory_order_relaxed);
   }
   void show_work();
+  void deliver(Transfer& receive, UnexpectedMessage::Owner message);
   void start_send(Transfer& send, bool synchronous);
   void send_synchronous(Transfer& send);
   bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
@@ -226,6 +236,7 @@ class Engine final : private Sink {
   Deliveries deliveries_{devices_};
   Spooler spooler_{deliveries_};
   Matcher matcher_;
+  Contests contests_{matcher_, outbox_, spooler_};
   Eager eager_{matcher_, deliveries_, routes_.size()};
 };
 

@@ -3,6 +3,7 @@
 namespace pinion::transport {
 
 Matcher::~Matcher() {
+  while (!contested_.empty()) admit(contested_.begin()->first);
   std::vector<Message::Owner> left;
   for_each_message([&](Message& message) { left.emplace_back(&message); });
 }
@@ -14,13 +15,29 @@ void Matcher::withdraw(Transfer& receive) {
   receives_.remove(receive);
 }
 
-Transfer* Matcher::take_among_wildcards(const Envelope& message) {
+Transfer* Matcher::earliest_receive_for(const Envelope& message) const {
   Transfer* earliest = nullptr;
   for (const int source : {message.source, Envelope::kAny}) {
     for (const int tag : {message.tag, Envelope::kAny}) {
       Transfer* first = receives_.front({message.context, source, tag});
       if (first && (!earliest || first->post_order < earliest->post_order)) earliest = first;
     }
+  }
+  return earliest;
+}
+
+Transfer* Matcher::receive_after(Transfer& receive) const {
+  Transfer* next = receives_.after(receive);
+  return next == receives_.front(receive.envelope) ? nullptr : next;
+}
+
+Transfer* Matcher::take_among_wildcards(const Envelope& message) {
+  if (contested_.contains(message.context)) return nullptr;
+  Transfer* earliest = earliest_receive_for(message);
+  if (earliest && earliest->shared_by) {
+    contested_[message.context];
+    ++wildcards_;
+    return nullptr;
   }
   if (earliest) withdraw(*earliest);
   return earliest;
@@ -47,8 +64,22 @@ UnexpectedMessage::Owner Matcher::make(const Envelope& envelope, Peer peer, size
 
 void Matcher::hold(Message::Owner message) {
   held_bytes_ += message->footprint;
-  by_source_.arrivals.push_back(*message);
-  by_context_.arrivals.push_back(*message.release());
+  const auto contest = contested_.find(message->envelope.context);
+  if (contest != contested_.end()) return contest->second.push_back(*message.release());
+  index(*message.release());
+}
+
+void Matcher::index(Message& message) {
+  by_source_.arrivals.push_back(message);
+  by_context_.arrivals.push_back(message);
+}
+
+void Matcher::admit(uint64_t context) {
+  const auto contest = contested_.find(context);
+  index(*contest->second.pop_front());
+  if (!contest->second.empty()) return;
+  contested_.erase(contest);
+  --wildcards_;
 }
 
 UnexpectedMessage* Matcher::search_messages(const Envelope& wanted) {

@@ -9,6 +9,8 @@
 // engine's lock.
 #pragma once
 
+#include <map>
+
 #include "transport/engine/envelope_queues.h"
 #include "transport/engine/transfer.h"
 
@@ -16,6 +18,10 @@ namespace pinion::transport {
 
 class Matcher {
  public:
+  // The messages of one context that wait for a shared receive to be settled (contests.h), in their
+  // order. No receive or probe sees them.
+  using Contested = List<UnexpectedMessage, &UnexpectedMessage::in_context>;
+
   Matcher() = default;
   Matcher(const Matcher&) = delete;
   Matcher& operator=(const Matcher&) = delete;
@@ -31,7 +37,8 @@ class Matcher {
 
   void withdraw(Transfer& receive);
 
-  // Removes and returns the receive for a message that is arriving, if there is one.
+  // Removes and returns the receive for a message that is arriving. If that is null, the message
+  // must be given to `hold`.
   Transfer* take_receive(const Envelope& message) {
     if (wildcards_ > 0) return take_among_wildcards(message);
     Transfer* receive = receives_.pop_front(message);
@@ -40,6 +47,11 @@ class Matcher {
     --posted_;
     return receive;
   }
+
+  Transfer* earliest_receive_for(const Envelope& message) const;
+  // The first posted receive that accepts just that, and the next of its kind. Or null.
+  Transfer* first_receive(const Envelope& accepted) const { return receives_.front(accepted); }
+  Transfer* receive_after(Transfer& receive) const;
 
   bool has_receives() const { return posted_ > 0; }
 
@@ -61,6 +73,10 @@ class Matcher {
   }
   UnexpectedMessage::Owner take(UnexpectedMessage& message);
   size_t held_bytes() const { return held_bytes_; }
+
+  const std::map<uint64_t, Contested>& contested() const { return contested_; }
+  // Makes the first contested message of that context one like any other.
+  void admit(uint64_t context);
 
  private:
   using Message = UnexpectedMessage;
@@ -99,12 +115,14 @@ class Matcher {
   };
 
   Transfer* take_among_wildcards(const Envelope& message);
+  void index(Message& message);
   Message* search_messages(const Envelope& wanted);
 
   cache::Pool pool_;
   uint64_t next_order_ = 0;
   size_t posted_ = 0;
-  size_t wildcards_ = 0;  // How many of the posted receives have a wildcard.
+  size_t wildcards_ = 0;  // The posted receives that have a wildcard, and the contested contexts.
+  std::map<uint64_t, Contested> contested_;
   size_t held_bytes_ = 0;
   EnvelopeQueues<Transfer, &Transfer::link, Keyed::kBySourceAndTag> receives_;
   Index<&Message::in_source, Keyed::kBySource, &Message::in_source_and_tag, Keyed::kBySourceAndTag>

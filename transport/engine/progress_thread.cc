@@ -111,19 +111,20 @@ std::optional<Clock::duration> ProgressThreads::serve() {
     more = engine_->progress(waiting);
   }
   const bool finished = !engine_lock.is_wanted();
-  auto due = in_native ? engine_->time_until_spooling() : std::nullopt;
+  Clock::duration due = needs_timer ? kLookOtherwise : kLongestSleep;
+  if (in_native) due = std::min(due, engine_->time_until_spooling().value_or(due));
   if (moved) last_move_ = start;
   // The peer that this rank needs may be in the native MPI too, and have missed a ring of its bell.
   if (in_native && engine_->has_backlog()) {
-    due = std::min(due.value_or(kLongestSleep), std::max(start - last_move_, kSecondRing));
+    due = std::min(due, std::max(start - last_move_, kSecondRing));
   }
   if (engine_->has_device_work()) {
-    due = std::min(due.value_or(kLongestSleep), std::max(start - last_move_, kLookAtDevice));
+    due = std::min(due, std::max(start - last_move_, kLookAtDevice));
   }
   if (moved && in_native) work_in_native_.add((Clock::now() - start).count());
   engine_lock.end_visit();
   if (!finished) return std::nullopt;
-  return due.value_or(needs_timer ? kLookOtherwise : kLongestSleep);
+  return due;
 }
 
 bool ProgressThreads::drive(Waiting waiting) {

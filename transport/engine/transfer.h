@@ -81,6 +81,8 @@ struct Transfer {
   Activity* activity = nullptr;  // That it is part of.
   uint64_t post_order = 0;
   Link<Transfer> link;
+  // Of a posted receive that another matcher has too. It then takes no message: see contests.h.
+  void* shared_by = nullptr;
   const ReduceOnArrival* reduction = nullptr;  // Only of a receive into a contiguous buffer.
   cache::MemoryType memory;
   cuda::Ticket ready;  // For the work that the program had queued on the GPU when this was posted.

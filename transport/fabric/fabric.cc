@@ -1,25 +1,22 @@
 #include "transport/fabric/fabric.h"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "transport/fabric/self_lane.h"
+#include "transport/fabric/verbs_start.h"
 #include "transport/shm/shm_lane.h"
-#include "transport/verbs/verbs_lane.h"
 
 namespace pinion::transport {
 namespace {
 
-// Long enough for a crowded node, and for a network that has to resolve the address first.
-constexpr Clock::duration kProbePatience = std::chrono::seconds(5);
-
-// The next rank after `self`, round the job, that has the verbs lane. `self` if no other rank has
-// it.
-Peer next_on_verbs(const std::vector<verbs::Address>& addresses, Peer self) {
-  Peer peer = self;
-  do {
-    peer = (peer + 1) % static_cast<int>(addresses.size());
-  } while (addresses[peer].datagram_qp == 0);
-  return peer;
+int numa_node_if_bound(const Processors& own) {
+  unsigned node = 0;
+  const bool is_bound = own.domains[1] != Processors::kSeveral;
+  return is_bound && syscall(SYS_getcpu, nullptr, &node, nullptr) == 0 ? static_cast<int>(node) : -1;
 }
 
 }  // namespace
@@ -34,7 +31,8 @@ struct Fabric::RankInfo {
   uint64_t insists_on_verbs;  // A whole word, so that no undefined padding is sent.
 };
 
-Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory)
+Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory,
+ const FindGpu& find_gpu)
     : self_(bootstrap.rank),
       choice_(options.lanes),
       segment_owner_(bootstrap.ranks, kNoSegment),
@@ -51,7 +49,6 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
   for (const RankInfo& info : infos) {
     if (info.node.boot_id == own.node.boot_id) node.push_back(info.processors);
   }
-  local_ranks_ = node.size();
   crowding_ = crowding_of(own.processors, node);
 
   start_shm(bootstrap, infos, file ? std::nullopt : std::optional(file.failure()));
@@ -66,7 +63,7 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
     wanted |= infos[peer].insists_on_verbs != 0 || (peer > 0 && !share_segment(0, peer));
   }
   if (wanted) {
-    start_verbs(bootstrap, options, infos[0].secret, memory);
+    start_verbs(bootstrap, infos, options, memory, find_gpu);
   } else {
     notes_.emplace_back("verbs", "off (no rank is beyond shared memory)");
   }
@@ -93,45 +90,26 @@ void Fabric::start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
                                  std::to_string(bootstrap.ranks) + " ranks");
 }
 
-// Each rank sends a datagram to the next. If all get an answer, all ranks are on one RDMA network.
-void Fabric::start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
-                         cache::MemoryDomain& memory) {
-  cache::Limits limits =
-      cache::Limits::for_this_node(local_ranks_, verbs::VerbsLane::pinned_bytes());
-  limits.bytes = options.cache_max_bytes.value_or(limits.bytes);
-  limits.regions = options.cache_max_regions.value_or(limits.regions);
-  const size_t peers = choice_.automatic ? bootstrap.ranks - local_ranks_ : 0;
-  auto opened = choice_.verbs
-                    ? verbs::VerbsLane::open({self_, peers, secret, options.verbs, memory, limits})
-                    : Failure{"not in PINION_LANES"};
-  verbs::VerbsLane* lane = opened ? opened->get() : nullptr;
-  const auto addresses =
-      bootstrap.gather(lane ? lane->datagrams().own_address() : verbs::Address{});
-
-  bool unanswered = false;
-  if (lane) {
-    lane->datagrams().learn(addresses);
-    const Peer next = next_on_verbs(addresses, self_);
-    unanswered = next != self_ && !lane->connections().probe(next, kProbePatience);
+void Fabric::start_verbs(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
+                         const Options& options, cache::MemoryDomain& memory,
+                         const FindGpu& find_gpu) {
+  std::map<decltype(shm::NodeIdentity::boot_id), int> nodes;
+  std::vector<int> node_of;
+  node_of.reserve(infos.size());
+  for (const RankInfo& info : infos) {
+    node_of.push_back(nodes.emplace(info.node.boot_id, nodes.size()).first->second);
   }
-  const auto cut_off = bootstrap.first_rank_with(unanswered, [&] {
-    if (lane) lane->connections().poll();
-  });
-  for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
-    has_verbs_[peer] = !cut_off && addresses[peer].datagram_qp != 0;
-  }
-  if (!lane) return note_failure("verbs", choice_.verbs, opened.failure());
-  if (cut_off) {
-    return note_failure("verbs", choice_.verbs,
-                        {"rank " + std::to_string(next_on_verbs(addresses, *cut_off)) +
-                         " does not answer rank " + std::to_string(*cut_off)});
-  }
-  limits = lane->limits();
-  notes_.emplace_back("verbs", "on, by " + lane->adapter().port().describe() +
-                                   "; the cache pins at most " + std::to_string(limits.bytes) +
-                                   " bytes in " + std::to_string(limits.regions) + " regions");
-  adapter_events_ = &lane->events();
-  verbs_lane_ = std::move(*opened);
+  const int local_rank = std::count(node_of.begin(), node_of.begin() + self_, node_of[self_]);
+  VerbsStart start = VerbsStart::run(
+      bootstrap,
+      {options, infos[0].secret, std::move(node_of), numa_node_if_bound(infos[self_].processors),
+       crowding_ != Crowding::kNone, find_gpu ? find_gpu(local_rank) : ""},
+      memory);
+  has_verbs_ = start.has_lane;
+  if (!start.lane) return note_failure("verbs", choice_.verbs, start.lane.failure());
+  notes_.emplace_back("verbs", start.describe());
+  adapter_events_ = &(*start.lane)->events();
+  verbs_lane_ = std::move(*start.lane);
 }
 
 void Fabric::note_failure(const std::string& lane, bool chosen, const Failure& failure) {
@@ -150,6 +128,22 @@ bool Fabric::connects(std::span<const Peer> members) const {
   if (members.size() == 1) return self_lane_ != nullptr;
   return share_memory(members) ||
          std::all_of(members.begin(), members.end(), [&](Peer peer) { return has_verbs_[peer]; });
+}
+
+bool Fabric::connects_any(std::span<const Peer> members) const {
+  std::set<Peer> segments;
+  size_t on_verbs = 0;
+  return std::ranges::any_of(members, [&](Peer peer) {
+    const Peer owner = segment_owner_[peer];
+    return (has_verbs_[peer] && ++on_verbs > 1) ||
+           (owner != kNoSegment && !segments.insert(owner).second);
+  });
+}
+
+size_t Fabric::count_reached(std::span<const Peer> members) const {
+  return std::ranges::count_if(members, [this](Peer peer) {
+    return peer != self_ && (share_segment(self_, peer) || (has_verbs_[self_] && has_verbs_[peer]));
+  });
 }
 
 bool Fabric::share_memory(std::span<const Peer> members) const {

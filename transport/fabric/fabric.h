@@ -24,13 +24,21 @@ class ShmLane;
 
 class Fabric {
  public:
+  // Gives the PCI address of the GPU that the node's rank of that number is likely to use.
+  using FindGpu = std::function<std::string(int local_rank)>;
+
   // A lane that registers memory borrows its caches from `memory`.
-  Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory);
+  Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory,
+         const FindGpu& find_gpu = nullptr);
   ~Fabric();
 
   // Whether every pair of `members` has a lane.
   bool connects(std::span<const Peer> members) const;
 
+  // Whether some pair of them has.
+  bool connects_any(std::span<const Peer> members) const;
+  // To how many of them this rank has a lane, other than itself.
+  size_t count_reached(std::span<const Peer> members) const;
   // Whether shared memory joins all of `members`.
   bool share_memory(std::span<const Peer> members) const;
 
@@ -63,14 +71,13 @@ class Fabric {
 
   void start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
                  const std::optional<Failure>& own_failure);
-  void start_verbs(Bootstrap& bootstrap, const Options& options, uint64_t secret,
-                   cache::MemoryDomain& memory);
+  void start_verbs(Bootstrap& bootstrap, const std::vector<RankInfo>& infos, const Options& options,
+                   cache::MemoryDomain& memory, const FindGpu& find_gpu);
   void note_failure(const std::string& lane, bool chosen, const Failure& failure);
   bool share_segment(Peer a, Peer b) const;
 
   const Peer self_;
   const LaneChoice choice_;
-  int local_ranks_ = 0;
   Crowding crowding_ = Crowding::kNone;
   std::vector<Peer> segment_owner_;  // By rank.
   std::vector<Location> locations_;  // By rank.

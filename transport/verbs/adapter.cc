@@ -1,5 +1,8 @@
 #include "transport/verbs/adapter.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -22,12 +25,16 @@ std::optional<cache::Registration> registration_of(ibv_mr* region) {
 
 }  // namespace
 
-Adapter::Adapter(const Library& verbs, const VerbsOptions& options, OpenPort opened)
+// Relaxed ordering lets PCI reorder an adapter's writes, which EPYC needs for its full bandwidth.
+// Pinion looks at data only after its completion, and that stays in order.
+Adapter::Adapter(const Library& verbs, const VerbsOptions& options, Port port,
+                 Owned<ibv_context> context)
     : verbs_(verbs),
       options_(options),
       fork_is_safe_(verbs.fork_is_safe()),
-      port_(std::move(opened.port)),
-      context_(std::move(opened.context)),
+      optional_rights_(verbs.takes_optional_access() ? IBV_ACCESS_RELAXED_ORDERING : 0),
+      port_(std::move(port)),
+      context_(std::move(context)),
       domain_(verbs.alloc_pd(context_.get()), verbs.dealloc_pd) {
   constexpr int kEnoughReads = 16;
   address_.gid = port_.gid;
@@ -39,12 +46,19 @@ Adapter::Adapter(const Library& verbs, const VerbsOptions& options, OpenPort ope
       std::min({kEnoughReads, port_.limits.max_qp_rd_atom, port_.limits.max_qp_init_rd_atom});
 }
 
-Result<std::unique_ptr<Adapter>> Adapter::open(const VerbsOptions& options) {
-  auto verbs = Library::load();
-  if (!verbs) return verbs.failure();
-  auto opened = open_best_port(**verbs, options);
-  if (!opened) return opened.failure();
-  std::unique_ptr<Adapter> adapter(new Adapter(**verbs, options, std::move(*opened)));
+Result<std::unique_ptr<Adapter>> Adapter::open(const VerbsOptions& options, const Port& port) {
+  auto loaded = Library::load();
+  if (!loaded) return loaded.failure();
+  const Library& verbs = **loaded;
+  // An older kernel may give the parent new pages at a fork, and leave the adapter's queues with
+  // the child. This call keeps them from the child. It fails if the native MPI has registered
+  // memory without it, and then a fork is no safer for that MPI either.
+  if (!verbs.fork_is_safe()) hooks::pins_are_kept_from_children = verbs.fork_init() == 0;
+  Owned<ibv_context> context = open_device(verbs, port.device);
+  if (!context || fcntl(context->async_fd, F_SETFL, O_NONBLOCK) != 0) {
+    return Failure::from_errno(port.device.c_str());
+  }
+  std::unique_ptr<Adapter> adapter(new Adapter(verbs, options, port, std::move(context)));
   if (!adapter->domain_) return Failure::from_errno("cannot make a protection domain");
   return adapter;
 }
@@ -52,7 +66,7 @@ Result<std::unique_ptr<Adapter>> Adapter::open(const VerbsOptions& options) {
 std::optional<cache::Registration> Adapter::register_pages(Range pages, cache::Access access) {
   hooks::dropping_fork_advice = fork_is_safe_;
   ibv_mr* region =
-      verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights_for(access));
+      verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights_for(access) | optional_rights_);
   hooks::dropping_fork_advice = false;
   return registration_of(region);
 }
@@ -62,17 +76,12 @@ std::optional<cache::Registration> Adapter::register_dma_buf(const Descriptor& f
   errno = EOPNOTSUPP;
   if (verbs_.reg_dmabuf_mr == nullptr) return std::nullopt;
   return registration_of(verbs_.reg_dmabuf_mr(domain_.get(), 0, pages.size(), pages.begin,
-                                              file.get(), rights_for(access)));
+                                              file.get(), rights_for(access) | optional_rights_));
 }
 
 std::optional<Failure> Adapter::objection_to(const std::string& gpu) const {
-  std::error_code unknown;
-  const std::filesystem::path adapter = context_->device->ibdev_path;
-  if (!are_far_apart(std::filesystem::canonical(adapter / "device", unknown),
-                     std::filesystem::canonical("/sys/bus/pci/devices/" + gpu, unknown))) {
-    return std::nullopt;
-  }
-  return Failure{adapter.filename().string() + " and the GPU at " + gpu + " share no PCI switch"};
+  if (!are_far_apart(port_.pci_path, pci_path_of(gpu))) return std::nullopt;
+  return Failure{port_.device + " and the GPU at " + gpu + " share no PCI switch"};
 }
 
 void Adapter::deregister(const cache::Registration& registration) {
@@ -85,8 +94,8 @@ Owned<ibv_comp_channel> Adapter::create_comp_channel() const {
   return {verbs_.create_comp_channel(context_.get()), verbs_.destroy_comp_channel};
 }
 
-Owned<ibv_cq> Adapter::create_cq(int entries, ibv_comp_channel& channel) const {
-  return {verbs_.create_cq(context_.get(), entries, nullptr, &channel, 0), verbs_.destroy_cq};
+Owned<ibv_cq> Adapter::create_cq(int entries, ibv_comp_channel* channel) const {
+  return {verbs_.create_cq(context_.get(), entries, nullptr, channel, 0), verbs_.destroy_cq};
 }
 
 Owned<ibv_srq> Adapter::create_srq(uint32_t entries) const {
@@ -108,9 +117,10 @@ Owned<ibv_ah> Adapter::create_ah(const Address& peer) const {
 Result<Slots> Adapter::create_slots(size_t count, size_t slot_size) const {
   Mapping memory = Mapping::anonymous(count * slot_size);
   if (!memory) return Failure::from_errno("mmap");
+  if (!fork_is_safe_) madvise(memory.data(), memory.size(), MADV_DONTFORK);
   const trace::Accounted accounted;
   Owned<ibv_mr> region(
-      verbs_.reg_mr(domain_.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE),
+      verbs_.reg_mr(domain_.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE | optional_rights_),
       verbs_.dereg_mr);
   if (!region) return Failure::from_errno("cannot pin the lane's buffers (see ulimit -l)");
   return Slots{slot_size, std::move(memory), std::move(region)};
@@ -136,6 +146,25 @@ bool Adapter::is_active() const {
          now.state == IBV_PORT_ACTIVE;
 }
 
+std::optional<Adapter::Fault> Adapter::take_fault() const {
+  for (ibv_async_event event{}; verbs_.get_async_event(context_.get(), &event) == 0;) {
+    std::optional<uint32_t> queue_pair;
+    switch (event.event_type) {
+      case IBV_EVENT_DEVICE_FATAL:
+      case IBV_EVENT_CQ_ERR:
+      case IBV_EVENT_SRQ_ERR: queue_pair = 0; break;
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR: queue_pair = event.element.qp->qp_num; break;
+      default: break;
+    }
+    const std::string text = verbs_.event_text(event.event_type);
+    verbs_.ack_async_event(&event);
+    if (queue_pair) return Fault{{port_.describe() + " reports " + text}, *queue_pair};
+  }
+  return std::nullopt;
+}
+
 ibv_ah_attr Adapter::path_to(const Address& peer) const {
   constexpr uint8_t kHopLimit = 64;
   ibv_ah_attr path{};
@@ -148,7 +177,7 @@ ibv_ah_attr Adapter::path_to(const Address& peer) const {
     path.grh.dgid = peer.gid;
     path.grh.sgid_index = port_.gid_index;
     path.grh.hop_limit = kHopLimit;
-    path.grh.traffic_class = options_.traffic_class;
+    path.grh.traffic_class = port_.traffic_class;
   }
   return path;
 }

@@ -33,7 +33,7 @@ struct Slots {
 
 class Adapter final : public cache::DeviceRegistrar {
  public:
-  static Result<std::unique_ptr<Adapter>> open(const VerbsOptions& options);
+  static Result<std::unique_ptr<Adapter>> open(const VerbsOptions& options, const Port& port);
 
   std::optional<cache::Registration> register_pages(Range pages, cache::Access access) override;
   std::optional<cache::Registration> register_dma_buf(const Descriptor& file, Range pages,
@@ -43,7 +43,7 @@ class Adapter final : public cache::DeviceRegistrar {
 
   // Null, with errno, on failure.
   Owned<ibv_comp_channel> create_comp_channel() const;
-  Owned<ibv_cq> create_cq(int entries, ibv_comp_channel& channel) const;
+  Owned<ibv_cq> create_cq(int entries, ibv_comp_channel* channel) const;
   Owned<ibv_srq> create_srq(uint32_t entries) const;
   Owned<ibv_qp> create_qp(ibv_qp_init_attr& attributes) const;
   Owned<ibv_ah> create_ah(const Address& peer) const;
@@ -59,17 +59,26 @@ class Adapter final : public cache::DeviceRegistrar {
 
   bool is_active() const;
 
+  // An asynchronous event after which queues may stand still without any completion.
+  struct Fault {
+    Failure cause;
+    uint32_t queue_pair;  // 0 if it concerns all.
+  };
+  std::optional<Fault> take_fault() const;
+
   const Library& library() const { return verbs_; }
   const Address& address() const { return address_; }
   const Port& port() const { return port_; }
   size_t max_message_size() const { return port_.attributes.max_msg_sz; }
 
  private:
-  Adapter(const Library& verbs, const VerbsOptions& options, OpenPort opened);
+  Adapter(const Library& verbs, const VerbsOptions& options, Port port,
+ Owned<ibv_context> context);
 
   const Library& verbs_;
   const VerbsOptions options_;
   const bool fork_is_safe_;
+  const int optional_rights_;
   const Port port_;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;

@@ -1,4 +1,4 @@
-// The completion channel of a rank's completion queues: how the adapter wakes a progress thread.
+// The completion channels of a rank's rails: how their adapters wake a progress thread.
 #pragma once
 
 #include <atomic>
@@ -8,17 +8,19 @@
 
 namespace pinion::transport::verbs {
 
-class CompletionChannel final : public AdapterEvents {
+class CompletionChannels final : public AdapterEvents {
  public:
   // Which completion raises the next event: that of a packet whose sender asked for it, or any.
   enum class Arming : uint8_t { kOff, kSolicited, kAny };
 
-  static Result<std::unique_ptr<CompletionChannel>> open(const Adapter& adapter);
+  static constexpr size_t kMostChannels = 2;
 
-  ibv_comp_channel& get() const { return *channel_; }
+  static Result<std::unique_ptr<CompletionChannels>> open(const Library& verbs);
 
-  // Names the queues, which must outlast the threads that wait here.
-  void serve(ibv_cq& packets, ibv_cq& datagrams);
+  // Null, with errno, on failure. The adapter must outlast this object.
+  ibv_comp_channel* add(const Adapter& adapter);
+  // Names a rail's queues, which must outlast the threads that wait here.
+  void serve(ibv_cq& packets, ibv_cq& datagrams) { queues_.push_back({&packets, &datagrams}); }
 
   // These three need the engine's lock. `widen` changes kSolicited to kAny.
   void arm(Arming wanted);
@@ -33,14 +35,18 @@ class CompletionChannel final : public AdapterEvents {
   bool take_backlog_mark() override { return backlog_mark_.exchange(false); }
 
  private:
-  CompletionChannel(const Library& verbs, Owned<ibv_comp_channel> channel, Descriptor interruption)
-      : verbs_(verbs), channel_(std::move(channel)), interruption_(std::move(interruption)) {}
+  struct Queues {
+    ibv_cq* packets;
+    ibv_cq* datagrams;
+  };
+
+  CompletionChannels(const Library& verbs, Descriptor interruption)
+      : verbs_(verbs), interruption_(std::move(interruption)) {}
 
   const Library& verbs_;
-  Owned<ibv_comp_channel> channel_;
   Descriptor interruption_;
-  ibv_cq* packets_ = nullptr;
-  ibv_cq* datagrams_ = nullptr;
+  std::vector<Owned<ibv_comp_channel>> channels_;
+  std::vector<Queues> queues_;
   std::atomic<Arming> arming_{Arming::kOff};
   std::atomic<bool> backlog_mark_{false};
 };

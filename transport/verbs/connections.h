@@ -2,35 +2,20 @@
 //
 // The handshake is symmetric, so two ranks may start it at once. Each datagram names the sender's
 // queue pair and says whether that is ready; a rank may send once it has heard that the other's is.
+// A rank that cannot make a queue pair says so, and both ends then use a DatagramStream.
 #pragma once
 
-#include <array>
 #include <deque>
 #include <vector>
 
-#include "transport/verbs/credits.h"
-#include "transport/verbs/datagrams.h"
+#include "base/pointer_map.h"
+#include "transport/verbs/datagram_stream.h"
+#include "transport/verbs/receive_queue.h"
 
 namespace pinion::transport::verbs {
 
-// Says when to repeat a datagram that has had no answer. The pauses double, up to a limit.
-class Retry {
- public:
-  bool due();
-  // The sum of the pauses so far. Time in which this rank did not poll does not count.
-  Clock::duration waited() const { return waited_; }
-
- private:
-  Clock::time_point next_;
-  Clock::duration waited_{};
-  Clock::duration pause_ = std::chrono::milliseconds(1);
-};
-
 struct Connection {
-  static constexpr uint32_t kMostDepth = 64;
   static constexpr uint32_t kMostInline = 188;
-  // What mlx5 pins for a send queue of that depth and inline size, by its provider's source.
-  static constexpr size_t kPinnedBytes = 32 * kKiB;
 
   uint32_t outstanding() const { return posted - completed; }
 
@@ -45,24 +30,28 @@ struct Connection {
   const Peer peer;
   std::vector<Connection*>& broken;
   Owned<ibv_qp> qp{nullptr, nullptr};
+  std::unique_ptr<DatagramStream> stream{};  // In place of `qp`.
   uint32_t depth = 0;
   uint32_t inline_size = 0;
-  bool ready = false;        // This end can receive.
-  bool established = false;  // Both ends can receive.
+  bool ready = false;        // This end's queue pair can receive.
+  bool established = false;  // Both ends' can.
   bool heard = false;        // A packet has come since the last check.
   bool sent_to = false;      // It has taken a packet of the engine's.
-  bool owed = false;         // The peer is due a packet that returns credits.
+  bool owed = false;         // The peer is due a record of flow control.
+  uint8_t owed_flags = 0;    // Of that Record.
   Retry handshake{};
   std::optional<Failure> failure{};
   Credits credits{};
+  Window window{};
+  uint32_t first_credits = 0;  // The peer's, which every handshake names.
 
   // Work requests are numbered, and these wrap round together.
   uint32_t posted = 0;
   uint32_t signalled = 0;  // The last that asked for a completion.
   uint32_t completed = 0;
-  uint32_t keepalives = 0;  // Packets that checked on the peer, since the last completion.
+  uint32_t keepalives = 0;  // Requests that checked on the peer, since the last completion.
   uint32_t slots_held = 0;
-  std::array<uint16_t, kMostDepth> holdings{};
+  std::vector<uint16_t> holdings{};  // By request, modulo its size: a power of two.
 };
 
 class Connections {
@@ -71,14 +60,21 @@ class Connections {
     const Adapter& adapter;
     Datagrams& datagrams;
     ibv_cq& completions;
-    ibv_srq& receives;
+    ReceiveQueue* receives;  // Null on a rail that only reads.
     // Regions are evicted from it if there is no locked memory left for a queue pair.
     cache::RegistrationCache& cache;
   };
 
-  // A handshake fails after `patience`.
-  Connections(const Parts& parts, std::chrono::seconds patience)
-      : parts_(parts), patience_(patience) {}
+  // Takes a packet that a DatagramStream has brought.
+  class StreamSink {
+   public:
+    virtual ~StreamSink() = default;
+    virtual void on_streamed(Connection& connection, Bytes packet) = 0;
+  };
+
+  // A peer is lost after leaving a datagram unanswered for `patience`.
+  Connections(const Parts& parts, size_t deep_connections, std::chrono::seconds patience)
+      : parts_(parts), deep_connections_(deep_connections), patience_(patience) {}
 
   // Starts the handshake if this is the first use.
   Connection& to(Peer peer) {
@@ -88,10 +84,9 @@ class Connections {
   Connection* find(Peer peer) const {
     return static_cast<size_t>(peer) < by_peer_.size() ? by_peer_[peer] : nullptr;
   }
-  Connection* with_queue_pair(uint32_t number);
+  Connection* with_queue_pair(uint32_t number) const { return by_queue_pair_.find(number); }
+  bool has_timeouts() const { return !connecting_.empty() || !streaming_.empty(); }
 
-  bool any_connecting() const { return !connecting_.empty(); }
-  size_t count() const { return all_.size(); }
   template <class Visit>
   void for_each(Visit visit) {
     for (Connection& connection : all_) visit(connection);
@@ -105,29 +100,36 @@ class Connections {
     return connection;
   }
 
-  // Answers datagrams and repeats handshakes. True if a datagram came.
-  bool poll();
+  // For a connection that has a stream with room.
+  void send_by_stream(Connection& connection, Bytes packet);
 
-  // Whether `peer` answers a datagram within `patience`.
-  bool probe(Peer peer, Clock::duration patience);
+  // Answers datagrams and repeats them. True if one came. Without a `sink`, streams bring nothing.
+  bool poll(StreamSink* sink);
 
  private:
   Connection& connect(Peer peer);
-  bool provide_queue_pair(Connection& connection);
+  void provide_queue_pair(Connection& connection);
   bool create_queue_pair(Connection& connection);
+  void switch_to_stream(Connection& connection);
   void make_ready(Connection& connection, uint32_t peer_qp);
   void send_handshake(const Connection& connection);
-  void repeat_handshake(Connection& connection);
+  void repeat_handshake(Connection& connection, Clock::time_point now);
   void on_handshake(const Datagram& datagram);
+  void on_stream_datagram(const Datagram& datagram, StreamSink* sink);
+  void repeat_what_is_due();
+  void fail_for_silence(Connection& connection, const char* what);
 
   const Parts parts_;
+  const size_t deep_connections_;
   const std::chrono::seconds patience_;
-  uint32_t inline_size_ = Connection::kMostInline;
+  size_t inline_choice_ = 0;
   std::deque<Connection> all_;
   std::vector<Connection*> by_peer_;
+  PointerMap<Connection> by_queue_pair_;
   std::vector<Connection*> broken_;
   std::vector<Connection*> connecting_;
-  bool pong_heard_ = false;
+  Clock::time_point next_handshakes_;
+  std::set<Connection*> streaming_;  // Those whose stream is not idle.
 };
 
 }  // namespace pinion::transport::verbs

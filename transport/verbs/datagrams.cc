@@ -7,10 +7,10 @@ namespace {
 
 constexpr size_t kRoutingHeader = sizeof(ibv_grh);  // The adapter puts it before each datagram.
 constexpr size_t kDatagramBytes = kRoutingHeader + sizeof(Datagram);
+constexpr size_t kLargestDatagram = kKiB;  // Every Ethernet link has that MTU.
 // A stray datagram that did not fit would be an error, and put the queue pair out of service. The
-// job's Q_Key keeps stray datagrams away, and the slot has spare room in case one gets through.
-constexpr size_t kDatagramSlot = 2 * kCacheLine;
-static_assert(kDatagramBytes <= kDatagramSlot);
+// job's Q_Key keeps stray datagrams away.
+constexpr size_t kDatagramSlot = round_up(kRoutingHeader + kLargestDatagram, kCacheLine);
 
 // 31 bits, since a Q_Key with the top bit set needs privileges.
 uint32_t queue_key(uint64_t secret) { return hash_bits(scramble(~secret), 31); }
@@ -23,7 +23,7 @@ uint32_t slots_for(const Adapter& adapter) {
 
 }  // namespace
 
-Datagrams::Datagrams(const Adapter& adapter, ibv_comp_channel& channel, Peer self, uint64_t secret,
+Datagrams::Datagrams(const Adapter& adapter, ibv_comp_channel* channel, Peer self, uint64_t secret,
                      Slots slots)
     : adapter_(adapter),
       self_(self),
@@ -35,7 +35,7 @@ Datagrams::Datagrams(const Adapter& adapter, ibv_comp_channel& channel, Peer sel
 }
 
 Result<std::unique_ptr<Datagrams>> Datagrams::open(const Adapter& adapter,
-                                                   ibv_comp_channel& channel, Peer self,
+                                                   ibv_comp_channel* channel, Peer self,
                                                    uint64_t secret) {
   auto slots = adapter.create_slots(size_t{2} * slots_for(adapter), kDatagramSlot);
   if (!slots) return slots.failure();
@@ -76,7 +76,12 @@ Address Datagrams::own_address() const {
   return address;
 }
 
-void Datagrams::send(Peer to, Datagram datagram) {
+size_t Datagrams::most_payload_for(Peer peer) const {
+  const size_t mtu = size_t{128} << std::min(adapter_.address().mtu, addresses_[peer].mtu);
+  return std::min(mtu, kLargestDatagram) - sizeof(Datagram);
+}
+
+void Datagrams::send(Peer to, Datagram datagram, Bytes payload) {
   auto path = paths_.find(to);
   if (path == paths_.end()) {
     Owned<ibv_ah> handle = adapter_.create_ah(addresses_[to]);
@@ -88,9 +93,11 @@ void Datagrams::send(Peer to, Datagram datagram) {
   datagram.from = self_;
   datagram.to = to;
   datagram.secret = secret_;
+  datagram.payload_size = payload.size();
   std::memcpy(slots_.at(slot), &datagram, sizeof datagram);
+  std::ranges::copy(payload, slots_.at(slot) + sizeof datagram);
 
-  ibv_sge element = slots_.element(slot, sizeof datagram);
+  ibv_sge element = slots_.element(slot, sizeof datagram + payload.size());
   ibv_send_wr request{};
   request.wr_id = slot;
   request.sg_list = &element;
@@ -108,17 +115,31 @@ std::optional<Datagram> Datagrams::receive() {
     if (slot >= depth_) {
       free_send_slots_.push_back(slot);
       // A failed send stops the send queue, which would otherwise flush every later one.
-      if (completion.status != IBV_WC_SUCCESS) adapter_.move_to(IBV_QPS_RTS, *qp_, {}, 0);
+      // mlx5 does not know that it has stopped, unless it is told.
+      ibv_qp_attr stopped{};
+      stopped.cur_qp_state = IBV_QPS_SQE;
+      if (completion.status != IBV_WC_SUCCESS) {
+        adapter_.move_to(IBV_QPS_RTS, *qp_, stopped, IBV_QP_CUR_STATE);
+      }
       continue;
     }
     // A flushed receive is not posted again, since it would only be flushed again.
     if (completion.status == IBV_WC_WR_FLUSH_ERR) continue;
     Datagram datagram;
     std::memcpy(&datagram, slots_.at(slot) + kRoutingHeader, sizeof datagram);
+    const bool is_good = completion.status == IBV_WC_SUCCESS &&
+                         completion.byte_len == kDatagramBytes + datagram.payload_size &&
+                         datagram.secret == secret_ && datagram.to == self_ &&
+                         static_cast<size_t>(datagram.from) < addresses_.size();
+    const std::byte* payload = slots_.at(slot) + kDatagramBytes;
+    if (is_good) payload_.assign(payload, payload + datagram.payload_size);
     post_receive(slot);
-    if (completion.status == IBV_WC_SUCCESS && completion.byte_len == kDatagramBytes &&
-        datagram.secret == secret_ && datagram.to == self_ &&
-        static_cast<size_t>(datagram.from) < addresses_.size()) {
+    if (!is_good) continue;
+    if (datagram.kind == Datagram::kPing) {
+      send(datagram.from, {.kind = Datagram::kPong});
+    } else if (datagram.kind == Datagram::kPong) {
+      answered_.insert(datagram.from);
+    } else {
       return datagram;
     }
   }

@@ -1,8 +1,8 @@
 #include "transport/verbs/library.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/locked_memory.h"
 #include "base/range.h"
 
 namespace pinion::transport::verbs {
@@ -10,8 +10,7 @@ namespace pinion::transport::verbs {
 Result<const Library*> Library::load() {
   // In these two cases libibverbs could do nothing but print warnings.
   if (access("/dev/infiniband", F_OK) != 0) return Failure{"no RDMA device"};
-  rlimit locked{};
-  if (geteuid() != 0 && getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur <= 32 * kKiB) {
+  if (locked_memory_limit().value_or(SIZE_MAX) <= 32 * kKiB) {
     return Failure{"ulimit -l allows no locked memory"};
   }
   void* handle = dlopen("libibverbs.so.1", RTLD_NOW);

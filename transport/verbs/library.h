@@ -20,6 +20,8 @@ struct Library : Symbols {
 
   // Whether the kernel copies pinned pages at fork. False if libibverbs is too old to say.
   bool fork_is_safe() const;
+  // Whether ibv_reg_mr knows the optional rights, such as relaxed ordering: from rdma-core 28 on.
+  bool takes_optional_access() const { return find<void()>("ibv_reg_mr_iova2") != nullptr; }
 
   PINION_REQUIRED(list_devices, ibv_get_device_list);
   PINION_REQUIRED(free_device_list, ibv_free_device_list);
@@ -27,7 +29,8 @@ struct Library : Symbols {
   PINION_REQUIRED(close_device, ibv_close_device);
   PINION_REQUIRED(query_device, ibv_query_device);
   PINION_REQUIRED(query_port, ibv_query_port);
-  PINION_REQUIRED(query_gid, _ibv_query_gid_ex);
+  PINION_REQUIRED(query_gid, ibv_query_gid);
+  PINION_OPTIONAL(query_typed_gid, _ibv_query_gid_ex);
   PINION_REQUIRED(query_pkey, ibv_query_pkey);
   PINION_REQUIRED(alloc_pd, ibv_alloc_pd);
   PINION_REQUIRED(dealloc_pd, ibv_dealloc_pd);
@@ -37,6 +40,10 @@ struct Library : Symbols {
   PINION_REQUIRED(destroy_comp_channel, ibv_destroy_comp_channel);
   PINION_REQUIRED(get_cq_event, ibv_get_cq_event);
   PINION_REQUIRED(ack_cq_events, ibv_ack_cq_events);
+  PINION_REQUIRED(get_async_event, ibv_get_async_event);
+  PINION_REQUIRED(ack_async_event, ibv_ack_async_event);
+  PINION_REQUIRED(event_text, ibv_event_type_str);
+  PINION_REQUIRED(fork_init, ibv_fork_init);
   PINION_REQUIRED(create_cq, ibv_create_cq);
   PINION_REQUIRED(destroy_cq, ibv_destroy_cq);
   PINION_REQUIRED(create_srq, ibv_create_srq);

@@ -23,4 +23,19 @@ inline bool are_far_apart(const std::filesystem::path& one, const std::filesyste
   return !first.empty() && !second.empty() && first != second;
 }
 
+// The links between the two, or UINT8_MAX unless they are below one root complex.
+inline uint8_t hops_between(const std::filesystem::path& one, const std::filesystem::path& other) {
+  const auto [first, second] = std::mismatch(one.begin(), one.end(), other.begin(), other.end());
+  const bool share_root = std::any_of(
+      one.begin(), first, [](const auto& part) { return part.native().starts_with("pci"); });
+  return share_root ? std::distance(first, one.end()) + std::distance(second, other.end())
+                    : UINT8_MAX;
+}
+
+// Empty if there is no such device. `address` is as in "0000:01:00.0".
+inline std::filesystem::path pci_path_of(const std::string& address) {
+  std::error_code unknown;
+  return address.empty() ? "" : std::filesystem::canonical("/sys/bus/pci/devices/" + address, unknown);
+}
+
 }  // namespace pinion::transport::verbs

@@ -2,12 +2,13 @@
 
 #include <endian.h>
 #include <netinet/in.h>
-#include <sys/syscall.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <cstdlib>
-#include <tuple>
+#include <span>
 
 #include "base/system.h"
 
@@ -22,32 +23,72 @@ int preference(const ibv_gid_entry& entry) {
   return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
 }
 
-// In tenths of a gigabit a second. Each bit of `active_width` and of `active_speed` stands for one
-// entry of its table.
-int rate_of(const ibv_port_attr& port) {
-  constexpr std::array kLanes = {1, 4, 8, 12, 2, 0, 0, 0, 0};
-  constexpr std::array kLaneRates = {25, 50, 100, 100, 140, 250, 500, 1000, 0};
-  return kLanes[std::countr_zero(port.active_width)] *
-         kLaneRates[std::countr_zero(port.active_speed)];
+class DeviceList {
+ public:
+  explicit DeviceList(const Library& verbs)
+      : list_(verbs.list_devices(&count_), verbs.free_device_list) {}
+
+  std::span<ibv_device*> all() const { return {list_.get(), list_ ? size_t(count_) : 0}; }
+
+ private:
+  int count_ = 0;
+  std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list_;
+};
+
+// udev may have renamed the device.
+bool has_driver(const ibv_device& device, std::string_view driver) {
+  std::error_code unknown;
+  const auto link = std::filesystem::path(device.ibdev_path) / "device/driver";
+  return std::string_view(device.name).starts_with(driver) ||
+         std::filesystem::read_symlink(link, unknown).filename().native().ends_with(driver);
 }
 
-// The NUMA distance from this processor to the adapter. 0 on the same node, or if the adapter's
-// node is not known.
-int distance_to(const ibv_device& device) {
-  unsigned own_node = 0;
-  const std::string node = read_short_file(std::string(device.ibdev_path) + "/device/numa_node");
-  const int wanted = node.empty() ? -1 : std::atoi(node.c_str());
-  if (wanted < 0 || syscall(SYS_getcpu, nullptr, &own_node, nullptr) != 0 ||
-      wanted == static_cast<int>(own_node)) {
-    return 0;
-  }
-  std::string row =
-      read_short_file("/sys/devices/system/node/node" + std::to_string(own_node) + "/distance");
-  char* next = row.data();
-  long distance = 0;
-  for (int column = 0; column <= wanted; ++column) distance = std::strtol(next, &next, 10);
-  return distance > 0 ? static_cast<int>(distance) : UINT8_MAX;
+// On Omni-Path and True Scale each post is a system call, and PSM is several times as fast.
+bool emulates_verbs(const ibv_device& device) {
+  return has_driver(device, "hfi1") || has_driver(device, "qib");
 }
+
+// The node's fast network, if that is not one for verbs. Its Ethernet is then for management.
+const char* other_fabric(const DeviceList& devices) {
+  for (const ibv_device* device : devices.all()) {
+    if (emulates_verbs(*device)) return "Omni-Path";
+    if (has_driver(*device, "efa")) return "EFA";
+  }
+  return access("/dev/cxi0", F_OK) == 0 ? "Slingshot" : nullptr;
+}
+
+bool lists(const std::vector<PortName>& names, const std::string& device, int port) {
+  return std::ranges::any_of(names, [&](const PortName& name) {
+    return name.device == device && (name.port == 0 || port == 0 || name.port == port);
+  });
+}
+
+// Which ports the options allow. With port 0 it is asked about a whole device.
+class Selection {
+ public:
+  Selection(const VerbsOptions& options, const DeviceList& devices)
+      : options_(options),
+        follows_site_(std::ranges::any_of(devices.all(), [&](const ibv_device* device) {
+          return lists(options.site_ports, device->name, 0);
+        })) {}
+
+  bool allows(const std::string& device, int port) const {
+    if (!options_.ports.empty()) return lists(options_.ports, device, port);
+    if (!follows_site_) return true;
+    const bool listed = lists(options_.site_ports, device, port);
+    return options_.site_excludes ? port == 0 || !listed : listed;
+  }
+
+  const char* why_none() const {
+    return !options_.ports.empty() ? "no such device or port as PINION_VERBS_DEVICE names"
+           : follows_site_         ? "no RDMA device that UCX_NET_DEVICES allows"
+                                   : "no RDMA device";
+  }
+
+ private:
+  const VerbsOptions& options_;
+  const bool follows_site_;
+};
 
 class Survey {
  public:
@@ -71,24 +112,60 @@ class Survey {
       fault = "is not in the partition that PINION_VERBS_PKEY names";
     }
     if (fault) return Failure{port.device + " port " + std::to_string(number) + " " + fault};
-    port.distance = distance_to(*context_.device);
+    std::error_code unknown;
+    port.pci_path = std::filesystem::canonical(folder() + "/device", unknown);
+    const std::string node = read_short_file(folder() + "/device/numa_node");
+    port.numa_node = node.empty() ? -1 : std::atoi(node.c_str());
     return port;
   }
 
  private:
+  std::string folder() const { return context_.device->ibdev_path; }
+
+  // rdma-core has had the query with the type only since version 32.
+  std::optional<ibv_gid_entry> gid_at(const Port& port, int index) const {
+    ibv_gid_entry entry{};
+    if (verbs_.query_typed_gid) {
+      const int error = verbs_.query_typed_gid(&context_, port.number, index, &entry, 0, sizeof entry);
+      return error == 0 ? std::optional(entry) : std::nullopt;
+    }
+    if (verbs_.query_gid(&context_, port.number, index, &entry.gid) != 0 ||
+        (entry.gid.global.subnet_prefix == 0 && entry.gid.global.interface_id == 0)) {
+      return std::nullopt;
+    }
+    const std::string type = read_short_file(folder() + "/ports/" + std::to_string(port.number) +
+                                             "/gid_attrs/types/" + std::to_string(index));
+    if (type.starts_with("RoCE v2")) entry.gid_type = IBV_GID_TYPE_ROCE_V2;
+    return entry;
+  }
+
+  // A site with lossless RoCE keeps one class free of drops. MLNX_OFED shows it as "Global
+  // tclass=N"; failing that, UCX takes 106, so that is what such fabrics are set up for.
+  uint8_t traffic_class_for(const Port& port, const ibv_gid_entry& entry) const {
+    constexpr unsigned kUsualClass = 106;
+    if (options_.traffic_class) return *options_.traffic_class;
+    if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 0;
+    unsigned found = kUsualClass;
+    const std::string text =
+        read_short_file(folder() + "/tc/" + std::to_string(port.number) + "/traffic_class");
+    constexpr std::string_view kLabel = "Global tclass=";
+    if (text.starts_with(kLabel)) {
+      std::from_chars(text.data() + kLabel.size(), text.data() + text.size(), found);
+    }
+    return found;
+  }
+
   bool choose_gid(Port& port) const {
     int best = 0;
     const int first = options_.gid_index.value_or(0);
     const int end = options_.gid_index || !port.is_roce() ? first + 1 : port.attributes.gid_tbl_len;
     for (int index = first; index < end; ++index) {
-      ibv_gid_entry entry{};
-      if (verbs_.query_gid(&context_, port.number, index, &entry, 0, sizeof entry) != 0 ||
-          preference(entry) <= best) {
-        continue;
-      }
-      best = preference(entry);
+      const auto entry = gid_at(port, index);
+      if (!entry || preference(*entry) <= best) continue;
+      best = preference(*entry);
       port.gid_index = index;
-      port.gid = entry.gid;
+      port.gid = entry->gid;
+      port.traffic_class = traffic_class_for(port, *entry);
     }
     return best > 0;
   }
@@ -117,13 +194,6 @@ class Survey {
   ibv_context& context_;
 };
 
-bool is_better(const Port& port, const Port& other) {
-  const auto rank = [](const Port& each) {
-    return std::tuple(!each.is_roce(), rate_of(each.attributes), -each.distance);
-  };
-  return rank(port) > rank(other);
-}
-
 }  // namespace
 
 std::string Port::describe() const {
@@ -131,42 +201,70 @@ std::string Port::describe() const {
          (is_roce() ? " (RoCE, GID " + std::to_string(gid_index) + ")" : " (InfiniBand)");
 }
 
-Result<OpenPort> open_best_port(const Library& verbs, const VerbsOptions& options) {
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> devices(verbs.list_devices(nullptr),
-                                                                     verbs.free_device_list);
-  std::optional<OpenPort> best;
+// Each bit of `active_width` and of `active_speed` stands for one entry of its table. Rates from XDR
+// on show as NDR here.
+int Port::rate() const {
+  constexpr std::array kLanes = {1, 4, 8, 12, 2, 0, 0, 0, 0};
+  constexpr std::array kLaneRates = {25, 50, 100, 100, 140, 250, 500, 1000, 0};
+  return kLanes[std::countr_zero(attributes.active_width)] *
+         kLaneRates[std::countr_zero(attributes.active_speed)];
+}
+
+Owned<ibv_context> open_device(const Library& verbs, const std::string& name) {
+  const DeviceList devices(verbs);
+  errno = ENODEV;
+  for (ibv_device* device : devices.all()) {
+    if (name == device->name) return {verbs.open_device(device), verbs.close_device};
+  }
+  return {nullptr, verbs.close_device};
+}
+
+Result<std::vector<Port>> usable_ports(const VerbsOptions& options, bool only_fast) {
+  auto loaded = Library::load();
+  if (!loaded) return loaded.failure();
+  const Library& verbs = **loaded;
+  const DeviceList devices(verbs);
+  const Selection selection(options, devices);
+  only_fast = only_fast && options.ports.empty();
+  const char* better_than_roce = only_fast ? other_fabric(devices) : nullptr;
+
+  std::vector<Port> ports;
   std::string faults;
   const auto note = [&](const Failure& fault) {
     faults.append(faults.empty() ? "" : ", ").append(fault.reason);
   };
-  for (ibv_device** entry = devices.get(); entry && *entry; ++entry) {
-    const std::string name = (*entry)->name;
-    if (!options.device.empty() && options.device != name) continue;
-    Owned<ibv_context> context(verbs.open_device(*entry), verbs.close_device);
+  for (ibv_device* device : devices.all()) {
+    const std::string name = device->name;
+    if (!selection.allows(name, 0)) continue;
+    if (device->transport_type != IBV_TRANSPORT_IB) {
+      note({name + " is neither InfiniBand nor RoCE"});
+      continue;
+    }
+    if (only_fast && emulates_verbs(*device)) {
+      note({"verbs on " + name + " are slower than the host MPI's own path"});
+      continue;
+    }
+    const Owned<ibv_context> context(verbs.open_device(device), verbs.close_device);
     ibv_device_attr limits{};
     if (!context || verbs.query_device(context.get(), &limits) != 0) {
       note(Failure::from_errno(name.c_str()));
       continue;
     }
-    if ((*entry)->transport_type != IBV_TRANSPORT_IB) {
-      note({name + " is neither InfiniBand nor RoCE"});
-      continue;
-    }
     const Survey survey(verbs, options, *context);
     for (int number = 1; number <= limits.phys_port_cnt; ++number) {
-      if (options.port != 0 && options.port != number) continue;
+      if (!selection.allows(name, number)) continue;
       auto port = survey.examine(number, limits);
       if (!port) {
         note(port.failure());
-      } else if (!best || is_better(*port, best->port)) {
-        best = OpenPort{*port, std::move(context ? context : best->context)};
+      } else if (better_than_roce && port->is_roce()) {
+        note({"verbs on " + name + " are slower than the host MPI's own path over " + better_than_roce});
+      } else {
+        ports.push_back(std::move(*port));
       }
     }
   }
-  if (best) return std::move(*best);
-  if (!faults.empty()) return Failure{faults};
-  return Failure{options.device.empty() ? "no RDMA device"
-                                        : "no such device or port as PINION_VERBS_DEVICE names"};
+  if (!ports.empty()) return ports;
+  return Failure{faults.empty() ? selection.why_none() : faults};
 }
 
 }  // namespace pinion::transport::verbs

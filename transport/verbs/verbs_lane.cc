@@ -1,7 +1,5 @@
 #include "transport/verbs/verbs_lane.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -13,24 +11,6 @@
 namespace pinion::transport::verbs {
 namespace {
 
-// The start of every packet. A packet that has only a Prefix just returns credits, and needs no
-// credit itself.
-struct Prefix {
-  Peer from;
-  uint32_t credits;
-};
-
-constexpr size_t kFragmentSize = 8 * kKiB;
-// Above this, a read from a cached registration beats the two copies.
-constexpr size_t kEagerLimit = 16 * kKiB;
-constexpr size_t kPayloadOffset = sizeof(Prefix) + sizeof(Header);
-constexpr size_t kSlotSize = round_up(kPayloadOffset + kFragmentSize, kCacheLine);
-
-// The slots come to 2.5 MiB, which leaves most of the usual `ulimit -l` of 8 MiB to the cache.
-constexpr size_t kReceiveSlots = 256;
-constexpr size_t kSendSlots = 64;
-constexpr int kMostCompletions = 2047;  // Adapters add one to this and round up to a power of two.
-
 // So that checks on a peer which takes nothing do not fill the queues.
 constexpr uint32_t kMostKeepalives = 4;
 
@@ -41,107 +21,131 @@ size_t piece_size_for(const cache::Limits& limits) {
 
 Lane::Traits traits_for(const Adapter& adapter, const cache::Limits& limits) {
   return {.reach = Lane::Reach::kNetwork,
-          .fragment_size = std::min(kFragmentSize, adapter.max_message_size() - kPayloadOffset),
+          .fragment_size = std::min(kFragmentSize, adapter.max_message_size() - sizeof(Record)),
           .eager_limit = kEagerLimit,
           .bytes_sent = counters.bytes_sent_verbs,
           .piece_size = piece_size_for(limits)};
 }
 
-cache::Limits within(const ibv_device_attr& attributes, cache::Limits limits) {
-  // Half of the adapter's registrations are left for the native MPI.
-  limits.regions = std::min<size_t>(limits.regions, attributes.max_mr / 2);
-  return limits;
+void write_record(std::byte* place, const Record& record, const Buffer& payload, size_t position) {
+  std::memcpy(place, &record, sizeof record);
+  payload.pack(position, record.payload_size, place + sizeof record);
 }
 
 }  // namespace
 
-size_t VerbsLane::pinned_bytes() { return (kReceiveSlots + kSendSlots) * kSlotSize; }
-
-VerbsLane::VerbsLane(const Settings& settings, std::unique_ptr<Adapter> adapter)
-    : NetworkLane(traits_for(*adapter, settings.limits)),
+VerbsLane::VerbsLane(const Settings& settings, std::shared_ptr<Adapter> first,
+                     std::shared_ptr<Adapter> second)
+    : NetworkLane(traits_for(*first, settings.limits)),
       self_(settings.self),
-      adapter_(std::move(adapter)),
-      caches_(settings.memory.lend(*adapter_, within(adapter_->port().limits, settings.limits))) {}
+      first_adapter_(std::move(first)),
+      second_adapter_(std::move(second)),
+      caches_(settings.memory.lend(registrar_, settings.limits)) {}
 
-Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings) {
-  auto adapter = Adapter::open(settings.options);
-  if (!adapter) return adapter.failure();
-  rlimit locked{};
-  if (getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && settings.peers > 0 &&
-      locked.rlim_cur < pinned_bytes() + settings.peers * Connection::kPinnedBytes) {
-    return Failure{"ulimit -l is too low for the lane's buffers and " +
-                   std::to_string(settings.peers) + " connections"};
+// A second rail that cannot start is done without.
+Result<std::unique_ptr<VerbsLane>> VerbsLane::open(const Settings& settings, const Port& first,
+                                                   const Port* second) {
+  auto opened = Adapter::open(settings.options, first);
+  if (!opened) return opened.failure();
+  const std::shared_ptr<Adapter> adapter = std::move(*opened);
+  std::shared_ptr<Adapter> other;
+  if (second == &first) {
+    other = adapter;
+  } else if (second) {
+    if (auto also = Adapter::open(settings.options, *second)) other = std::move(*also);
   }
-  std::unique_ptr<VerbsLane> lane(new VerbsLane(settings, std::move(*adapter)));
-  if (auto failure = lane->create_queues(settings)) return *failure;
+  std::unique_ptr<VerbsLane> lane(new VerbsLane(settings, adapter, other));
+
+  auto channels = CompletionChannels::open(adapter->library());
+  if (!channels) return channels.failure();
+  lane->channels_ = std::move(*channels);
+  const auto open_rail = [&](const Adapter& on, size_t index) {
+    return Rail::open(on, *lane->channels_, lane->cache_,
+                      {index, settings.self, settings.peers, settings.secret, settings.sizes,
+                       std::chrono::seconds(settings.options.connect_timeout_seconds)});
+  };
+  auto rail = open_rail(*adapter, 0);
+  if (!rail) return rail.failure();
+  lane->first_ = std::move(*rail);
+  if (other) {
+    if (auto second_rail = open_rail(*other, 1)) lane->second_ = std::move(*second_rail);
+  }
   return lane;
-}
-
-std::optional<Failure> VerbsLane::create_queues(const Settings& settings) {
-  const ibv_device_attr& limits = adapter_->port().limits;
-  const int entries = std::min(kMostCompletions, limits.max_cqe);
-  receive_slots_ = std::min<size_t>(kReceiveSlots, std::min(limits.max_srq_wr, entries / 2));
-  auto slots = adapter_->create_slots(receive_slots_ + kSendSlots, kSlotSize);
-  if (!slots) return slots.failure();
-  slots_ = std::move(*slots);
-  auto channel = CompletionChannel::open(*adapter_);
-  if (!channel) return channel.failure();
-  channel_ = std::move(*channel);
-  completions_ = adapter_->create_cq(entries, channel_->get());
-  if (!completions_) return Failure::from_errno("cannot make a completion queue");
-  receives_ = adapter_->create_srq(receive_slots_);
-  bool good = receives_ != nullptr;
-  for (size_t slot = 0; good && slot < receive_slots_; ++slot) good = post_receives({&slot, 1});
-  if (!good) return Failure::from_errno("cannot make a shared receive queue");
-  auto datagrams = Datagrams::open(*adapter_, channel_->get(), self_, settings.secret);
-  if (!datagrams) return datagrams.failure();
-  datagrams_ = std::move(*datagrams);
-  channel_->serve(*completions_, datagrams_->completions());
-  connections_.emplace(
-      Connections::Parts{*adapter_, *datagrams_, *completions_, *receives_, cache_},
-      std::chrono::seconds(settings.options.connect_timeout_seconds));
-  sends_.emplace(slots_, receive_slots_, kSendSlots, entries - receive_slots_);
-  return std::nullopt;
-}
-
-bool VerbsLane::post_receives(std::span<const size_t> slots) {
-  std::array<ibv_sge, kCompletionsAtOnce> elements;
-  std::array<ibv_recv_wr, kCompletionsAtOnce> requests;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    elements[i] = slots_.element(slots[i], kSlotSize);
-    requests[i] = {slots[i], i + 1 < slots.size() ? &requests[i + 1] : nullptr, &elements[i], 1};
-  }
-  ibv_recv_wr* rejected = nullptr;
-  return slots.empty() || ibv_post_srq_recv(receives_.get(), requests.data(), &rejected) == 0;
-}
-
-void VerbsLane::write_prefix(Connection& connection, std::byte* packet) const {
-  const Prefix prefix{self_, connection.credits.hand_back(fair_window())};
-  std::memcpy(packet, &prefix, sizeof prefix);
 }
 
 bool VerbsLane::send(Peer to, const Header& header, const Buffer& payload, size_t position,
                      size_t size) {
-  Connection& connection = connections_->to(to);
+  Connection& connection = first_->connections().to(to);
+  Record record = Record::of(header, size);
+  if (connection.stream) [[unlikely]]
+    return send_by_stream(connection, record, payload, position);
+
+  SendQueues& sends = first_->sends();
+  const size_t footprint = Record::footprint(size);
+  const bool is_urgent = header.urgency != Urgency::kNone;
+  const size_t most = sizeof record + traits.fragment_size;
+  if (std::byte* place = sends.extend(connection, footprint, most, is_urgent)) {
+    write_record(place, record, payload, position);
+    return true;
+  }
   if (!connection.credits.available()) return false;
-  std::byte* packet = sends_->reserve(connection, kPayloadOffset + size);
-  if (packet == nullptr) return false;
-  write_prefix(connection, packet);
-  std::memcpy(packet + sizeof(Prefix), &header, sizeof header);
-  payload.pack(position, size, packet + kPayloadOffset);
+  std::byte* place = sends.reserve(connection, footprint);
+  // A program that sends many messages in a row does not poll between them.
+  if (place == nullptr && first_->reap()) place = sends.reserve(connection, footprint);
+  if (place == nullptr) return false;
+
   connection.credits.spend();
   connection.sent_to = true;
-  const bool needs_peer = header.urgency != Urgency::kNone || !connection.credits.available();
-  sends_->commit(connection, kPayloadOffset + size, {.solicited = needs_peer});
+  const bool is_starved = !connection.credits.available();
+  if (is_starved) record.flags |= Record::kStarved;
+  record.credits = first_->receives().hand_back(connection.window);
+  write_record(place, record, payload, position);
+  sends.commit(connection, footprint, {.solicited = is_urgent || is_starved});
   return true;
 }
 
-bool VerbsLane::send_credits(Connection& connection, bool watched) {
-  std::byte* packet = sends_->reserve(connection, sizeof(Prefix));
-  if (packet == nullptr) return false;
-  write_prefix(connection, packet);
-  sends_->commit(connection, sizeof(Prefix), {.watched = watched});
+[[gnu::noinline]] bool VerbsLane::send_by_stream(Connection& connection, const Record& record,
+                                                 const Buffer& payload, size_t position) {
+  if (connection.failure || !connection.stream->has_room()) return false;
+  std::vector<std::byte> packet(Record::footprint(record.payload_size));
+  write_record(packet.data(), record, payload, position);
+  connection.sent_to = true;
+  first_->connections().send_by_stream(connection, packet);
+  channels_->note_backlog();
   return true;
+}
+
+bool VerbsLane::send_flow_control(Connection& connection, bool watched) {
+  std::byte* place = first_->sends().reserve(connection, sizeof(Record));
+  if (place == nullptr) return false;
+  Record record;
+  record.flags = std::exchange(connection.owed_flags, 0);
+  if ((record.flags & Record::kSurrender) != 0) record.size = connection.credits.surrender();
+  record.credits = first_->receives().hand_back(connection.window);
+  std::memcpy(place, &record, sizeof record);
+  first_->sends().commit(connection, sizeof record, {.watched = watched, .alone = true});
+  return true;
+}
+
+void VerbsLane::owe(Connection& connection, uint8_t flags) {
+  connection.owed_flags |= flags;
+  if (!std::exchange(connection.owed, true)) owed_.push_back(&connection);
+}
+
+void VerbsLane::settle_flow_control() {
+  Windows& windows = first_->receives().windows;
+  if (windows.is_period_over()) {
+    first_->connections().for_each([&](Connection& connection) {
+      if (windows.end_period_of(connection.window)) owe(connection, Record::kRecall);
+    });
+    windows.begin_period();
+  }
+  std::erase_if(owed_, [&](Connection* connection) {
+    const bool is_due = connection->owed_flags != 0 || windows.is_worth_a_packet(connection->window);
+    connection->owed =
+        is_due && connection->qp && !connection->failure && !send_flow_control(*connection, false);
+    return !connection->owed;
+  });
 }
 
 // Sends a keep-alive packet. The peer's adapter acknowledges it for as long as the peer's process
@@ -151,148 +155,202 @@ bool VerbsLane::send_credits(Connection& connection, bool watched) {
 void VerbsLane::check(Peer peer) {
   const auto send_keepalive = [this](Connection& connection) {
     const bool silent = !std::exchange(connection.heard, false);
-    if ((silent || connection.outstanding() > 0) && connection.keepalives < kMostKeepalives &&
-        send_credits(connection, true)) {
+    if (connection.stream) {
+      if (silent && connection.stream->is_idle()) first_->connections().send_by_stream(connection, {});
+    } else if ((silent || connection.outstanding() > 0) &&
+               connection.keepalives < kMostKeepalives && send_flow_control(connection, true)) {
       ++connection.keepalives;
     }
+    Connection* other = second_ ? second_->connections().find(connection.peer) : nullptr;
+    if (other && other->established) second_->sends().repeat_last_byte(*other);
   };
-  peer == kAnyPeer ? connections_->for_each(send_keepalive)
-                   : send_keepalive(connections_->to(peer));
+  first_->look_for_faults();
+  if (second_) second_->look_for_faults();
+  peer == kAnyPeer ? first_->connections().for_each(send_keepalive)
+                   : send_keepalive(first_->connections().to(peer));
 }
 
 void VerbsLane::note_backlog(Peer, bool waiting) {
   waiting ? ++backlogs_ : --backlogs_;
-  if (waiting) channel_->note_backlog();
+  if (waiting) channels_->note_backlog();
 }
 
 bool VerbsLane::listen() {
-  using Arming = CompletionChannel::Arming;
+  using Arming = CompletionChannels::Arming;
   const bool has_own_work =
-      backlogs_ > 0 || sends_->has_reads() || !waiting_reads_.empty() || !owed_credits_.empty();
-  channel_->arm(has_own_work ? Arming::kAny : Arming::kSolicited);
-  return connections_->any_connecting();
+      backlogs_ > 0 || !owed_.empty() || first_->has_reads() || (second_ && second_->has_reads());
+  channels_->arm(has_own_work ? Arming::kAny : Arming::kSolicited);
+  return first_->connections().has_timeouts() || (second_ && second_->connections().has_timeouts());
 }
 
 // Under Valgrind no receive buffer is exposed: Valgrind does not see what the adapter writes, and
-// would report those bytes as undefined.
+// would report those bytes as undefined. The key holds that of each rail.
 Exposure VerbsLane::expose(Range memory, cache::Access access) {
   if ((access & cache::kLocalWrite) != 0 && under_valgrind()) return {};
-  cache::Region* region = cache_.acquire(memory, access);
-  return region ? Exposure{{memory.begin, region->registration.remote_key}, region} : Exposure{};
+  cache::Region* region = cache_.acquire_if_it_pays(memory, access);
+  if (region == nullptr) return {};
+  const cache::Registration& keys = region->registration;
+  const uint64_t second_key = second_ ? keys.second.remote_key : 0;
+  return {{memory.begin, second_key << 32 | keys.remote_key}, region};
 }
 
 void VerbsLane::unexpose(const Exposure& exposure) { cache_.release(*exposure.region); }
 
-Lane::Read VerbsLane::read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
-                           size_t size, uint64_t token) {
-  const uintptr_t start = target.memory.address + offset;
-  waiting_reads_.push_back({&connections_->to(from),
-                            source + offset,
-                            {start, start + size},
-                            target.region->registration.local_key,
-                            token});
-  channel_->widen();
-  post_reads();
-  return Read::kStarted;
+bool VerbsLane::can_read(Peer from) const {
+  const Connection* connection = first_->connections().find(from);
+  return connection && !connection->stream;
 }
 
-void VerbsLane::post_reads() {
-  sends_->begin_batch();
-  std::erase_if(waiting_reads_, [this](WaitingRead& read) {
-    const size_t most = std::min(adapter_->max_message_size(), kGiB);
-    while (!read.target.empty()) {
-      const auto size = static_cast<uint32_t>(std::min(read.target.size(), most));
-      const ibv_sge target{read.target.begin, size, read.local_key};
-      if (!sends_->read(*read.connection, read.source, target, read.token)) return false;
-      read.source = read.source + size;
-      read.target.begin += size;
-    }
-    return true;
-  });
-  sends_->end_batch();
+Lane::Read VerbsLane::read(Peer from, RemoteMemory source, const Exposure& target, size_t offset,
+                           size_t size, uint64_t token) {
+  if (!can_read(from)) return Lane::Read::kRefused;
+  const uintptr_t start = target.memory.address + offset;
+  const cache::Registration& keys = target.region->registration;
+  verbs::Read whole{from,
+                    source.address + offset,
+                    {start, start + size},
+                    {static_cast<uint32_t>(source.key), static_cast<uint32_t>(source.key >> 32)},
+                    {keys.local_key, keys.second.local_key},
+                    token};
+  if (second_ && size >= kLeastStriped && whole.remote_keys[1] != 0 && keys.second.handle) {
+    second_->queue_read(whole.take(round_up(start + size / 2, page_size()) - start));
+    second_->post_reads();
+  }
+  first_->queue_read(whole);
+  channels_->widen();
+  first_->post_reads();
+  return Lane::Read::kStarted;
 }
 
 bool VerbsLane::poll(Sink& sink) {
-  std::array<ibv_wc, kCompletionsAtOnce> batch;
-  std::array<size_t, kCompletionsAtOnce> emptied;
-  size_t arrivals = 0;
-  const int count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
-  for (int i = 0; i < count; ++i) {
-    on_completion(batch[i], sink);
-    if (!SendQueues::is_own(batch[i])) emptied[arrivals++] = batch[i].wr_id;
-  }
-  if (count < 0 || !post_receives({emptied.data(), arrivals})) [[unlikely]] {
-    connections_->for_each(
-        [](Connection& each) { each.fail({"the adapter's queues have failed"}); });
-  }
-  std::erase_if(owed_credits_, [this](Connection* connection) {
-    connection->owed = !connection->failure && connection->credits.worth_returning(fair_window()) &&
-                       !send_credits(*connection, false);
-    return !connection->owed;
-  });
-  if (!waiting_reads_.empty()) post_reads();
+  sink_ = &sink;
+  bool happened = first_->reap();
+  happened |= take_arrivals();
+  if (!owed_.empty()) settle_flow_control();
+  if (second_) happened |= poll_second_rail();
+  happened |= advance_reads(*first_);
   cache_.collect();
-  bool happened = connections_->poll() || count > 0;
-  for (; Connection* broken = connections_->take_broken(); happened = true)
-    close_failed(*broken, sink);
+  happened |= first_->connections().poll(this);
+  for (; Connection* broken = first_->connections().take_broken(); happened = true) {
+    close_failed(*broken);
+  }
+  return happened;
+}
+
+// The sink may send, and so add to the list.
+bool VerbsLane::take_arrivals() {
+  std::vector<ibv_wc>& arrivals = first_->arrivals;
+  if (arrivals.empty()) return false;
+  std::array<size_t, ReceiveQueue::kMostAtOnce> emptied;
+  for (size_t next = 0; next < arrivals.size();) {
+    size_t count = 0;
+    for (; count < emptied.size() && next < arrivals.size(); ++count, ++next) {
+      const ibv_wc completion = arrivals[next];
+      if (completion.status == IBV_WC_SUCCESS) on_arrival(completion);
+      emptied[count] = completion.wr_id;
+    }
+    if (!first_->receives().post({emptied.data(), count})) [[unlikely]]
+      first_->fail_all({"the adapter's queues have failed"});
+  }
+  arrivals.clear();
+  return true;
+}
+
+bool VerbsLane::advance_reads(Rail& rail) {
+  const bool any = !rail.finished_reads.empty();
+  while (!rail.finished_reads.empty()) {
+    const verbs::Read read = rail.finished_reads.back();
+    rail.finished_reads.pop_back();
+    if (&rail == second_.get()) counters.bytes_second_rail.add(read.target.size());
+    sink_->on_read(read.token, read.target.size());
+  }
+  if (rail.has_waiting_reads()) rail.post_reads();
+  return any;
+}
+
+// The first rail takes over the reads that the second cannot do, or not soon: its handshake needs
+// an answer from the peer, and a read does not.
+bool VerbsLane::poll_second_rail() {
+  constexpr auto kPatience = std::chrono::milliseconds(100);
+  Rail& rail = *second_;
+  bool happened = rail.connections().poll(nullptr);
+  if (rail.has_reads()) happened |= rail.reap();
+  happened |= advance_reads(rail);
+  const auto hand_over = [this](const std::vector<verbs::Read>& reads) {
+    for (const verbs::Read& read : reads) first_->queue_read(read);
+  };
+  for (; Connection* broken = rail.connections().take_broken(); happened = true) {
+    log(LogLevel::kDebug, "one rail to rank %d: %s", broken->peer, broken->failure->reason.c_str());
+    hand_over(rail.close(*broken));
+  }
+  if (!rail.has_waiting_reads()) return happened;
+  hand_over(rail.take_waiting_reads([&](const Connection& connection) {
+    return connection.failure || connection.stream ||
+           (!connection.established && connection.handshake.waited() > kPatience);
+  }));
   return happened;
 }
 
 void VerbsLane::poll_control() {
   cache_.collect();
-  connections_->poll();
+  first_->connections().poll(nullptr);
+  if (second_) second_->connections().poll(nullptr);
 }
 
-// In the error state a queue pair writes to none of the program's buffers. It is not destroyed,
-// since ibv_destroy_qp would drop its completions, and their receive slots would be lost.
-void VerbsLane::close_failed(Connection& connection, Sink& sink) {
-  if (connection.qp && !adapter_->move_to(IBV_QPS_ERR, *connection.qp, {}, 0))
-    connection.qp.reset();
-  sends_->drop(connection);
-  std::erase_if(waiting_reads_,
-                [&](const WaitingRead& read) { return read.connection == &connection; });
-  sink.on_lost(connection.peer, *connection.failure, connection.sent_to);
+void VerbsLane::close_failed(Connection& connection) {
+  const auto is_its = [&](const verbs::Read& read) { return read.from == connection.peer; };
+  first_->close(connection);
+  std::erase_if(first_->finished_reads, is_its);
+  if (Connection* other = second_ ? second_->connections().find(connection.peer) : nullptr) {
+    other->fail(*connection.failure);
+    second_->close(*other);
+    std::erase_if(second_->finished_reads, is_its);
+  }
+  sink_->on_lost(connection.peer, *connection.failure, connection.sent_to);
 }
 
-void VerbsLane::on_completion(const ibv_wc& completion, Sink& sink) {
-  const bool own = SendQueues::is_own(completion);
-  if (!own && completion.status == IBV_WC_SUCCESS) return on_arrival(completion, sink);
-  Connection* connection = own ? connections_->find(SendQueues::peer_of(completion))
-                               : connections_->with_queue_pair(completion.qp_num);
-  if (connection == nullptr || connection->failure) return;
-  if (completion.status == IBV_WC_SUCCESS)
-    return sends_->on_completion(*connection, completion, sink);
-  const char* hint = !adapter_->is_active() ? "; this rank's link is down"
-                     : completion.status == IBV_WC_RETRY_EXC_ERR
-                         ? "; it has ended, or a link is down"
-                         : "";
-  connection->fail({adapter_->port().describe() + " reports " +
-                    adapter_->library().status_text(completion.status) + hint});
+// Splits the first record off `packet`.
+Record VerbsLane::take_record(Bytes& packet, Bytes& payload) const {
+  Record record;
+  if (packet.size() >= sizeof record) std::memcpy(&record, packet.data(), sizeof record);
+  const size_t footprint = Record::footprint(record.payload_size);
+  if (packet.size() < footprint) fatal("verbs: rank %d received a malformed packet", self_);
+  payload = packet.subspan(sizeof record, record.payload_size);
+  packet = packet.subspan(footprint);
+  return record;
 }
 
-void VerbsLane::on_arrival(const ibv_wc& completion, Sink& sink) {
-  const std::byte* packet = slots_.at(completion.wr_id);
-  const size_t size = completion.byte_len;
-  Prefix prefix{};
-  std::memcpy(&prefix, packet, sizeof prefix);
-  Connection* connection = connections_->find(prefix.from);
+void VerbsLane::on_streamed(Connection& connection, Bytes packet) {
+  Bytes payload;
+  const Record record = take_record(packet, payload);
+  connection.heard = true;
+  sink_->on_packet(connection.peer, record.header(), payload);
+}
+
+void VerbsLane::on_arrival(const ibv_wc& completion) {
+  Connection* connection = first_->connections().with_queue_pair(completion.qp_num);
   if (connection && connection->failure) return;
-  if (!connection || !connection->qp || connection->qp->qp_num != completion.qp_num ||
-      (size != sizeof prefix && size < kPayloadOffset) ||
-      !connection->credits.receive(prefix.credits)) {
+  Bytes packet{first_->receives().at(completion.wr_id), completion.byte_len};
+  Bytes payload;
+  Record record = take_record(packet, payload);
+  Windows& windows = first_->receives().windows;
+  const bool has_packet = record.kind != Record::kNoPacket;
+  if (!connection || !connection->credits.receive(record.credits) ||
+      (has_packet && connection->window.held() == 0) ||
+      ((record.flags & Record::kSurrender) != 0 &&
+       !windows.on_surrender(connection->window, record.size))) {
     fatal("verbs: rank %d received a malformed packet", self_);
   }
   connection->established = true;  // The packet may have overtaken the handshake's last datagram.
   connection->heard = true;
-  if (size == sizeof prefix) return;
-  connection->credits.on_packet();
-  if (connection->credits.worth_returning(fair_window()) &&
-      !std::exchange(connection->owed, true)) {
-    owed_credits_.push_back(connection);
+  if ((record.flags & Record::kRecall) != 0) owe(*connection, Record::kSurrender);
+  if (has_packet) windows.on_packet(connection->window, (record.flags & Record::kStarved) != 0);
+  if (windows.is_period_over() || windows.is_worth_a_packet(connection->window)) owe(*connection);
+  if (!has_packet) return;
+  for (;; record = take_record(packet, payload)) {
+    sink_->on_packet(connection->peer, record.header(), payload);
+    if (packet.empty()) return;
   }
-  Header header{};
-  std::memcpy(&header, packet + sizeof prefix, sizeof header);
-  sink.on_packet(prefix.from, header, {packet + kPayloadOffset, size - kPayloadOffset});
 }
 
 }  // namespace pinion::transport::verbs

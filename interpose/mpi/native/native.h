@@ -95,6 +95,18 @@ struct Native : Handles {
     engine_lock.assert_not_held();
     auto* function = reinterpret_cast<int (*)(Arguments...)>(calls[index_of(call)]);
     before_native_call(call);
+    if (has_undecided_receives()) [[unlikely]]
+      return enter_with_undecided_receives(call, function, arguments...);
+    if (!showing_native_calls.load(std::memory_order_relaxed)) return function(arguments...);
+    const ShownNativeCall shown(call);
+    return function(arguments...);
+  }
+
+  template <class... Arguments>
+  [[gnu::noinline]] static int enter_with_undecided_receives(Call call,
+                                                             int (*function)(Arguments...),
+                                                             Arguments... arguments) {
+    const CallWithUndecidedReceives announced(call);
     if (!showing_native_calls.load(std::memory_order_relaxed)) return function(arguments...);
     const ShownNativeCall shown(call);
     return function(arguments...);

@@ -9,17 +9,49 @@
 
 namespace pinion::mpi::PINION_ABI {
 
-// The program has started something that the native MPI advances only while it is called: a window,
-// a nonblocking collective, or messages on a forwarded communicator.
-inline constinit std::atomic<bool> native_in_use{false};
-
-inline void note_native_in_use() {
-  if (!native_in_use.load(std::memory_order_relaxed)) native_in_use = true;
-}
-
 // A wait has ended in Pinion. Without Pinion, that wait would also have taken the messages that had
 // reached the native MPI by then, so the next test of the native MPI's must find them.
 inline constinit std::atomic<bool> native_is_behind{false};
+
+// Pinion's waits give the native MPI a turn after every poll, and not only now and then.
+inline constinit std::atomic<bool> native_in_use{false};
+inline constinit std::atomic<bool> native_stays_in_use{false};
+// How often the waits have done their chores since the native MPI was last seen to have work.
+inline constinit std::atomic<unsigned> chores_without_native_work{0};
+
+// The program has started something that the native MPI advances only while it is called: a window,
+// a nonblocking collective, or messages on a forwarded communicator.
+inline void note_native_in_use() {
+  if (!native_stays_in_use.load(std::memory_order_relaxed)) native_in_use = native_stays_in_use = true;
+}
+
+// The same for a message to or from a rank without a lane. Its effect wears off, so that the turns
+// do not slow a later phase in which the rank talks to its neighbours only.
+inline void note_native_message() {
+  chores_without_native_work.store(0, std::memory_order_relaxed);
+  if (!native_in_use.load(std::memory_order_relaxed)) native_in_use = native_is_behind = true;
+}
+
+// How many receives from any source are undecided between the engine and the native MPI.
+inline constinit std::atomic<int> undecided_receives{0};
+inline bool has_undecided_receives() {
+  return undecided_receives.load(std::memory_order_relaxed) != 0;
+}
+
+// These two are defined in p2p/shared_receive.cc. The first gives the native MPI all of those
+// receives, and decides the ones that have a message from a lane.
+void serve_undecided_receives();
+// Lasts for one call of the native MPI's while there are such receives.
+class CallWithUndecidedReceives {
+ public:
+  explicit CallWithUndecidedReceives(Call call);
+  CallWithUndecidedReceives(const CallWithUndecidedReceives&) = delete;
+  CallWithUndecidedReceives& operator=(const CallWithUndecidedReceives&) = delete;
+  ~CallWithUndecidedReceives();
+
+ private:
+  const void* blocks_in_ = nullptr;  // The runtime.
+};
 
 // Set while the native MPI has no progress hook, so that the progress thread must know of its
 // calls.

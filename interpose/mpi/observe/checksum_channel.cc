@@ -41,7 +41,7 @@ std::optional<ChecksumChannel::Link> ChecksumChannel::link_of(const MessageArgum
     return std::nullopt;
   }
   const auto [context, source, tag] = address->envelope;
-  return Link{{context, source, tag}, address->peer, communicator->carried};
+  return Link{{context, source, tag}, address->peer, communicator->lanes == Lanes::kToAll};
 }
 
 void ChecksumChannel::send_checksum(const Link& link,

@@ -1,7 +1,7 @@
 #include "interpose/mpi/p2p/assign.h"
 
 #include "interpose/mpi/p2p/buffered_send.h"
-#include "interpose/mpi/requests/native_task.h"
+#include "interpose/mpi/p2p/shared_receive.h"
 #include "interpose/mpi/staging/staged_task.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -36,22 +36,8 @@ std::unique_ptr<StagedMessage> stage(Message& message) {
   message.arguments.data = packed;
   message.arguments.count = message.buffer.size;
   message.arguments.type = native.byte;
+  message.has_lasting_type = true;
   return std::make_unique<StagedMessage>(std::move(bounce_buffers), outcome);
-}
-
-int init_native_request(const Arguments& given, RequestHandle* handle) {
-  const auto init = [&]<Call call> {
-    return forward<call>(given.data, LargeCount{given.count}, given.type, given.rank, given.tag,
-                         given.comm, handle);
-  };
-  switch (given.mode) {
-    case Mode::kStandard: return init.operator()<Call::Send_init>();
-    case Mode::kSynchronous: return init.operator()<Call::Ssend_init>();
-    case Mode::kBuffered: return init.operator()<Call::Bsend_init>();
-    case Mode::kReady: return init.operator()<Call::Rsend_init>();
-    case Mode::kReceive: break;
-  }
-  return init.operator()<Call::Recv_init>();
 }
 
 void address(Request& request, const Message& message) {
@@ -73,10 +59,11 @@ void assign_unstaged(Request& request, Message& message) {
     request.transfer.may_be_spooled = message.arguments.mode == Mode::kStandard;
     return;
   }
-  RequestHandle handle{};
-  const int error = init_native_request(message.arguments, &handle);
-  request.task = std::make_unique<NativeTask>(error, handle, NativeTask::Kind::kPersistent,
-                                              message.bytes_forwarded());
+  if (message.route == Route::kEither) {
+    request.task = std::make_unique<SharedReceive>(message);
+  } else {
+    request.task = std::make_unique<NativeMessage>(message);
+  }
 }
 
 }  // namespace
@@ -100,15 +87,17 @@ void assign(Request& request, Message&& message, AttachedBuffer::Claim claim) {
 
 void assign_matched(Request& request, Message message, MessageHandle* matched) {
   address(request, message);
-  std::unique_ptr<StagedMessage> task = stage(message);
-  if (!task->failed()) {
+  const auto receive = [&](Request& operation) {
     const Arguments& given = message.arguments;
     RequestHandle handle{};
     const int error =
         forward<Call::Imrecv>(given.data, LargeCount{given.count}, given.type, matched, &handle);
-    address(task->operation, message);
-    task->operation.task = std::make_unique<NativeTask>(error, handle, NativeTask::Kind::kStarted);
-  }
+    address(operation, message);
+    operation.task = std::make_unique<NativeTask>(error, handle, NativeTask::Kind::kStarted);
+  };
+  if (!message.memory.device) return receive(request);
+  std::unique_ptr<StagedMessage> task = stage(message);
+  if (!task->failed()) receive(task->operation);
   request.task = std::move(task);
 }
 

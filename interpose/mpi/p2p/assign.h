@@ -11,7 +11,7 @@ namespace pinion::mpi::PINION_ABI {
 void assign(Request& request, Message&& message, AttachedBuffer::Claim claim = nullptr)
     PINION_WITHOUT_LOCK;
 
-// For the receive into a device buffer of a message that the native MPI has matched.
+// For the receive of a message that the native MPI has matched.
 void assign_matched(Request& request, Message message, MessageHandle* matched) PINION_WITHOUT_LOCK;
 
 }  // namespace pinion::mpi::PINION_ABI

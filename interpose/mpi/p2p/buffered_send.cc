@@ -10,6 +10,7 @@ Outcome send_copy(Message message, AttachedBuffer::Claim claim) {
   message.arguments.mode = Mode::kStandard;
   message.buffered_here = false;
   message.attended = false;
+  message.persistent = false;
   message.from_copy = true;
   Request& request = requests->create();
   assign(request, std::move(message), std::move(claim));

@@ -10,10 +10,18 @@ Message::Message(const Arguments& given, Lookup found)
   if (found.communicator) {
     const bool nowhere = route == Route::kNowhere;  // Its tag is checked all the same.
     const auto good = found.address_of(given, nowhere ? found.communicator->rank : given.rank);
-    if (good) address = *good;
-    route = !good ? Route::kInvalid : nowhere ? Route::kNowhere : Route::kCarried;
+    route = !good     ? Route::kInvalid
+            : nowhere ? Route::kNowhere
+                      : route_of(*found.communicator, good->peer);
+    if (route == Route::kForwarded) {
+      note_native_message();
+      if (receives()) found.communicator->route_order.note_native_receive();
+    } else if (good) {
+      address = *good;
+    }
+  } else if (route == Route::kForwarded && runtime) {
+    note_native_in_use();
   }
-  if (route == Route::kForwarded && runtime) note_native_in_use();
   if (given.mode == Mode::kBuffered) {
     // Before MPI 4.1 the native MPI knows nothing of a communicator's own buffer.
     buffered_here = route == Route::kCarried ||
@@ -21,7 +29,9 @@ Message::Message(const Arguments& given, Lookup found)
                      attached_buffers->find(key_of(given.comm)));
   }
   has_buffer_ = found.type != nullptr;
-  if (has_buffer_) found.type->describe(given.data, given.count, buffer);
+  if (!has_buffer_) return;
+  found.type->describe(given.data, given.count, buffer);
+  has_lasting_type = found.type->flat().predefined;
 }
 
 void Message::resolve() {
@@ -33,17 +43,18 @@ void Message::resolve() {
             ? Verdict::kInvalid
             : runtime->datatypes.describe(arguments.data, arguments.count, arguments.type, buffer);
     if (verdict == Verdict::kInvalid) route = Route::kInvalid;
-    if (verdict == Verdict::kUnsupported && route == Route::kCarried) route = Route::kUnsupported;
+    if (verdict == Verdict::kUnsupported && needs_engine()) route = Route::kUnsupported;
   }
-  if (buffer.size > 0 && (route == Route::kCarried || route == Route::kForwarded)) {
+  if (buffer.size > 0 && (needs_engine() || route == Route::kForwarded)) {
     const uintptr_t first = buffer.first_address();
     if (first == 0) route = Route::kInvalid;
     if (first != 0) memory = runtime->classify(first);
   }
   if (!memory.device) return;
   cuda::Gpu& gpu = *runtime->driver.known();
-  if (!buffer.contiguous() && route == Route::kCarried) gpu.prepare_for_scattered(memory);
-  stays_on_device = route == Route::kForwarded && native_takes_device_buffers(Call::Send);
+  if (!buffer.contiguous() && needs_engine()) gpu.prepare_for_scattered(memory);
+  stays_on_device = (route == Route::kForwarded || route == Route::kEither) &&
+                    native_takes_device_buffers(Call::Send);
   if (stays_on_device) gpu.wait_for_program(memory);  // The native MPI will meet any failure too.
 }
 

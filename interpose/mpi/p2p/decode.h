@@ -10,6 +10,23 @@
 
 namespace pinion::mpi::PINION_ABI {
 
+enum class Route : uint8_t {
+  kCarried,
+  kForwarded,
+  kEither,       // From any source, where some members have a lane to this rank and some have not.
+  kNowhere,      // MPI_PROC_NULL.
+  kInvalid,      // The native MPI gets the call, and raises the error that it would without Pinion.
+  kUnsupported,  // A datatype on a carried communicator that Pinion cannot lay out.
+};
+
+// Of a message with `peer`, which is a member or kAnyPeer.
+inline Route route_of(const Communicator& communicator, transport::Peer peer) {
+  if (communicator.lanes == Lanes::kToAll) return Route::kCarried;
+  if (communicator.lanes == Lanes::kToNone) return Route::kForwarded;
+  if (peer == transport::kAnyPeer) return Route::kEither;
+  return runtime->engine.unguarded().reaches(peer) ? Route::kCarried : Route::kForwarded;
+}
+
 struct Direct {
   // True if it is a send that needs no answer, and has gone in one packet.
   [[gnu::always_inline]] bool send_at_once() const PINION_NEEDS_LOCK {
@@ -49,19 +66,14 @@ struct Lookup {
     const auto address = address_of(given, given.rank);
     const auto bytes = type->range_of(given.data, given.count);
     if (!address || !bytes || !runtime->is_surely_host(bytes->begin)) return std::nullopt;
+    if (communicator->lanes != Lanes::kToAll) [[unlikely]] {
+      if (route_of(*communicator, address->peer) != Route::kCarried) return std::nullopt;
+    }
     return Direct{*address, *bytes};
   }
 
   const Communicator* communicator = nullptr;  // Null unless it is a carried one.
   const KnownType* type = nullptr;             // Null until its first use, or for a bad count.
-};
-
-enum class Route : uint8_t {
-  kCarried,
-  kForwarded,
-  kNowhere,      // MPI_PROC_NULL.
-  kInvalid,      // The native MPI gets the call, and raises the error that it would without Pinion.
-  kUnsupported,  // A datatype on a carried communicator that Pinion cannot lay out.
 };
 
 struct Message {
@@ -74,9 +86,14 @@ struct Message {
 
   // Whether the call can go to the native MPI just as it is.
   bool is_native() const {
-    return route != Route::kCarried && route != Route::kUnsupported &&
-           (!memory.device || stays_on_device) && !(buffered_here && route == Route::kForwarded);
+    return !needs_engine() && route != Route::kUnsupported && (!memory.device || stays_on_device) &&
+           !(buffered_here && route == Route::kForwarded);
   }
+  // The same for a blocking call. A rank with undecided receives waits in Pinion, and decides them.
+  bool may_block_in_native() const {
+    return is_native() && !(route == Route::kForwarded && has_undecided_receives());
+  }
+  bool needs_engine() const { return route == Route::kCarried || route == Route::kEither; }
   bool receives() const { return arguments.receives(); }
 
   // For the statistics.
@@ -96,6 +113,8 @@ struct Message {
   Route route;
   bool buffered_here = false;    // A buffered send whose copy is Pinion's to make.
   bool from_copy = false;        // A send that reads the program's buffer only while it starts.
+  bool persistent = false;       // It may be started after its handles have been freed.
+  bool has_lasting_type = false;  // A predefined one, which the program cannot free.
   bool attended = false;         // Its caller will wait until it is done.
   bool stays_on_device = false;  // A forwarded one whose device buffer the native MPI takes.
   Buffer buffer;

@@ -65,7 +65,10 @@ template <Call call, class Signature, class Result>
 int exchange_by_long_way(Message& send, Message& receive, Result* result) {
   constexpr bool kReplaces = std::is_same_v<Signature, SendrecvReplace>;
   const bool invalid = send.route == Route::kInvalid || receive.route == Route::kInvalid;
-  if ((invalid || (send.is_native() && receive.is_native())) && native.has(kUsualForm<call>)) {
+  const auto is_native = [](const Message& half) {
+    return std::is_same_v<Result, Status> ? half.may_block_in_native() : half.is_native();
+  };
+  if ((invalid || (is_native(send) && is_native(receive))) && native.has(kUsualForm<call>)) {
     send.count_forwarded();
     return after_native_receive(
         forward_pair<call, Signature>(send.arguments, receive.arguments, result));
@@ -79,7 +82,7 @@ int exchange_by_long_way(Message& send, Message& receive, Result* result) {
   if (receive.route == Route::kUnsupported) return receive.raise_unsupported(call);
   send.from_copy = kReplaces;
   if constexpr (std::is_same_v<Result, Status>) {
-    send.attended = true;
+    send.attended = receive.attended = true;
     PairTask pair(std::move(send), std::move(receive));
     pair.start();
     wait_until([&] { return pair.done(); });

@@ -20,12 +20,19 @@ class Probe {
     const Communicator* communicator = runtime->communicators->find_carried(comm);
     if (communicator == nullptr) {
       note_native_in_use();
-      return;
+      route_ = source == kProcNull ? Route::kNowhere : Route::kForwarded;
+    } else if (const auto wanted = communicator->from(source, tag)) {
+      wanted_ = *wanted;
+      route_ = route_of(*communicator, wanted->peer);
+      if (route_ != Route::kCarried) note_native_message();
     }
-    wanted_ = communicator->from(source, tag);
   }
 
-  bool is_native() const { return !wanted_; }
+  bool is_native() const { return route_ != Route::kCarried && route_ != Route::kEither; }
+  // As Message::may_block_in_native.
+  bool may_block_in_native() const {
+    return is_native() && !(route_ == Route::kForwarded && has_undecided_receives());
+  }
 
   int wait() {
     wait_until([this] { return look(); });
@@ -41,10 +48,50 @@ class Probe {
  private:
   // True if there is a message, or an error.
   bool look() {
+    if (route_ == Route::kEither) return look_in_both();
+    return route_ == Route::kCarried ? look_in_engine() : ask_native();
+  }
+
+  bool look_in_both() {
+    bool native_first = false;
+    with_order([&](RouteOrder& order) PINION_NEEDS_LOCK {
+      const bool has_message = runtime->engine->probe(wanted_.envelope) != nullptr;
+      native_first = order.starts_with_native(has_message, runtime->engine->messages_taken());
+    });
+    const bool in_native = native_first && ask_native();
+    const bool in_engine = !in_native && look_in_engine();
+    if (!in_engine && !native_first && !ask_native()) return false;
+    const bool found = in_engine || in_native || !native_first;
+    with_order([&](RouteOrder& order) PINION_NEEDS_LOCK {
+      if (native_first) order.note_native_answer(in_native);
+      if (!found || handle_) return;
+      in_engine ? order.note_probe_found_in_engine(runtime->engine->messages_taken())
+                : order.note_probe_found_native();
+    });
+    return found;
+  }
+
+  template <class Use>
+  void with_order(Use use) const PINION_WITHOUT_LOCK {
+    const EngineGuard guard;
+    if (const auto* known = runtime->communicators->find(outcome_.comm)) use(known->route_order);
+  }
+
+  bool ask_native() {
+    const int source = outcome_.message.rank;
+    const int tag = outcome_.message.tag;
+    int found = 0;
+    outcome_.note_native(
+        handle_ ? native.run<Call::Improbe>(source, tag, outcome_.comm, &found, handle_, status_)
+                : native.run<Call::Iprobe>(source, tag, outcome_.comm, &found, status_));
+    return found != 0 || outcome_.failed();
+  }
+
+  bool look_in_engine() {
     EngineGuard guard;
-    transport::UnexpectedMessage* message = runtime->engine->probe(wanted_->envelope);
+    transport::UnexpectedMessage* message = runtime->engine->probe(wanted_.envelope);
     if (message == nullptr) {
-      const Failure* loss = runtime->engine->await(wanted_->peer, wanted_->envelope.context);
+      const Failure* loss = runtime->engine->await(wanted_.peer, wanted_.envelope.context);
       guard.unlock();
       if (loss) outcome_.note(*loss);
       return loss != nullptr;
@@ -57,7 +104,8 @@ class Probe {
     return true;
   }
 
-  std::optional<Address> wanted_;
+  Route route_ = Route::kInvalid;
+  Address wanted_;
   Outcome outcome_;
   MessageHandle* handle_;
   Status* status_;
@@ -65,7 +113,7 @@ class Probe {
 
 int probe(int source, int tag, Comm comm, Status* status) {
   Probe own(source, tag, comm, nullptr, status);
-  return own.is_native() ? native.run<Call::Probe>(source, tag, comm, status) : own.wait();
+  return own.may_block_in_native() ? native.run<Call::Probe>(source, tag, comm, status) : own.wait();
 }
 
 int iprobe(int source, int tag, Comm comm, int* flag, Status* status) {
@@ -76,7 +124,7 @@ int iprobe(int source, int tag, Comm comm, int* flag, Status* status) {
 
 int mprobe(int source, int tag, Comm comm, MessageHandle* handle, Status* status) {
   Probe own(source, tag, comm, handle, status);
-  if (own.is_native() || !handle)
+  if (own.may_block_in_native() || !handle)
     return native.run<Call::Mprobe>(source, tag, comm, handle, status);
   return own.wait();
 }
@@ -125,7 +173,7 @@ int receive_matched(const Words& words) {
     const int error = message.arguments.count < 0 ? kErrCount : kErrType;
     return Outcome{error, false, origin->comm, origin->context}.raise(call);
   }
-  if (message.is_native()) return to_native();
+  if (kBlocking ? message.may_block_in_native() : message.is_native()) return to_native();
 
   if constexpr (kBlocking) {
     Request request;

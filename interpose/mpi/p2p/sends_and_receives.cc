@@ -35,7 +35,7 @@ template <Call call, Mode mode>
     return mode != Mode::kSynchronous && direct.send_at_once();
   };
   const auto long_way = [](Message& message) {
-    if (!message.is_native()) return perform(call, message, status_ignore());
+    if (!message.may_block_in_native()) return perform(call, message, status_ignore());
     message.count_forwarded();
     return forward_message<call>(message);
   };
@@ -52,7 +52,7 @@ template <Call call>
     return true;
   };
   const auto long_way = [status = given.result](Message& message) {
-    if (!message.is_native()) return perform(call, message, status);
+    if (!message.may_block_in_native()) return perform(call, message, status);
     return after_native_receive(forward_message<call>(message, status));
   };
   if (const auto result = decode(given.arguments(), short_way, long_way)) return *result;
@@ -70,6 +70,7 @@ struct MakeRequest {
     }
     if (message.route == Route::kUnsupported) return message.raise_unsupported(call);
     Request& request = requests->create(lifetime);
+    message.persistent = !kStarts;
     assign(request, std::move(message));
     if (kStarts) request.start();
     return requests->hand_over(call, request, *handle);

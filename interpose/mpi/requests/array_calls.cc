@@ -21,7 +21,7 @@ int wait_all(int count, RequestHandle* handles, Status* statuses) {
   if (array.leave_to_native(Call::Waitall)) {
     return native.run<Call::Waitall>(count, handles, statuses);
   }
-  array.begin_wait_for_all(has_progress_hook(), statuses);
+  array.begin_wait_for_all(has_progress_hook() && !has_undecided_receives(), statuses);
   wait_until([&] { return array.try_all(statuses); });
   array.complete_all(statuses);
   return array.result(Call::Waitall, true);

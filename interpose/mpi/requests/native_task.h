@@ -54,6 +54,7 @@ class NativeTask final : public Task {
     if (!done_) native.run<Call::Cancel>(&handle_);
   }
 
+  bool was_cancelled() const { return status_.is_cancelled(); }
   RequestHandle handle() const { return handle_; }
 
  private:

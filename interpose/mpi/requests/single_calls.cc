@@ -6,10 +6,17 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
+void note_native_start() {
+  if (runtime && runtime->has_native_routes) note_native_message();
+}
+
 template <Call call>
 int start(RequestHandle* handle) {
   Request* request = find_own(handle);
-  if (request == nullptr) return native.run<Call::Start>(handle);
+  if (request == nullptr) {
+    note_native_start();
+    return native.run<Call::Start>(handle);
+  }
   if (request->lifetime != Request::Lifetime::kPersistent || request->active) {
     return raise_error(call, native.world, kErrRequest);
   }
@@ -20,7 +27,10 @@ int start(RequestHandle* handle) {
 int start_all(int count, RequestHandle* handles) {
   bool any_own = false;
   for (int i = 0; handles && i < count && !any_own; ++i) any_own = find_own(&handles[i]) != nullptr;
-  if (!any_own) return native.run<Call::Startall>(count, handles);
+  if (!any_own) {
+    note_native_start();
+    return native.run<Call::Startall>(count, handles);
+  }
   int error = kSuccess;
   for (int i = 0; i < count && error == kSuccess; ++i) error = start<Call::Startall>(&handles[i]);
   return error;

@@ -52,7 +52,7 @@ inline int after_native_receive(int error) {
 // Whether a wait for the native MPI's requests had better stay in Pinion, which then tests them.
 inline bool must_poll_native_requests() {
   return runtime != nullptr &&
-         (requests->awaits_deliveries() ||
+         (requests->awaits_deliveries() || has_undecided_receives() ||
           (showing_native_calls.load(std::memory_order_relaxed) && runtime->presence.has_work()));
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/pointer_map.h"
 #include "interpose/mpi/native/native.h"
+#include "interpose/mpi/runtime/route_order.h"
 #include "transport/collectives/flags.h"
 #include "transport/engine/packets.h"
 
@@ -36,6 +37,9 @@ struct Neighbours {
   bool has_short_period = false;
 };
 
+// Which members this rank has a lane to. The native MPI carries its messages with the others.
+enum class Lanes : uint8_t { kToAll, kToSome, kToNone };
+
 struct Communicator {
   bool has_rank(int other) const { return static_cast<size_t>(other) < members.size(); }
 
@@ -56,10 +60,12 @@ struct Communicator {
 
   uint64_t context;  // The same on all members, and never used again.
   int rank;
-  bool carried;
+  bool carried;  // Some of its members have a lane between them. The same on all members.
+  Lanes lanes;
   bool runs_collectives;  // Pinion does, and not the native MPI.
   std::vector<transport::Peer> members;
   Handler handler = Handler::kDefault;
+  mutable RouteOrder route_order{};
   uint64_t children = 0;  // How many contexts have been derived from this one.
   // These two count the nonblocking and the persistent collectives, which all members make in the
   // same order.

@@ -71,6 +71,7 @@ void hand_over_to_thread() {
     more = engine->progress();
   }
   if (engine->has_transfers()) more |= engine->on_idle(Clock::now(), Waiting::kYes);
+  needs_timer |= engine->contests().any();
   guard.unlock();  // The thread may run at once, and gives up if it finds the lock taken.
   if (more || needs_timer) runtime->presence.thread_bell.ring();
 }

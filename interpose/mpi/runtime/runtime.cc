@@ -37,6 +37,15 @@ Runtime::CollectiveSettings agree_on_collectives(transport::Bootstrap& bootstrap
   return {CollectiveScope::kAll, may_use_gpus};
 }
 
+std::string describe_routes(const transport::Fabric& fabric,
+                            std::span<const transport::Peer> everyone) {
+  if (fabric.connects(everyone)) return "carried";
+  const size_t reached = fabric.count_reached(everyone);
+  if (reached == 0) return "forwarded (this rank has no lane to another)";
+  return "carried to " + std::to_string(reached) + " of the " +
+         std::to_string(everyone.size() - 1) + " other ranks, and forwarded to the rest";
+}
+
 Options options_for(Runtime::Model model) {
   Options options = process().options;
   if (model == Runtime::Model::kLocal) {
@@ -55,7 +64,9 @@ Runtime::Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind)
       model(kind),
       collectives(agree_on_collectives(bootstrap)),
       memory([kind] { return memory_for(kind); }),
-      fabric(bootstrap, options_for(kind), memory.unguarded()),
+      fabric(bootstrap, options_for(kind), memory.unguarded(),
+ [](int local_rank) { return process().driver.likely_gpu(local_rank); }),
+      has_native_routes(std::ranges::count(fabric.routes(), nullptr) > 0),
       presence(fabric.presence()),
       wait_policy(process().options.wait, fabric.crowding(), native_settings),
       devices(driver, process().pool),
@@ -77,9 +88,7 @@ Runtime::Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind)
 void Runtime::add_predefined_communicators(int ranks) {
   std::vector<transport::Peer> everyone(ranks);
   std::iota(everyone.begin(), everyone.end(), 0);
-  notes.emplace_back("MPI_COMM_WORLD", fabric.connects(everyone)
-                                           ? "carried"
-                                           : "forwarded (not every pair of ranks has a lane)");
+  notes.emplace_back("MPI_COMM_WORLD", describe_routes(fabric, everyone));
   add_communicator(native.world, Communicators::kWorldContext, rank, std::move(everyone));
   add_communicator(native.self, communicators.unguarded().fresh_context(rank), 0, {rank});
 }
@@ -111,12 +120,17 @@ void Runtime::finish_delivery(const transport::Transfer& receive) {
 
 void Runtime::add_communicator(Comm comm, uint64_t context, int own_rank,
                                std::vector<transport::Peer> members) {
-  const bool carried = fabric.connects(members);
+  const bool connected = fabric.connects(members);
+  const bool carried = connected || fabric.connects_any(members);
+  const Lanes lanes = connected                           ? Lanes::kToAll
+                      : fabric.count_reached(members) > 0 ? Lanes::kToSome
+                                                          : Lanes::kToNone;
   const bool runs_collectives =
       members.size() > 1 && collectives.scope != CollectiveScope::kHost &&
-      (collectives.scope == CollectiveScope::kAll ? carried : fabric.share_memory(members));
+      (collectives.scope == CollectiveScope::kAll ? connected : fabric.share_memory(members));
   const EngineGuard guard;
-  communicators->add(comm, {context, own_rank, carried, runs_collectives, std::move(members)});
+  communicators->add(comm,
+                     {context, own_rank, carried, lanes, runs_collectives, std::move(members)});
 }
 
 // MPI_Comm_split, since MPI_Comm_dup would run the program's attribute copy callbacks.

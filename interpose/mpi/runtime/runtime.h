@@ -54,6 +54,7 @@ struct Runtime {
     return engine->progress();
   }
 
+  bool has_contests() const { return engine.unguarded().contests().any(); }
   bool is_flooded() const { return presence.has(transport::Presence::kFlooded); }
 
   // Takes what has arrived, within bounds.
@@ -89,6 +90,7 @@ struct Runtime {
   const CollectiveSettings collectives;
   Guarded<cache::MemoryDomain> memory;
   transport::Fabric fabric;
+  const bool has_native_routes;  // Some rank of the job is beyond this one's lanes.
   transport::Presence& presence;
   const WaitPolicy wait_policy;
   transport::DeviceAccess devices;

@@ -32,6 +32,30 @@ void yield_to_own_job() {
   }
 }
 
+// Gives the native MPI a turn, and returns the present time. A turn that takes long has had work,
+// such as a part of a large message that was started long ago.
+Clock::time_point look_after_native() {
+  constexpr Clock::duration kLongTurn = 4us;
+  constexpr unsigned kChoresUntilIdle = 16;
+  if (native_stays_in_use.load(std::memory_order_relaxed) || !runtime->has_native_routes) {
+    give_native_a_turn();
+    if (native_stays_in_use.load(std::memory_order_relaxed) !=
+        native_in_use.load(std::memory_order_relaxed)) {
+      native_in_use = native_stays_in_use.load();
+    }
+    return Clock::now();
+  }
+  const Clock::time_point start = Clock::now();
+  give_native_a_turn();
+  const Clock::time_point end = Clock::now();
+  if (end - start > kLongTurn) {
+    note_native_message();
+  } else if (chores_without_native_work++ == kChoresUntilIdle) {
+    native_in_use = false;
+  }
+  return end;
+}
+
 }  // namespace
 
 Clock::time_point do_chores() {
@@ -41,8 +65,8 @@ Clock::time_point do_chores() {
   std::atomic<int32_t>& shown = runtime->presence.core;
   if (shown.load(std::memory_order_relaxed) != core) shown.store(core, std::memory_order_relaxed);
 
-  give_native_a_turn();
-  const Clock::time_point now = Clock::now();
+  if (has_undecided_receives()) serve_undecided_receives();
+  const Clock::time_point now = look_after_native();
   const EngineGuard guard;
   runtime->look_for_revocations(now);
   runtime->engine->on_idle(now, transport::Waiting::kYes);
@@ -57,6 +81,7 @@ void count_test() {
 void after_failed_test() {
   static constinit thread_local unsigned failed_tests = 0;
   count_test();
+  if (has_undecided_receives()) serve_undecided_receives();
   if (native_in_use.load(std::memory_order_relaxed)) give_native_a_turn();
   if (runtime->wait_policy.yields) {
     sched_yield();

@@ -47,6 +47,8 @@ class Idling {
   }
 
   void after_empty_poll() {
+    if (has_undecided_receives() && runtime->has_contests()) [[unlikely]]
+      serve_undecided_receives();
     if (++polls_ >= kPollsPerChores || runtime->wait_policy.yields) return in_long_wait();
     if (native_in_use.load(std::memory_order_relaxed)) serve_native();
   }

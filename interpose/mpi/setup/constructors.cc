@@ -127,7 +127,7 @@ int adopt_duplicate(int error, Comm parent, const Comm* made) {
   const EngineGuard guard;
   if (Communicator* original = runtime->communicators->find(parent)) {
     runtime->communicators->add(*made,
-                                {derive_context(*original), original->rank, original->carried,
+                                {derive_context(*original), original->rank, original->carried, original->lanes,
                                  original->runs_collectives, original->members, original->handler});
   }
   return kSuccess;

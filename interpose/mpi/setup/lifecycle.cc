@@ -7,6 +7,7 @@
 #include "base/stop_signal.h"
 #include "base/version.h"
 #include "check/checking.h"
+#include "hooks/static_data.h"
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/requests/wait.h"
 #include "interpose/mpi/runtime/native_progress.h"
@@ -230,14 +231,21 @@ void start_runtime() {
   native.Comm_free_keyval(&key);
 }
 
+// Before the native MPI starts its threads. The first of these is quick only then.
+void prepare_while_alone() {
+  engine_lock.prepare_visits();
+  if (process().options.lanes.verbs && access("/dev/infiniband", F_OK) == 0) {
+    hooks::detach_static_data_from_file();
+  }
+}
+
 bool entered = false;  // The native MPI may implement one form of the call through the other.
 
 template <Call call, class... Parameters>
 int initialize(Parameters... arguments) {
   const bool outermost = !std::exchange(entered, true);
   const link_map* programs_last = LoaderMark::last_object();
-  // This is quick only before the native MPI starts its threads.
-  if (has_one_thread()) engine_lock.prepare_visits();
+  if (outermost && has_one_thread()) prepare_while_alone();
   const int error = native.run<call>(arguments...);
   if (!outermost || error != kSuccess) return error;
   start_runtime();

@@ -36,7 +36,7 @@ constexpr std::array kVerbsRemedies = {
     Remedy{kNoDevice,
            "Load the adapter's driver and ib_uverbs, install its provider (Debian: "
            "ibverbs-providers), and give a container /dev/infiniband."},
-    Remedy{"libibverbs", "Install libibverbs 1.11 or later (Debian: libibverbs1)."},
+    Remedy{"libibverbs", "Install libibverbs (Debian: libibverbs1)."},
     Remedy{"Permission denied", "Give this user read and write access to /dev/infiniband/uverbs*."},
     Remedy{"is not active",
            "Check the cable and the link. An InfiniBand fabric also needs a subnet manager."},
@@ -136,7 +136,7 @@ Finding check_verbs(const Settings& settings) {
             "two processes exchanged messages" + (*note).substr((*note).find(' '))};
   }
   const std::string& cause = note.failure().reason;
-  const bool asked_for = !settings.options.verbs.device.empty() ||
+  const bool asked_for = !settings.options.verbs.ports.empty() ||
                          (settings.options.lanes.verbs && !settings.options.lanes.automatic);
   const bool none_seen = cause == kNoDevice || mentions(cause, "libibverbs.so");
   if (none_seen && !asked_for && !kernel_has_adapter()) {
@@ -152,8 +152,7 @@ Findings check_ports(const Settings& settings) {
   for (const std::string& line : split(ports ? *ports : "", "\n")) {
     const Words port = split(line, " ");
     Settings named = settings;
-    named.options.verbs.device = port[0];
-    named.options.verbs.port = std::atoi(port[1].c_str());
+    named.options.verbs.ports = {{port[0], std::atoi(port[1].c_str())}};
     const Finding tried = check_verbs(named);
     findings.push_back({"port", tried.status == Status::kOk ? Status::kOk : Status::kLimited,
                         tried.detail.substr(0, tried.detail.find("; the cache")), tried.remedy,
@@ -171,14 +170,14 @@ Finding check_locked_memory(bool has_adapter) {
   detail += locked.rlim_cur == RLIM_INFINITY ? "unlimited" : size_text(locked.rlim_cur);
   if (!has_adapter) return {"locked-memory", Status::kOk, detail + "; only verbs needs any"};
 
-  const size_t lane_bytes = verbs::VerbsLane::pinned_bytes();
+  const size_t lane_bytes = verbs::Sizes::for_this_node(1).most_pinned(0);
   const Mapping memory = Mapping::anonymous(lane_bytes);
   if (mlock(memory.data(), memory.size()) != 0) {
     detail += ", and the lane's " + size_text(lane_bytes) + " cannot be locked";
     return {"locked-memory", Status::kLimited, detail, kRaiseLimit};
   }
   const size_t cache_bytes = cache::Limits::for_this_node(1, lane_bytes).bytes;
-  if (locked.rlim_cur == RLIM_INFINITY || cache_bytes >= kAmpleCache) {
+  if (!locked_memory_limit() || cache_bytes >= kAmpleCache) {
     return {"locked-memory", Status::kOk, detail};
   }
   detail += ", which leaves the cache " + size_text(cache_bytes);
