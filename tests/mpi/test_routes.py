@@ -36,9 +36,12 @@ def test_random_traffic_on_three_routes(job, host, tmp_path, seed):
 
 
 @pytest.mark.only_on("openmpi")
-@pytest.mark.parametrize("source", ["messages.c", "communicators.c"])
-def test_neighbours_are_carried_on_a_cluster_without_verbs(job, host, source):
-    result = job(3, on_nodes(pinion(), RANKS_PER_NODE=2), program(host, source))
+@pytest.mark.parametrize("source, cases", [
+    ("messages.c", ["every_mode_and_size", "halo_exchanges", "exchanges", "probes"]),
+    ("communicators.c", []),
+])
+def test_neighbours_are_carried_on_a_cluster_without_verbs(job, host, source, cases):
+    result = job(3, on_nodes(pinion(), RANKS_PER_NODE=2), program(host, source), *cases)
     result.assert_cases_passed()
     assert routes_of(result)[0][:2] == (True, False) and result.total("bytes_forwarded") > 0
 
@@ -90,3 +93,21 @@ def test_collectives_across_nodes(job, host, count, each):
     result = job(count, variables, program(host, "collectives.c"))
     result.assert_cases_passed()
     assert result.total("collectives") > 100 and routes_of(result)[0][:2] == (True, True)
+
+
+@pytest.mark.only_on("openmpi")
+def test_device_collectives_across_nodes(job, host):
+    variables = on_nodes(on_double(lanes="auto", collectives="all"), RANKS_PER_NODE=2)
+    result = job(4, variables, device_program(host, "device_collectives.c"), "on_the_world")
+    result.assert_cases_passed()
+    assert result.total("collectives") > 0 and routes_of(result)[0][:2] == (True, True)
+
+
+@pytest.mark.only_on("openmpi")
+@pytest.mark.parametrize("case, crossings", [
+    ("a_large_broadcast", 2), ("a_large_reduce", 2), ("a_large_allgather", 9 * 2)])
+def test_a_block_reaches_each_node_once(job, host, case, crossings):
+    variables = on_nodes(on_double(lanes="auto", collectives="all"), RANKS_PER_NODE=3)
+    result = job(9, variables, program(host, "patterns.c"), case)
+    result.assert_cases_passed()
+    assert result.total("bytes_sent_verbs") >> 21 == crossings

@@ -180,6 +180,32 @@ static void a_fork(void) {
   free(buffer);
 }
 
+enum { kBlock = 2 * kMiB };
+
+static void a_large_broadcast(void) {
+  char* block = filled(kBlock, rank);
+  MPI_Bcast(block, kBlock, MPI_BYTE, 4, WORLD);
+  CHECK(holds(block, kBlock, 4));
+  free(block);
+}
+
+static void a_large_reduce(void) {
+  unsigned char* block = malloc(kBlock);
+  memset(block, 1, kBlock);
+  MPI_Reduce(rank == 4 ? MPI_IN_PLACE : block, block, kBlock, MPI_UINT8_T, MPI_SUM, 4, WORLD);
+  for (int i = 0; rank == 4 && i < kBlock; ++i) CHECK(block[i] == ranks);
+  free(block);
+}
+
+static void a_large_allgather(void) {
+  char* own = filled(kBlock, rank);
+  char* all = malloc((size_t)ranks * kBlock);
+  MPI_Allgather(own, kBlock, MPI_BYTE, all, kBlock, MPI_BYTE, WORLD);
+  for (int from = 0; from < ranks; ++from) CHECK(holds(all + (size_t)from * kBlock, kBlock, from));
+  free(all);
+  free(own);
+}
+
 // Resident memory, with a shared page counted for each process that has touched it.
 static long resident_kib(void) {
   long pages = 0;
@@ -238,7 +264,7 @@ int main(int argc, char** argv) {
       CASE(all_to_one),           CASE(print_memory),
       CASE(all_to_all),           CASE(tests_in_vain),
       CASE(a_late_root), CASE(a_burst_from_all), CASE(a_burst_of_256), CASE(a_shifting_halo),
- CASE(many_slices), CASE(from_shared_memory), CASE(from_static_data), CASE(from_huge_pages), CASE(a_fork),
+ CASE(many_slices), CASE(from_shared_memory), CASE(from_static_data), CASE(from_huge_pages), CASE(a_fork), CASE(a_large_broadcast), CASE(a_large_reduce), CASE(a_large_allgather),
   };
   resident_before_init = resident_kib();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

@@ -11,12 +11,14 @@ from jobs import pinion, plain_program, program, run
 
 LANES = {"shm": "bytes_sent_shm", "verbs": "bytes_sent_verbs", "host": "bytes_forwarded"}
 EXCHANGED = 4 << 20  # A rank sends the next more than this in the case `exchanges`.
+SENT_ON_SECOND_LINK = "/sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts"
 YAMA = "/proc/sys/kernel/yama/ptrace_scope"
 
 
 def jobs_for(mpich, openmpi, folder):
     messages = program(mpich, "messages.c")
     exchanges = messages, "exchanges"
+    routes = program(openmpi, "routes.c"), "random_wildcards", "receives_come_first"
     mend = plain_program(ROOT / "tools/guest/no_disconnect.c", "-shared", "-fPIC")
     auto = {**pinion(lanes="auto"), "LD_PRELOAD": f"{LIBRARY}:{mend}"}
     # So the host MPI needs nothing of what is taken away.
@@ -31,6 +33,14 @@ def jobs_for(mpich, openmpi, folder):
         "remote_shell": as_user(["remote-shell", "guest2",
                                  'hostname; echo "$UID  $PWD" >&2; exit 42']),
         "two_lanes": as_user(across(mpich, ranks(3, auto, *exchanges), slots=(2, 1))),
+        "three_routes": across(openmpi, ranks(2, {**pinion(lanes="auto"), "ROUNDS": 1}, *routes),
+                               ranks(1, {**pinion(lanes="auto"), "ROUNDS": 1}, *routes),
+                               ranks(1, {**pinion(lanes="host"), "ROUNDS": 1}, *routes),
+                               slots=(2, 2)),
+        "add_link": on_both("rdma link add rxe1 type rxe netdev lan0"),
+        "two_links": across(openmpi, ranks(2, pinion(lanes="auto"), program(openmpi, "patterns.c"),
+                                           "a_large_message_once")),
+        "remove_link": f"cat {SENT_ON_SECOND_LINK} >second_link; " + on_both("rdma link del rxe1"),
         "netpipe": across(mpich, ranks(2, {**auto, "MALLOC_MMAP_THRESHOLD_": 65536}, mpich.netpipe,
                                        "-i", "-p", 0, "-n", 2, "-l", 4096, "-u", 262144)),
         "lammps": as_user(across(openmpi, ranks(2, pinion(lanes="auto"), *LAMMPS))),
@@ -86,6 +96,19 @@ def assert_exchanged(result, *lanes):
 def test_shared_memory_within_a_guest_and_verbs_between(cluster):
     assert_exchanged(cluster["two_lanes"], "shm", "verbs", "verbs")
     assert cluster["two_lanes"].packets > EXCHANGED / 4096
+
+
+def test_wildcards_on_three_routes(cluster):
+    cluster["three_routes"].assert_cases_passed("random_wildcards", "receives_come_first")
+    assert carriers(cluster["three_routes"]) == ["shm+verbs+host"] * 2 + ["verbs+host", "host"]
+
+
+def test_two_links_carry_a_half_each(cluster):
+    result = cluster["two_links"]
+    result.assert_cases_passed()
+    half = (1 << 19) // 4096 - 1  # In packets.
+    assert half <= result.packets < 2 * half
+    assert half <= int((cluster.folder / "second_link").read_text()) < 2 * half
 
 
 def test_netpipe(cluster):

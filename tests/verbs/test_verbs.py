@@ -9,6 +9,9 @@ from jobs import NO_INVALIDATION, device_program, fake_driver, pinion, program, 
 
 MTU = 4096
 NETPIPE_SIZES = {"netpipe": 524291, "netpipe_all_sizes": 8388611}
+ARRAY_KIB = {"a_shifting_halo": 4096, "many_slices": 22000}
+ON_UCX = {"MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "rc,self", "UCX_NET_DEVICES": "rxe0:1",
+          "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_RNDV_THRESH": 16384}
 
 
 def jobs_for(host):
@@ -30,11 +33,18 @@ def jobs_for(host):
     }
     if host.is_open_mpi:  # The lane is the same under every MPI, and a guest is slow.
         return {name: host.launch(*groups[name]) for name in NETPIPE_SIZES}
+    patterns = program(host, "patterns.c")
+    for case in "from_static_data", "from_huge_pages", *ARRAY_KIB:
+        groups[case] = [ranks(2, verbs(), patterns, case)]
+    groups["huge_pages_broken"] = [ranks(2, {**verbs(), **NO_INVALIDATION}, patterns,
+                                         "from_huge_pages")]
     if fake_driver():
         groups["device"] = [ranks(2, verbs(), device_program(host))]
     shift = messages, "open_ended_shift"
     return {
+        "reserve_huge_pages": "echo 8 >/proc/sys/vm/nr_hugepages",
         **{name: host.launch(*job) for name, job in groups.items()},
+        **{f"ucx_{case}": host.launch(ranks(2, ON_UCX, patterns, case)) for case in ARRAY_KIB},
         "remove_library": "rm /usr/lib/*/libibverbs.so*",  # Only from the guest's view.
         "no_library_alone": host.launch(ranks(3, {}, *shift)),
         # One rank is beyond shared memory, so Pinion looks for verbs.
@@ -81,6 +91,26 @@ def test_netpipe_fails_without_invalidation(guest):
 def test_data_is_right(guest, name):
     guest[name].assert_cases_passed()
     assert guest[name].total("bytes_sent_verbs") > 0 and guest[name].total("registrations") > 0
+
+
+@pytest.mark.parametrize("case, array_kib", ARRAY_KIB.items())
+def test_parts_of_an_array_take_few_registrations_and_little_memory(guest, case, array_kib):
+    own, peer = guest[case], guest[f"ucx_{case}"]
+    own.assert_cases_passed()
+    assert peer.status == 0 and 0 < own.pins <= 2 * peer.pins
+    lane_kib = 5 << 10
+    pinned = [int(kib) for kib in re.findall(r"VmPin:\s*(\d+)", own.out)]
+    assert len(pinned) == 2 and max(pinned) < 1.3 * array_kib + lane_kib
+
+
+@pytest.mark.parametrize("case", ["from_static_data", "from_huge_pages"])
+def test_more_kinds_of_memory_are_cached(guest, case):
+    guest[case].assert_cases_passed()
+    assert guest[case].total("registrations") <= 6 < guest[case].total("cache_hits")
+
+
+def test_huge_pages_fail_without_invalidation(guest):
+    assert "failed: holds" in guest["huge_pages_broken"].err
 
 
 def test_auto_prefers_shared_memory(guest):

@@ -1,6 +1,6 @@
 // A preload that makes Pinion take the ranks of one machine for those of several nodes: it gives
-// Pinion, and only Pinion, the boot id that NODE names. With RANKS_PER_NODE set instead, the ranks
-// fill the nodes in their order.
+// Pinion, and only Pinion, the boot id that NODE names. NODES has a digit for each rank instead, and
+// with RANKS_PER_NODE the ranks fill the nodes in their order.
 
 #define _GNU_SOURCE
 
@@ -19,7 +19,9 @@ static int own_node(void) {
   const char* each = getenv("RANKS_PER_NODE");
   const char* rank = getenv("OMPI_COMM_WORLD_RANK");
   if (!rank) rank = getenv("PMI_RANK");
-  return node ? atoi(node) : each && rank ? atoi(rank) / atoi(each) : 0;
+  const char* digits = getenv("NODES");
+  if (node || !rank) return node ? atoi(node) : 0;
+  return digits ? digits[atoi(rank)] - '0' : each ? atoi(rank) / atoi(each) : 0;
 }
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)

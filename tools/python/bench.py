@@ -9,6 +9,7 @@ import bench_imb
 import bench_memory
 import bench_mixed
 import bench_report
+import bench_routes
 import bench_rows
 import bench_sizes
 import bench_stock
@@ -22,6 +23,7 @@ PARTS: dict[str, Callable[[int], None]] = {
     "threads": bench_sizes.report_threads,
     "crowded": bench_sizes.report_crowded,
     "mixed": bench_mixed.report,
+    "routes": bench_routes.report,
     "growth": bench_growth.report,
     "stock": bench_stock.report_benchmarks,
     "imb": bench_imb.report,

@@ -112,6 +112,44 @@ size_t largest_of(const Blocks& blocks, int count) {
   schedule.wait();
 }
 
+// Each block goes to one rank of each other node, its agent there, which shares it with its
+// neighbours. The ranks of a node are the agents of another node's in turn.
+void allgather_through_agents(Schedule& schedule, const Buffer* own, const Blocks& in) {
+  const Team& team = schedule.team;
+  const auto nodes = team.hierarchy->nodes();
+  const int count = nodes.size();
+  const int home = team.hierarchy->own_node();
+  const std::vector<int>& neighbours = nodes[home];
+  const size_t place = std::ranges::find(neighbours, team.rank) - neighbours.begin();
+  const Buffer own_block = own ? *own : in(team.rank);
+  const auto receive = [&](int from, int owner) {
+    if (const Buffer block = in(owner); block.size > 0) schedule.receive(from, block);
+  };
+  const auto share = [&](const Buffer& block) {
+    size_t sent = 0;
+    for (const int to : neighbours) {
+      if (to != team.rank && block.size > 0)
+        schedule.send(to, block, fanout_of(sent++, neighbours.size() - 1));
+    }
+  };
+
+  if (own) schedule.copy(*own, in(team.rank));
+  for (int step = 0; step < count; ++step) {
+    const std::vector<int>& targets = nodes[(home + step) % count];
+    const std::vector<int>& sources = nodes[(home - step + count) % count];
+    if (step > 0) {
+      if (own_block.size > 0) schedule.send(targets[place % targets.size()], own_block);
+      for (size_t i = place; i < sources.size(); i += neighbours.size()) receive(sources[i], sources[i]);
+      schedule.wait();
+    }
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const int agent = neighbours[i % neighbours.size()];
+      agent != team.rank ? receive(agent, sources[i]) : share(step == 0 ? own_block : in(sources[i]));
+    }
+    schedule.wait();
+  }
+}
+
 }  // namespace
 
 void allgather(Schedule& schedule, const Buffer* own, const Blocks& in) {
@@ -136,6 +174,9 @@ void allgather(Schedule& schedule, const Buffer* own, const Blocks& in) {
       team.hierarchy->within_node() ? team.size * kLeastBlockToShare : kMostForDoubling;
   if (team.size > kPeersAtOnce && total <= most_for_doubling) {
     return allgather_by_doubling(schedule, own ? *own : own_place, in);
+  }
+  if (!team.hierarchy->within_node() && std::ssize(team.hierarchy->nodes()) < team.size) {
+    return allgather_through_agents(schedule, own, in);
   }
   const auto out = [&](int) { return own ? *own : own_place; };
   exchange_with_all(schedule, std::cref(out), in, false, true);

@@ -1,5 +1,6 @@
 #include "transport/collectives/hierarchy.h"
 
+#include <map>
 #include <numeric>
 
 namespace pinion::transport::collectives {
@@ -19,13 +20,22 @@ Hierarchy::Hierarchy(std::span<const Location> by_rank, int rank)
       levels_{numbers_below(by_rank.size() + 1)},
       within_node_(std::ranges::all_of(
           by_rank, [&](const Location& each) { return each[0] == by_rank[0][0]; })) {
-  if (all_.size() > kMostInGroup)
+  if (all_.size() > kMostInGroup || !within_node_)
     std::ranges::stable_sort(all_.ranks, {}, [&](int each) { return by_rank[each]; });
   for (int position = 0; position < all_.size(); ++position)
     position_of_[all_.ranks[position]] = position;
   all_.place = position_of_[rank];
 
+  std::map<int32_t, int> numbers;
+  for (int each = 0; each < all_.size(); ++each) {
+    node_of_.push_back(numbers.emplace(by_rank[each][0], numbers.size()).first->second);
+    nodes_.resize(numbers.size());
+    nodes_[node_of_.back()].push_back(each);
+  }
+
   const auto groups = [&] { return std::ssize(levels_.back()) - 1; };
+  // Even a few ranks are grouped by node, so that only leaders talk between nodes.
+  if (!within_node_ && groups() <= kMostInGroup) add_level(by_rank, 1);
   for (size_t domains = Location().size(); groups() > kMostInGroup;) {
     if (!add_level(by_rank, domains)) --domains;
   }
@@ -37,6 +47,29 @@ Hierarchy::Hierarchy(std::span<const Location> by_rank, int rank)
   }
   levels_.push_back({0, all_.size()});
   rows_ = find_rows();
+}
+
+Tree Hierarchy::narrow_tree(int root) const {
+  const auto place_in_node = [&](int rank) {
+    const std::vector<int>& ranks = nodes_[node_of_[rank]];
+    return std::ranges::lower_bound(ranks, rank) - ranks.begin();
+  };
+  Tree tree;
+  // Adds the edges of a binary tree over `count` places that has its root at `first`.
+  const auto add = [&tree](int own, int first, int count, auto rank_at) {
+    const int place = (own - first + count) % count;
+    if (place > 0) tree.parent = rank_at((first + (place - 1) / 2) % count);
+    for (int child = 2 * place + 1; child < std::min(2 * place + 3, count); ++child) {
+      tree.child[tree.child_count++] = rank_at((first + child) % count);
+    }
+  };
+  const int rank = all_.ranks[all_.place];
+  const auto leader_of = [&](int node) { return node == node_of_[root] ? root : nodes_[node][0]; };
+  const std::vector<int>& neighbours = nodes_[own_node()];
+  add(place_in_node(rank), place_in_node(leader_of(own_node())), neighbours.size(),
+      [&](int place) { return neighbours[place]; });
+  if (rank == leader_of(own_node())) add(own_node(), node_of_[root], nodes_.size(), leader_of);
+  return tree;
 }
 
 // Joins the groups that share the first so many `domains` of their location. False if no two do.

@@ -42,6 +42,14 @@ class Hierarchy {
   Hierarchy(std::span<const Location> by_rank, int rank);
 
   bool within_node() const { return within_node_; }
+  // The ranks of each node, in their order.
+  std::span<const std::vector<int>> nodes() const { return nodes_; }
+  int own_node() const { return node_of_[all_.ranks[all_.place]]; }
+  int node_of(int rank) const { return node_of_[rank]; }
+
+  // A binary tree of the nodes' leaders, with a binary tree of its node's ranks below each. So data
+  // reaches or leaves each node once, and no rank has more than four children.
+  Tree narrow_tree(int root) const;
 
   // Each group has a leader, which is the parent of its other members and a member of the next
   // group up. `root` leads all groups that it is in.
@@ -73,6 +81,8 @@ class Hierarchy {
   std::vector<int> position_of_;  // By rank.
   std::vector<Level> levels_;     // From single ranks to the whole team.
   bool within_node_;
+  std::vector<std::vector<int>> nodes_;
+  std::vector<int> node_of_;  // By rank.
   Tree below_top_;
   Row top_{};
   std::vector<int> others_at_top_;

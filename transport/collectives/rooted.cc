@@ -9,22 +9,12 @@ namespace {
 
 constexpr int kBlocksAtOnce = 16;
 
-Tree binary_tree(const Team& team, int root) {
-  const int place = team.beside(-root);
-  const auto rank_at = [&](int other) { return team.beside(other - place); };
-  Tree tree;
-  if (place > 0) tree.parent = rank_at((place - 1) / 2);
-  for (int child = 2 * place + 1; child < std::min(2 * place + 3, team.size); ++child)
-    tree.child[tree.child_count++] = rank_at(child);
-  return tree;
-}
-
 // The hierarchy has few levels. But where a parent has work to do for each child, a narrow tree
 // passes segments on sooner. All messages of up to one segment use the same tree, so that the call
 // still works if the ranks pass different counts within that size, as it does on the native MPIs.
 Tree tree_for(const Team& team, int root, size_t bytes, bool children_share_a_copy) {
   return bytes <= segment_of(team) || children_share_a_copy ? team.hierarchy->tree(root)
-                                                            : binary_tree(team, root);
+                                                            : team.hierarchy->narrow_tree(root);
 }
 
 // The farthest child has the most ranks below it, and so comes first.
