@@ -196,7 +196,8 @@ constexpr std::array kTable = {
                "The adapters that a node's ranks are spread over, and large messages striped over.",
                [](Text t, Options& o) { return assign(o.verbs.ports, parse_ports(t)); }},
     OptionSpec{
-        "PINION_VERBS_GID_INDEX", "from 0 to 255", "UCX_IB_GID_INDEX, or RoCE v2 first, and IPv4 first",
+        "PINION_VERBS_GID_INDEX", "from 0 to 255",
+        "UCX_IB_GID_INDEX, or RoCE v2 first, and IPv4 first",
         "The entry of the port's GID table that is this rank's address.",
         [](Text t, Options& o) { return assign(o.verbs.gid_index, parse_number(t, 0, 255)); }},
     OptionSpec{
@@ -209,7 +210,7 @@ constexpr std::array kTable = {
         [](Text t, Options& o) { return assign(o.verbs.service_level, parse_number(t, 0, 15)); }},
     OptionSpec{
         "PINION_VERBS_TRAFFIC_CLASS", "from 0 to 255",
-"UCX_IB_TRAFFIC_CLASS, or the port's, or 106 on RoCE v2",
+        "UCX_IB_TRAFFIC_CLASS, or the port's, or 106 on RoCE v2",
         "The traffic class of routed packets: on RoCE v2, four times the DSCP.",
         [](Text t, Options& o) { return assign(o.verbs.traffic_class, parse_number(t, 0, 255)); }},
 };

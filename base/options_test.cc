@@ -67,15 +67,17 @@ TEST(Options, UserfaultfdIsASwitchOrAuto) {
 
 TEST(Options, VerbsDevicesAreAList) {
   const std::vector<PortName> both = {{"mlx5_0", 1}, {"mlx5_2", 0}};
-  for (const char* entry : {"PINION_VERBS_DEVICE=mlx5_0:1,mlx5_2", "PINION_VERBS_DEVICE=mlx5_0:1 mlx5_2\r",
-                            "PINION_VERBS_DEVICE= mlx5_0:1, mlx5_2,"}) {
+  for (const char* entry :
+       {"PINION_VERBS_DEVICE=mlx5_0:1,mlx5_2", "PINION_VERBS_DEVICE=mlx5_0:1 mlx5_2\r",
+        "PINION_VERBS_DEVICE= mlx5_0:1, mlx5_2,"}) {
     EXPECT_EQ(parse({entry}).options.verbs.ports, both) << entry;
   }
   EXPECT_NE(parse({"PINION_VERBS_DEVICE=,"}).error, "");
 }
 
 TEST(Options, PinionsVariablesComeBeforeThoseOfUcx) {
-  const ParsedOptions parsed = parse({"PINION_VERBS_PKEY=3", "UCX_IB_PKEY=4", "UCX_IB_SL=2", "UCX_IB_GID_INDEX=auto"});
+  const ParsedOptions parsed =
+      parse({"PINION_VERBS_PKEY=3", "UCX_IB_PKEY=4", "UCX_IB_SL=2", "UCX_IB_GID_INDEX=auto"});
   EXPECT_EQ(parsed.options.verbs.partition, 3);
   EXPECT_EQ(parsed.options.verbs.service_level, 2);
   EXPECT_FALSE(parsed.options.verbs.gid_index);

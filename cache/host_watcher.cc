@@ -24,7 +24,8 @@ constexpr const char* kHmmReason = "a GPU may reach the memory through HMM";
 void after_fork() { hooks::announce(Range::everything(), hooks::Release::Kind::kDiscard); }
 
 // Whichever thread collects the releases deregisters the idle regions, and so lifts their
-// MADV_DONTFORK. The forking thread cannot: it may be in a signal handler, or hold the engine's lock.
+// MADV_DONTFORK. The forking thread cannot: it may be in a signal handler, or hold the engine's
+// lock.
 void before_fork() {
   constexpr auto kPatience = std::chrono::milliseconds(200);
   if (!hooks::pins_are_kept_from_children || !hooks::listening) return;

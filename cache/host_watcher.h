@@ -1,9 +1,9 @@
 // Decides which host memory may be cached, from the witnesses that passed their proof.
 //
-// With both userfaultfd and the symbol hooks: private anonymous memory, in huge pages too. With the symbol hooks
-// alone: the pool, and the large malloc blocks that they saw. Otherwise only the pool. Shared and
-// file-backed pages can change through another process or a descriptor with no event here, so they
-// are never cached.
+// With both userfaultfd and the symbol hooks: private anonymous memory, in huge pages too. With the
+// symbol hooks alone: the pool, and the large malloc blocks that they saw. Otherwise only the pool.
+// Shared and file-backed pages can change through another process or a descriptor with no event
+// here, so they are never cached.
 //
 // Where a GPU may use HMM (hooks/hmm.h), userfaultfd is not used, not even for the pool: a GPU
 // kernel can be given pool memory like any other.

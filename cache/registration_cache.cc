@@ -62,7 +62,8 @@ void RegistrationCache::trace_limits() const {
 // PINION_DEREG=eager the user has asked for a registration for each transfer.
 Region* RegistrationCache::acquire_if_it_pays(Range buffer, Access access) {
   constexpr size_t kWorthPinningOnce = 256 * kKiB;
-  return acquire(buffer, access, watcher_.end_of_uncached() == Reason::kEager ? 0 : kWorthPinningOnce);
+  return acquire(buffer, access,
+                 watcher_.end_of_uncached() == Reason::kEager ? 0 : kWorthPinningOnce);
 }
 
 Region* RegistrationCache::acquire(Range buffer, Access access, size_t least_uncached) {

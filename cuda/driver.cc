@@ -93,8 +93,8 @@ bool Driver::rules_out_hmm() {
 
 bool Driver::may_come() { return gpu() != nullptr || access("/dev/nvidiactl", F_OK) == 0; }
 
-// Before the program has chosen, this assumes the usual choice: the rank's number on the node, among
-// the GPUs that it sees.
+// Before the program has chosen, this assumes the usual choice: the rank's number on the node,
+// among the GPUs that it sees.
 std::string Driver::likely_gpu(int local_rank) {
   auto* found = static_cast<DriverGpu*>(gpu());
   if (found == nullptr) return {};
@@ -104,7 +104,8 @@ std::string Driver::likely_gpu(int local_rank) {
   }
   cache::MemoryType type;
   CUdevice current = 0;
-  type.ordinal = found->api().current_device(&current) == CUDA_SUCCESS ? current : local_rank % devices;
+  type.ordinal =
+      found->api().current_device(&current) == CUDA_SUCCESS ? current : local_rank % devices;
   return found->pci_address(type);
 }
 

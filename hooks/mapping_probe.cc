@@ -14,9 +14,9 @@
 namespace pinion::hooks {
 namespace {
 
-// mremap refuses a range that is not within one mapping with EFAULT. Asked to grow any other in place
-// and into the main thread's stack, it refuses with ENOMEM, or EAGAIN for locked pages. So it tells
-// the bounds of a mapping, and changes nothing.
+// mremap refuses a range that is not within one mapping with EFAULT. Asked to grow any other in
+// place and into the main thread's stack, it refuses with ENOMEM, or EAGAIN for locked pages. So it
+// tells the bounds of a mapping, and changes nothing.
 class Prober {
  public:
   bool is_within_one(Range pages) {
@@ -27,8 +27,12 @@ class Prober {
   }
 
   Range mapping_around(Range page) {
-    const size_t above = most_bytes([&](size_t more) { return Range{page.begin, page.end + more}; });
-    const size_t below = most_bytes([&](size_t more) { return Range{page.begin - more, page.end}; });
+    const size_t above = most_bytes([&](size_t more) {
+      return Range{page.begin, page.end + more};
+    });
+    const size_t below = most_bytes([&](size_t more) {
+      return Range{page.begin - more, page.end};
+    });
     return {page.begin - below, page.end + above};
   }
 
@@ -95,8 +99,10 @@ std::optional<std::vector<Vma>> probe_mapping(uintptr_t address) {
 
   const Range mapping = prober.mapping_around(page);
   const auto file = has_file(mapping);
-  // Another thread may have changed the bounds meanwhile, and the link would then have another name.
-  if (!file || !prober.is_whole_mapping(mapping) || !prober.is_sure_of(mapping)) return std::nullopt;
+  // Another thread may have changed the bounds meanwhile, and the link would then have another
+  // name.
+  if (!file || !prober.is_whole_mapping(mapping) || !prober.is_sure_of(mapping))
+    return std::nullopt;
   const auto readable = *file ? true : is_readable(address);
   if (!readable) return std::nullopt;
   return std::vector<Vma>{{mapping, !*file, *readable, false}};

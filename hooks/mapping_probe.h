@@ -1,5 +1,6 @@
-// Finds one mapping without reading /proc/self/maps, for kernels before 6.11, which cannot be asked.
-// That listing takes milliseconds in a large process, and this some dozens of quick system calls.
+// Finds one mapping without reading /proc/self/maps, for kernels before 6.11, which cannot be
+// asked. That listing takes milliseconds in a large process, and this some dozens of quick system
+// calls.
 #pragma once
 
 #include "hooks/mappings.h"

@@ -17,17 +17,20 @@ TEST(MappingProbe, AgreesWithTheKernelOnEveryMapping) {
             MAP_FAILED);
   if (!probe_mapping(area.range().begin)) GTEST_SKIP() << "this system does not allow the probe";
 
-  const std::vector<Vma> listed = mappings_over({area.range().begin + 3 * page, area.range().begin + 59 * page});
+  const std::vector<Vma> listed =
+      mappings_over({area.range().begin + 3 * page, area.range().begin + 59 * page});
   ASSERT_EQ(listed.size(), 3);
   for (const Vma& vma : listed) {
-    for (const uintptr_t address : {vma.range.begin, vma.range.begin + 5 * page + 7, vma.range.end - 1}) {
+    for (const uintptr_t address :
+         {vma.range.begin, vma.range.begin + 5 * page + 7, vma.range.end - 1}) {
       const Vma probed = probe_mapping(address).value().at(0);
       EXPECT_EQ(probed.range, vma.range);
       EXPECT_EQ(probed.private_anonymous, vma.private_anonymous);
       EXPECT_EQ(probed.accessible, vma.accessible);
     }
   }
-  EXPECT_FALSE(probe_mapping(reinterpret_cast<uintptr_t>(&probe_mapping)).value().at(0).private_anonymous);
+  EXPECT_FALSE(
+      probe_mapping(reinterpret_cast<uintptr_t>(&probe_mapping)).value().at(0).private_anonymous);
   EXPECT_TRUE(probe_mapping(16 * page).value().empty());
 }
 

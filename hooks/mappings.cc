@@ -47,7 +47,9 @@ bool ask(const Descriptor& maps, MapQuery& vma) {
 bool is_anonymous(const Descriptor& maps, const MapQuery& vma) {
   if (vma.inode == 0 && vma.device_major == 0 && vma.device_minor == 0) return true;
   std::array<char, kAnonymousHugePages.size() + 1> name{};
-  MapQuery named{.query_address = vma.start, .name_size = name.size(), .name_address = address_of(name.data())};
+  MapQuery named{.query_address = vma.start,
+                 .name_size = name.size(),
+                 .name_address = address_of(name.data())};
   return vma.page_size > page_size() && ask(maps, named) && named.inode == vma.inode &&
          name.data() == kAnonymousHugePages;
 }
@@ -80,8 +82,9 @@ std::optional<Vma> parse_line(const std::string& line) {
              &range.end, permissions.data(), &major, &minor, &inode) != 6) {
     return std::nullopt;
   }
-  const bool is_anonymous = (inode == 0 && major == 0 && minor == 0) ||
-                            line.substr(std::min(line.find('/'), line.size())) == kAnonymousHugePages;
+  const bool is_anonymous =
+      (inode == 0 && major == 0 && minor == 0) ||
+      line.substr(std::min(line.find('/'), line.size())) == kAnonymousHugePages;
   return Vma{range, permissions[3] == 'p' && is_anonymous,
              !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w'};
 }

@@ -50,7 +50,8 @@ void detach_static_data_from_file() {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);  // A handler's write would be lost.
   copy_page(reinterpret_cast<uint64_t*>(copy), reinterpret_cast<uint64_t*>(pointer_to(page)));
-  if (syscall(SYS_mremap, copy, page_size(), page_size(), MREMAP_MAYMOVE | MREMAP_FIXED, page) == -1) {
+  if (syscall(SYS_mremap, copy, page_size(), page_size(), MREMAP_MAYMOVE | MREMAP_FIXED, page) ==
+      -1) {
     raw_unmap(Range::of(copy, page_size()));
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

@@ -34,7 +34,8 @@ struct Counts {
   uint64_t notification_requests;                 // ibv_req_notify_cq.
   uint64_t events;                                // Returned by ibv_get_cq_event.
 
-  // Of the last RC queue pair with a shared receive queue to become ready. Without a GRH, gid_index is -1.
+  // Of the last RC queue pair with a shared receive queue to become ready. Without a GRH, gid_index
+  // is -1.
   const char* device = "";
   int port, gid_index, pkey, service_level, traffic_class;
   int mtu;  // In bytes.

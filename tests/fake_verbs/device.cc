@@ -304,7 +304,8 @@ ibv_mr* ibv_reg_mr(ibv_pd* domain, void* address, size_t size, int access) {
   return new ibv_mr{domain->context, domain, address, size, key, key, key | kRemoteKey};
 }
 
-ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t size, uint64_t iova, unsigned access) {
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t size, uint64_t iova,
+                         unsigned access) {
   if (iova != reinterpret_cast<uintptr_t>(address)) die("a region has an iova of its own");
   return ibv_reg_mr(domain, address, size, access);
 }

@@ -244,7 +244,8 @@ ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
   const Device& device = device_of(domain->context);
   if (wanted->qp_type != IBV_QPT_RC && wanted->qp_type != IBV_QPT_UD) return refuse(EOPNOTSUPP);
   if (!fits(*wanted, *domain)) return refuse(EINVAL);
-  if (wanted->qp_type == IBV_QPT_RC && call->counts.rc_queue_pairs >= call->settings.faults.queue_pairs) {
+  if (wanted->qp_type == IBV_QPT_RC &&
+      call->counts.rc_queue_pairs >= call->settings.faults.queue_pairs) {
     return refuse(ENOMEM);
   }
   const uint32_t number = device.queue_pairs < device.shape->max_qp ? call->numbers.take() : 0;

@@ -171,8 +171,8 @@ Faults read_faults(const std::string& text) {
                               {"fail_read", &faults.fail_read},
                               {"stall_read", &faults.stall_read},
                               {"fatal", &faults.fatal},
-{"queue_pairs", &faults.queue_pairs},
-{"link_down", &faults.link_down}}) = number(value);
+                              {"queue_pairs", &faults.queue_pairs},
+                              {"link_down", &faults.link_down}}) = number(value);
     }
   }
   return faults;

@@ -23,7 +23,9 @@ void parse_and_check(const std::vector<std::string>& variables) {
   if (!is_one_line(error) || !std::ranges::all_of(warnings, is_one_line) ||
       options.dereg > pinion::Dereg::kEager || options.alloc_mem > pinion::AllocMem::kHost ||
       options.log > pinion::LogLevel::kDebug || options.init_timeout_seconds == 0 ||
-      verbs.connect_timeout_seconds == 0 || std::ranges::any_of(verbs.ports, [](const auto& name) { return name.port < 0 || name.port > UINT8_MAX; }) ||
+      verbs.connect_timeout_seconds == 0 ||
+      std::ranges::any_of(
+          verbs.ports, [](const auto& name) { return name.port < 0 || name.port > UINT8_MAX; }) ||
       verbs.gid_index > UINT8_MAX || verbs.partition == 0 || verbs.partition > UINT16_MAX ||
       verbs.service_level > 15 || verbs.traffic_class > UINT8_MAX) {
     abort();

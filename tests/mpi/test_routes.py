@@ -90,7 +90,8 @@ def test_a_node_that_is_cut_off_costs_the_others_nothing(host, tmp_path):
 @pytest.mark.parametrize("count, each", [(5, 2), (12, 4)])
 def test_collectives_across_nodes(job, host, count, each):
     variables = on_nodes(on_double(lanes="auto", collectives="all"), RANKS_PER_NODE=each)
-    result = job(count, variables, program(host, "collectives.c"))
+    result = job(count, variables, program(host, "every_collective.c"), "moves", "reductions",
+                 "users_operations", "many_at_once")
     result.assert_cases_passed()
     assert result.total("collectives") > 100 and routes_of(result)[0][:2] == (True, True)
 

@@ -258,13 +258,28 @@ static void a_late_root(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(small_round_trips),    CASE(medium_messages),
-      CASE(a_large_message_once), CASE(a_large_message_often),
-      CASE(a_very_large_message), CASE(a_ring),
-      CASE(all_to_one),           CASE(print_memory),
-      CASE(all_to_all),           CASE(tests_in_vain),
-      CASE(a_late_root), CASE(a_burst_from_all), CASE(a_burst_of_256), CASE(a_shifting_halo),
- CASE(many_slices), CASE(from_shared_memory), CASE(from_static_data), CASE(from_huge_pages), CASE(a_fork), CASE(a_large_broadcast), CASE(a_large_reduce), CASE(a_large_allgather),
+      CASE(small_round_trips),
+      CASE(medium_messages),
+      CASE(a_large_message_once),
+      CASE(a_large_message_often),
+      CASE(a_very_large_message),
+      CASE(a_ring),
+      CASE(all_to_one),
+      CASE(print_memory),
+      CASE(all_to_all),
+      CASE(tests_in_vain),
+      CASE(a_late_root),
+      CASE(a_burst_from_all),
+      CASE(a_burst_of_256),
+      CASE(a_shifting_halo),
+      CASE(many_slices),
+      CASE(from_shared_memory),
+      CASE(from_static_data),
+      CASE(from_huge_pages),
+      CASE(a_fork),
+      CASE(a_large_broadcast),
+      CASE(a_large_reduce),
+      CASE(a_large_allgather),
   };
   resident_before_init = resident_kib();
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));

@@ -135,8 +135,8 @@ static void random_wildcards(void) {
         planned[peer][index] = plan(round, peer, rank, index);
         const struct Planned out = plan(round, rank, peer, index);
         payloads[count] = filled(out.size, out.seed);
-        (draw(5) ? MPI_Isend : MPI_Issend)(payloads[count], out.size, MPI_BYTE, peer, out.tag, WORLD,
-                                           &sends[count]);
+        (draw(5) ? MPI_Isend : MPI_Issend)(payloads[count], out.size, MPI_BYTE, peer, out.tag,
+                                           WORLD, &sends[count]);
       }
     }
     while (still_to_come(MPI_ANY_SOURCE, MPI_ANY_TAG) > 0) receive_a_batch();
@@ -246,7 +246,8 @@ static void a_wildcard_gets_what_its_probe_has_found(void) {
 static void a_later_receive_does_not_overtake_a_wildcard(void) {
   int values[2] = {0, 1};
   for (int i = 0; i < 10 && rank < 2; ++i) {
-    MPI_Sendrecv_replace(values, 1, MPI_INT, 1 - rank, 0, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+    MPI_Sendrecv_replace(values, 1, MPI_INT, 1 - rank, 0, MPI_ANY_SOURCE, 0, WORLD,
+                         MPI_STATUS_IGNORE);
   }
   for (int i = 0; i < 2 && rank == ranks - 1; ++i) MPI_Send(&values[i], 1, MPI_INT, 0, 1, WORLD);
   if (rank != 0) return;
@@ -275,7 +276,8 @@ static void threads_share_the_wildcards(void) {
   pthread_t threads[kThreads];
   int sums[kThreads] = {0};
   int sum = 0;
-  for (int i = 0; i < kThreads; ++i) pthread_create(&threads[i], NULL, exchange_in_thread, &sums[i]);
+  for (int i = 0; i < kThreads; ++i)
+    pthread_create(&threads[i], NULL, exchange_in_thread, &sums[i]);
   for (int i = 0; i < kThreads; ++i) pthread_join(threads[i], NULL), sum += sums[i];
   CHECK(sum == kThreads * kPerThread * ranks * (ranks + 1) / 2);
 }

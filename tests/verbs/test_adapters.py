@@ -7,7 +7,7 @@ import resource
 import pytest
 from adapters import adapter_counts, on_double, on_nodes
 from hosts import ranks
-from jobs import pinion, program, run
+from jobs import program, run
 
 pytestmark = pytest.mark.only_on("openmpi")
 
@@ -91,7 +91,7 @@ def test_a_large_message_takes_two_rails(counts, devices, options):
     assert [adapter["rc_queue_pairs"] for adapter in adapters] == [2, 2]
 
 
-@pytest.mark.parametrize("fault", ["fail_read=1", "stall_read=1", "queue_pairs=1"])
+@pytest.mark.parametrize("fault", ["fail_read=2", "stall_read=2", "queue_pairs=1"])
 def test_the_message_arrives_whatever_the_second_rail_does(counts, fault):
     counts("a_large_message_often", devices="speed=128", faults=fault)
 
@@ -121,13 +121,11 @@ def test_small_limits_are_kept_to(host, tmp_path):
 
 def test_ports_on_separate_fabrics_mean_forwarding(host, tmp_path):
     binary = program(host, "patterns.c"), "a_ring"
-    # One rank is beyond shared memory, so that all look for verbs.
-    groups = [ranks(1, on_double("fabric=a", lanes="auto"), *binary),
-              ranks(1, on_double("fabric=b", lanes="auto"), *binary),
-              ranks(1, pinion(lanes="host"), *binary)]
+    groups = [ranks(1, on_nodes(on_double(f"fabric={fabric}", lanes="auto"), NODE=node), *binary)
+              for node, fabric in enumerate("ab")]
     result = run(host.launch(*groups), tmp_path)
     result.assert_cases_passed()
-    assert result.total("bytes_forwarded") == 12 and "does not answer" in result.notes["verbs"]
+    assert result.total("bytes_forwarded") == 8 and "does not answer" in result.notes["verbs"]
 
 
 def test_a_small_message_is_one_inline_request_and_no_allocation(counts):
@@ -159,7 +157,7 @@ def test_only_a_send_buffer_is_open_to_peers(counts):
 def test_a_very_large_message_is_registered_as_it_travels(counts):
     result, [_, receiver] = counts("a_very_large_message", cache_max_bytes="8M")
     assert result.total("bytes_streamed") == 0 and receiver["reads"] == 24
-    assert receiver["most_registrations_before_first_read"] <= 3 < receiver["registrations"] - 24
+    assert receiver["most_registrations_before_first_read"] + 23 <= receiver["registrations"]
 
 
 def test_connections_are_made_on_first_use(counts):

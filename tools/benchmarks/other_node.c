@@ -1,6 +1,6 @@
 // A preload that makes Pinion take the ranks of one machine for those of several nodes: it gives
-// Pinion, and only Pinion, the boot id that NODE names. NODES has a digit for each rank instead, and
-// with RANKS_PER_NODE the ranks fill the nodes in their order.
+// Pinion, and only Pinion, the boot id that NODE names. NODES has a digit for each rank instead,
+// and with RANKS_PER_NODE the ranks fill the nodes in their order.
 
 #define _GNU_SOURCE
 

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "bare.h"
+
 enum { kWindow = 64, kBatches = 9, kLargest = 1 << 20 };
 
 static int rank;
@@ -26,10 +28,12 @@ static int step(const char* kind, int size) {
   if (strncmp(kind, "window", 6) == 0) {
     MPI_Request requests[kWindow];
     for (int i = 0; i < kWindow; ++i) {
-      rank == 0 ? MPI_Isend(out, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i])
-                : MPI_Irecv(in + (size_t)i * size, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[i]);
+      rank == 0
+          ? MPI_Isend(out, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i])
+          : MPI_Irecv(in + (size_t)i * size, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[i]);
     }
-    MPI_Waitall(kWindow, requests, MPI_STATUSES_IGNORE);
+    MPI_Status statuses[kWindow];
+    MPI_Waitall(kWindow, requests, statuses);
     rank == 1 ? MPI_Send(out, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD)
               : MPI_Recv(in, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     return kWindow;
@@ -41,14 +45,17 @@ static int step(const char* kind, int size) {
   return 2;
 }
 
-static void time_row(const char* row) {
+static void time_row(const char* row, struct Line* lines) {
   const int size = atoi(strchr(row, ':') + 1);
   const int steps = size >= kLargest ? 30 : size > 8 || strncmp(row, "window", 6) == 0 ? 500 : 5000;
   for (int batch = -1; batch < kBatches; ++batch) {
+    const double before = time_hop(lines, rank);
     const double start = MPI_Wtime();
     int messages = 0;
     for (int i = 0; i < steps; ++i) messages += step(row, size);
-    if (rank == 0 && batch >= 0) printf("%s %f 1 1\n", row, (MPI_Wtime() - start) * 1e6 / messages);
+    const double time = (MPI_Wtime() - start) * 1e6 / messages;
+    const double after = time_hop(lines, rank);
+    if (rank == 0 && batch >= 0) printf("%s %f %.0f %.0f\n", row, time, before, after);
   }
 }
 
@@ -70,7 +77,8 @@ int main(int argc, char** argv) {
   out = memset(malloc(kLargest), 1, kLargest);
   in = memset(malloc(kLargest), 1, kLargest);
   if (rank < 2) bind_to_core(rank);
-  for (int i = 1; rank < 2 && i < argc; ++i) time_row(argv[i]);
+  struct Line* lines = rank < 2 ? share_lines(rank) : NULL;
+  for (int i = 1; lines && i < argc; ++i) time_row(argv[i], lines);
   if (rank == 0) MPI_Send(out, 1, MPI_BYTE, 2, 0, MPI_COMM_WORLD);
   for (int found = 0; rank == 2 && !found; usleep(20000)) {
     MPI_Iprobe(0, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);

@@ -139,12 +139,14 @@ void allgather_through_agents(Schedule& schedule, const Buffer* own, const Block
     const std::vector<int>& sources = nodes[(home - step + count) % count];
     if (step > 0) {
       if (own_block.size > 0) schedule.send(targets[place % targets.size()], own_block);
-      for (size_t i = place; i < sources.size(); i += neighbours.size()) receive(sources[i], sources[i]);
+      for (size_t i = place; i < sources.size(); i += neighbours.size())
+        receive(sources[i], sources[i]);
       schedule.wait();
     }
     for (size_t i = 0; i < sources.size(); ++i) {
       const int agent = neighbours[i % neighbours.size()];
-      agent != team.rank ? receive(agent, sources[i]) : share(step == 0 ? own_block : in(sources[i]));
+      agent != team.rank ? receive(agent, sources[i])
+                         : share(step == 0 ? own_block : in(sources[i]));
     }
     schedule.wait();
   }

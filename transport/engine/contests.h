@@ -1,7 +1,7 @@
 // Messages whose receive is shared: posted both here and with another matcher, the native MPI's.
 //
-// Only one of the two may fill it. So when a message comes for such a receive, the matcher holds it,
-// and all later ones of its context. The receive's owner, the arbiter, then cancels it with the
+// Only one of the two may fill it. So when a message comes for such a receive, the matcher holds
+// it, and all later ones of its context. The receive's owner, the arbiter, then cancels it with the
 // other matcher, and so learns whose it is.
 //
 // The arbiter cannot do that while it is blocked in the native MPI, and what it waits for there may

@@ -16,7 +16,8 @@ namespace {
 int numa_node_if_bound(const Processors& own) {
   unsigned node = 0;
   const bool is_bound = own.domains[1] != Processors::kSeveral;
-  return is_bound && syscall(SYS_getcpu, nullptr, &node, nullptr) == 0 ? static_cast<int>(node) : -1;
+  return is_bound && syscall(SYS_getcpu, nullptr, &node, nullptr) == 0 ? static_cast<int>(node)
+                                                                       : -1;
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ struct Fabric::RankInfo {
 };
 
 Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain& memory,
- const FindGpu& find_gpu)
+               const FindGpu& find_gpu)
     : self_(bootstrap.rank),
       choice_(options.lanes),
       segment_owner_(bootstrap.ranks, kNoSegment),

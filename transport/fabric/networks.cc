@@ -162,7 +162,8 @@ void await_answers(std::span<const Ping> pings, const Bootstrap::Meanwhile& poll
   Clock::time_point deadline = Clock::now() + longest;
   std::vector<verbs::Retry> retries(pings.size());
   bool has_answer = false;
-  for (; !std::ranges::all_of(pings, &Ping::is_answered) && Clock::now() < deadline; sched_yield()) {
+  for (; !std::ranges::all_of(pings, &Ping::is_answered) && Clock::now() < deadline;
+       sched_yield()) {
     for (size_t i = 0; i < pings.size(); ++i) {
       poll();
       const Clock::time_point now = Clock::now();
@@ -184,7 +185,8 @@ void restrict_to_common_networks(Bootstrap& bootstrap, const VerbsOptions& optio
   const auto endpoints = open_endpoints(bootstrap.rank, options, secret, own_ports);
   std::vector<Network> networks =
       networks_of(survey(bootstrap, endpoints, witnesses[bootstrap.rank], patience), witnesses);
-  std::ranges::stable_sort(networks, {}, [&](const Network& each) { return cost_of(each, applicants); });
+  std::ranges::stable_sort(networks, {},
+                           [&](const Network& each) { return cost_of(each, applicants); });
   for (verbs::Applicant& applicant : applicants) {
     applicant.allowed_first = applicant.allowed_second = {};
   }

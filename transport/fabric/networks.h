@@ -36,8 +36,8 @@ struct Ping {
 void await_answers(std::span<const Ping> pings, const Bootstrap::Meanwhile& poll,
                    Clock::duration patience, Clock::duration longest);
 
-// Collective. Tries every port of each rank against every port of its witnesses. Then it allows each
-// applicant, for its first rail, the ports on the network that most ranks are on, and for its
+// Collective. Tries every port of each rank against every port of its witnesses. Then it allows
+// each applicant, for its first rail, the ports on the network that most ranks are on, and for its
 // second those on a network that all of those ranks have another port on.
 void restrict_to_common_networks(Bootstrap& bootstrap, const VerbsOptions& options, uint64_t secret,
                                  std::span<const verbs::Port> own_ports,

@@ -51,8 +51,9 @@ class Starter {
   }
 
   void exchange_offers() {
-    auto found = options_.lanes.verbs ? verbs::usable_ports(options_.verbs, options_.lanes.automatic)
-                                      : Failure{"not in PINION_LANES"};
+    auto found = options_.lanes.verbs
+                     ? verbs::usable_ports(options_.verbs, options_.lanes.automatic)
+                     : Failure{"not in PINION_LANES"};
     if (found) {
       ports_ = std::move(*found);
     } else {
@@ -83,15 +84,16 @@ class Starter {
       return Failure{"ulimit -l is too low for the lane's buffers and " + connections};
     }
     if (ranks_on_device * peers > static_cast<size_t>(port.limits.max_qp) / 2) {
-      return Failure{port.device + " has too few queue pairs for " + connections + " from each of " +
-                     std::to_string(ranks_on_device) + " ranks"};
+      return Failure{port.device + " has too few queue pairs for " + connections +
+                     " from each of " + std::to_string(ranks_on_device) + " ranks"};
     }
     return std::nullopt;
   }
 
   // A second adapter pins large buffers twice, so under a limit it is used only on request. One
   // queue pair cannot fill a port from NDR on, so such a port is its own second rail.
-  const verbs::Port* second_port(const verbs::Placement& placement, const verbs::Port& first) const {
+  const verbs::Port* second_port(const verbs::Placement& placement,
+                                 const verbs::Port& first) const {
     constexpr int kRateOfNdr = 4000;
     if (placement.second && (!locked_memory_limit() || !options_.verbs.ports.empty())) {
       return &ports_[*placement.second];

@@ -19,7 +19,8 @@ struct VerbsWishes {
 };
 
 struct VerbsStart {
-  static VerbsStart run(Bootstrap& bootstrap, const VerbsWishes& wishes, cache::MemoryDomain& memory);
+  static VerbsStart run(Bootstrap& bootstrap, const VerbsWishes& wishes,
+                        cache::MemoryDomain& memory);
 
   // For the statistics.
   std::string describe();

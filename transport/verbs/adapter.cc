@@ -65,8 +65,8 @@ Result<std::unique_ptr<Adapter>> Adapter::open(const VerbsOptions& options, cons
 
 std::optional<cache::Registration> Adapter::register_pages(Range pages, cache::Access access) {
   hooks::dropping_fork_advice = fork_is_safe_;
-  ibv_mr* region =
-      verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(), rights_for(access) | optional_rights_);
+  ibv_mr* region = verbs_.reg_mr(domain_.get(), pointer_to(pages.begin), pages.size(),
+                                 rights_for(access) | optional_rights_);
   hooks::dropping_fork_advice = false;
   return registration_of(region);
 }
@@ -119,9 +119,9 @@ Result<Slots> Adapter::create_slots(size_t count, size_t slot_size) const {
   if (!memory) return Failure::from_errno("mmap");
   if (!fork_is_safe_) madvise(memory.data(), memory.size(), MADV_DONTFORK);
   const trace::Accounted accounted;
-  Owned<ibv_mr> region(
-      verbs_.reg_mr(domain_.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE | optional_rights_),
-      verbs_.dereg_mr);
+  Owned<ibv_mr> region(verbs_.reg_mr(domain_.get(), memory.data(), memory.size(),
+                                     IBV_ACCESS_LOCAL_WRITE | optional_rights_),
+                       verbs_.dereg_mr);
   if (!region) return Failure::from_errno("cannot pin the lane's buffers (see ulimit -l)");
   return Slots{slot_size, std::move(memory), std::move(region)};
 }

@@ -72,8 +72,7 @@ class Adapter final : public cache::DeviceRegistrar {
   size_t max_message_size() const { return port_.attributes.max_msg_sz; }
 
  private:
-  Adapter(const Library& verbs, const VerbsOptions& options, Port port,
- Owned<ibv_context> context);
+  Adapter(const Library& verbs, const VerbsOptions& options, Port port, Owned<ibv_context> context);
 
   const Library& verbs_;
   const VerbsOptions options_;

@@ -11,7 +11,8 @@ namespace pinion::transport::verbs {
 Result<std::unique_ptr<CompletionChannels>> CompletionChannels::open(const Library& verbs) {
   Descriptor interruption(eventfd(0, EFD_CLOEXEC));
   if (!interruption) return Failure::from_errno("eventfd");
-  return std::unique_ptr<CompletionChannels>(new CompletionChannels(verbs, std::move(interruption)));
+  return std::unique_ptr<CompletionChannels>(
+      new CompletionChannels(verbs, std::move(interruption)));
 }
 
 ibv_comp_channel* CompletionChannels::add(const Adapter& adapter) {

@@ -46,7 +46,8 @@ void Connections::provide_queue_pair(Connection& connection) {
 // errno. ENOMEM may mean that there are no more queue pairs, so it costs the cache only one region.
 bool Connections::create_queue_pair(Connection& connection) {
   constexpr std::array<uint32_t, 5> kInlineSizes = {Connection::kMostInline, 124, 96, 60, 0};
-  const uint32_t depth = all_.size() <= deep_connections_ ? Sizes::kDeepQueue : Sizes::kShallowQueue;
+  const uint32_t depth =
+      all_.size() <= deep_connections_ ? Sizes::kDeepQueue : Sizes::kShallowQueue;
   connection.depth = std::min<uint32_t>(depth, parts_.adapter.port().limits.max_qp_wr);
   bool may_evict = locked_memory_limit().has_value();
   for (size_t choice = inline_choice_; choice < kInlineSizes.size();) {
@@ -55,7 +56,8 @@ bool Connections::create_queue_pair(Connection& connection) {
     shape.send_cq = shape.recv_cq = &parts_.completions;
     shape.srq = parts_.receives ? &parts_.receives->get() : nullptr;
     const uint32_t own_receives = shape.srq ? 0 : 1;
-    shape.cap = {connection.depth, own_receives, 1, own_receives, shape.srq ? kInlineSizes[choice] : 0};
+    shape.cap = {connection.depth, own_receives, 1, own_receives,
+                 shape.srq ? kInlineSizes[choice] : 0};
     errno = 0;
     connection.qp = parts_.adapter.create_qp(shape);
     if (connection.qp) {
@@ -162,7 +164,8 @@ bool Connections::poll(StreamSink* sink) {
     if (!datagram) break;
     if (datagram->kind == Datagram::kHandshake) {
       on_handshake(*datagram);
-    } else if (datagram->kind == Datagram::kSegment || datagram->kind == Datagram::kAcknowledgement) {
+    } else if (datagram->kind == Datagram::kSegment ||
+               datagram->kind == Datagram::kAcknowledgement) {
       on_stream_datagram(*datagram, sink);
     }
   }

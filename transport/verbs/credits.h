@@ -72,7 +72,8 @@ class Windows {
     unconnected_ -= std::min<size_t>(unconnected_, 1);
     committed_ += 1 + least_;
     window.size = least_;
-    window.wanted = std::max(kLargestWindow >> std::min<size_t>(2 * connections_++, 8), kUsualFirst);
+    window.wanted =
+        std::max(kLargestWindow >> std::min<size_t>(2 * connections_++, 8), kUsualFirst);
     hand_back(window);
   }
 

@@ -1,5 +1,5 @@
-// The datagram endpoint of a rail: for probes, handshakes, and peers without a queue pair. Any datagram may be lost: whoever
-// wants an answer repeats the question.
+// The datagram endpoint of a rail: for probes, handshakes, and peers without a queue pair. Any
+// datagram may be lost: whoever wants an answer repeats the question.
 #pragma once
 
 #include <map>
@@ -30,7 +30,7 @@ struct Datagram {
 class Datagrams {
  public:
   static Result<std::unique_ptr<Datagrams>> open(const Adapter& adapter, ibv_comp_channel* channel,
- Peer self, uint64_t secret);
+                                                 Peer self, uint64_t secret);
 
   ibv_cq& completions() const { return *completions_; }
   Address own_address() const;

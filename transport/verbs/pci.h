@@ -35,7 +35,8 @@ inline uint8_t hops_between(const std::filesystem::path& one, const std::filesys
 // Empty if there is no such device. `address` is as in "0000:01:00.0".
 inline std::filesystem::path pci_path_of(const std::string& address) {
   std::error_code unknown;
-  return address.empty() ? "" : std::filesystem::canonical("/sys/bus/pci/devices/" + address, unknown);
+  return address.empty() ? ""
+                         : std::filesystem::canonical("/sys/bus/pci/devices/" + address, unknown);
 }
 
 }  // namespace pinion::transport::verbs

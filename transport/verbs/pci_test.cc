@@ -19,7 +19,10 @@ TEST(Pci, BehindAnotherPortOrSocketIsFar) {
 }
 
 TEST(Pci, HopsCountTheLinks) {
-  EXPECT_EQ(hops_between(kGpu, "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:04.0/0000:1a:00.0"), 4);
+  EXPECT_EQ(
+      hops_between(kGpu,
+                   "/sys/devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:04.0/0000:1a:00.0"),
+      4);
   EXPECT_EQ(hops_between(kGpu, "/sys/devices/pci0000:16/0000:16:04.0/0000:1b:00.0"), 6);
   EXPECT_EQ(hops_between(kGpu, "/sys/devices/pci0000:97/0000:97:02.0/0000:98:00.0"), UINT8_MAX);
   EXPECT_EQ(hops_between(kGpu, ""), UINT8_MAX);

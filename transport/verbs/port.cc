@@ -126,7 +126,8 @@ class Survey {
   std::optional<ibv_gid_entry> gid_at(const Port& port, int index) const {
     ibv_gid_entry entry{};
     if (verbs_.query_typed_gid) {
-      const int error = verbs_.query_typed_gid(&context_, port.number, index, &entry, 0, sizeof entry);
+      const int error =
+          verbs_.query_typed_gid(&context_, port.number, index, &entry, 0, sizeof entry);
       return error == 0 ? std::optional(entry) : std::nullopt;
     }
     if (verbs_.query_gid(&context_, port.number, index, &entry.gid) != 0 ||
@@ -201,8 +202,8 @@ std::string Port::describe() const {
          (is_roce() ? " (RoCE, GID " + std::to_string(gid_index) + ")" : " (InfiniBand)");
 }
 
-// Each bit of `active_width` and of `active_speed` stands for one entry of its table. Rates from XDR
-// on show as NDR here.
+// Each bit of `active_width` and of `active_speed` stands for one entry of its table. Rates from
+// XDR on show as NDR here.
 int Port::rate() const {
   constexpr std::array kLanes = {1, 4, 8, 12, 2, 0, 0, 0, 0};
   constexpr std::array kLaneRates = {25, 50, 100, 100, 140, 250, 500, 1000, 0};
@@ -257,7 +258,8 @@ Result<std::vector<Port>> usable_ports(const VerbsOptions& options, bool only_fa
       if (!port) {
         note(port.failure());
       } else if (better_than_roce && port->is_roce()) {
-        note({"verbs on " + name + " are slower than the host MPI's own path over " + better_than_roce});
+        note({"verbs on " + name + " are slower than the host MPI's own path over " +
+              better_than_roce});
       } else {
         ports.push_back(std::move(*port));
       }

@@ -15,9 +15,9 @@ Result<std::unique_ptr<Rail>> Rail::open(const Adapter& adapter, CompletionChann
   // Adapters add one to this and round up to a power of two.
   const size_t entries =
       std::min<size_t>(std::bit_ceil(wanted_slots + kLeastRoomForSends) - 1, limits.max_cqe);
-  const size_t receive_slots = std::min<size_t>(
-      {wanted_slots, static_cast<size_t>(limits.max_srq_wr),
-       entries - std::min(entries / 2, kLeastRoomForSends - 1)});
+  const size_t receive_slots =
+      std::min<size_t>({wanted_slots, static_cast<size_t>(limits.max_srq_wr),
+                        entries - std::min(entries / 2, kLeastRoomForSends - 1)});
 
   std::unique_ptr<Rail> rail(new Rail(adapter));
   ibv_comp_channel* channel = channels.add(adapter);

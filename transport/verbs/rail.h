@@ -33,7 +33,8 @@ class Rail {
   ReceiveQueue& receives() { return *receives_; }  // Only of the first rail.
 
   // Polls the completion queue once, and handles all but arrivals and finished reads. Those are
-  // added to the two lists, so this may be called in the middle of anything. True if there were any.
+  // added to the two lists, so this may be called in the middle of anything. True if there were
+  // any.
   bool reap();
   std::vector<ibv_wc> arrivals;
   std::vector<Read> finished_reads;

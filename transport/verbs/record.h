@@ -18,7 +18,9 @@ struct Record {
     kSurrender = 16,  // The sender surrenders `size` credits.
   };
 
-  static size_t footprint(size_t payload_size) { return round_up(sizeof(Record) + payload_size, 8); }
+  static size_t footprint(size_t payload_size) {
+    return round_up(sizeof(Record) + payload_size, 8);
+  }
 
   static Record of(const Header& header, size_t payload_size) {
     return {header.subject,
@@ -29,7 +31,9 @@ struct Record {
             static_cast<uint8_t>(header.kind),
             static_cast<uint8_t>(header.urgency)};
   }
-  Header header() const { return {subject, detail, size, kind, static_cast<Urgency>(flags & kUrgency)}; }
+  Header header() const {
+    return {subject, detail, size, kind, static_cast<Urgency>(flags & kUrgency)};
+  }
 
   uint64_t subject = 0;
   uint64_t detail = 0;

@@ -141,7 +141,8 @@ void VerbsLane::settle_flow_control() {
     windows.begin_period();
   }
   std::erase_if(owed_, [&](Connection* connection) {
-    const bool is_due = connection->owed_flags != 0 || windows.is_worth_a_packet(connection->window);
+    const bool is_due =
+        connection->owed_flags != 0 || windows.is_worth_a_packet(connection->window);
     connection->owed =
         is_due && connection->qp && !connection->failure && !send_flow_control(*connection, false);
     return !connection->owed;
@@ -156,7 +157,8 @@ void VerbsLane::check(Peer peer) {
   const auto send_keepalive = [this](Connection& connection) {
     const bool silent = !std::exchange(connection.heard, false);
     if (connection.stream) {
-      if (silent && connection.stream->is_idle()) first_->connections().send_by_stream(connection, {});
+      if (silent && connection.stream->is_idle())
+        first_->connections().send_by_stream(connection, {});
     } else if ((silent || connection.outstanding() > 0) &&
                connection.keepalives < kMostKeepalives && send_flow_control(connection, true)) {
       ++connection.keepalives;

@@ -22,7 +22,8 @@ inline constinit std::atomic<unsigned> chores_without_native_work{0};
 // The program has started something that the native MPI advances only while it is called: a window,
 // a nonblocking collective, or messages on a forwarded communicator.
 inline void note_native_in_use() {
-  if (!native_stays_in_use.load(std::memory_order_relaxed)) native_in_use = native_stays_in_use = true;
+  if (!native_stays_in_use.load(std::memory_order_relaxed))
+    native_in_use = native_stays_in_use = true;
 }
 
 // The same for a message to or from a rank without a lane. Its effect wears off, so that the turns
@@ -88,6 +89,9 @@ inline constexpr auto kCallTraits = [] {
   for (size_t call = 0; call < all.size(); ++call) all[call] = traits_of(static_cast<Call>(call));
   return all;
 }();
+
+// Set by a test of a native request, which is as good as the turn that a wait would give next.
+inline constinit thread_local bool native_had_a_turn = false;
 
 // How many more times the native MPI's progress hook returns at once on this thread.
 inline constinit thread_local unsigned hook_calls_to_skip = 0;

@@ -72,6 +72,28 @@ struct Lookup {
     return Direct{*address, *bytes};
   }
 
+  // Whether it is a message of host memory with a member that this rank has no lane to, and can go
+  // to the native MPI with no more ado. If so, this counts it.
+  bool passes_to_native(const Arguments& given) const PINION_NEEDS_LOCK {
+    if (!communicator || !type || !communicator->has_rank(given.rank) ||
+        route_of(*communicator, communicator->members[given.rank]) != Route::kForwarded ||
+        given.mode == Mode::kBuffered || has_undecided_receives()) {
+      return false;
+    }
+    const auto bytes = type->range_of(given.data, given.count);
+    if (!bytes || !runtime->is_surely_host(bytes->begin)) return false;
+    note_native_message();
+    if (given.receives()) {
+      communicator->route_order.note_native_receive();
+    } else if (engine_lock.is_biased()) {
+      // An atomic addition would wait until the last message's stores have reached its receiver.
+      counters.bytes_forwarded.add(bytes->size());
+    } else {
+      counters.bytes_forwarded.add_shared(bytes->size());
+    }
+    return true;
+  }
+
   const Communicator* communicator = nullptr;  // Null unless it is a carried one.
   const KnownType* type = nullptr;             // Null until its first use, or for a bad count.
 };
@@ -111,12 +133,12 @@ struct Message {
 
   Arguments arguments;
   Route route;
-  bool buffered_here = false;    // A buffered send whose copy is Pinion's to make.
-  bool from_copy = false;        // A send that reads the program's buffer only while it starts.
-  bool persistent = false;       // It may be started after its handles have been freed.
+  bool buffered_here = false;     // A buffered send whose copy is Pinion's to make.
+  bool from_copy = false;         // A send that reads the program's buffer only while it starts.
+  bool persistent = false;        // It may be started after its handles have been freed.
   bool has_lasting_type = false;  // A predefined one, which the program cannot free.
-  bool attended = false;         // Its caller will wait until it is done.
-  bool stays_on_device = false;  // A forwarded one whose device buffer the native MPI takes.
+  bool attended = false;          // Its caller will wait until it is done.
+  bool stays_on_device = false;   // A forwarded one whose device buffer the native MPI takes.
   Buffer buffer;
   cache::MemoryType memory;
   Address address{{Outcome::kNoContext}};
@@ -136,6 +158,12 @@ namespace detail {
 template <class LongWay>
 [[gnu::noinline]] int take_long_way(LongWay long_way, const Arguments& given,
                                     Lookup found) PINION_RELEASES_LOCK {
+  if constexpr (requires { long_way.pass_on(given); }) {
+    if (found.passes_to_native(given)) {
+      engine_lock.unlock();
+      return long_way.pass_on(given);
+    }
+  }
   Message message(given, found);
   engine_lock.unlock();
   message.resolve();
@@ -156,7 +184,8 @@ template <class LongWay>
 }  // namespace detail
 
 // `short_way(Direct)` runs under the lock, and returns whether it has taken the message. Then this
-// returns nothing. Otherwise it returns `long_way(Message&)`, which runs without the lock.
+// returns nothing. Otherwise it returns `long_way(Message&)`, which runs without the lock, or
+// for a plain message to a rank without a lane `long_way.pass_on(Arguments)`, if there is that.
 template <class ShortWay, class LongWay>
 [[gnu::always_inline]] inline std::optional<int> decode(const Arguments& given, ShortWay short_way,
                                                         LongWay long_way) PINION_WITHOUT_LOCK {

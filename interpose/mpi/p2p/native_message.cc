@@ -25,6 +25,7 @@ int make_native_request(const Arguments& given, RequestHandle* handle) {
 NativeMessage::NativeMessage(const Message& message)
     : given_(message.arguments),
       persistent_(message.persistent),
+      is_expected_(message.route != Route::kEither),
       bytes_to_send_(message.bytes_forwarded()) {
   if (!persistent_) return;
   RequestHandle handle{};
@@ -34,7 +35,7 @@ NativeMessage::NativeMessage(const Message& message)
 }
 
 void NativeMessage::start() {
-  if (runtime && runtime->has_native_routes) note_native_message();
+  if (is_expected_ && runtime && runtime->has_native_routes) note_native_message();
   if (persistent_) return task_->start();
   if (bytes_to_send_ > 0) counters.bytes_forwarded.add_shared(bytes_to_send_);
   RequestHandle handle{};

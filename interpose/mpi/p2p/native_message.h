@@ -23,6 +23,7 @@ class NativeMessage final : public Task {
  private:
   const Arguments given_;
   const bool persistent_;
+  const bool is_expected_;  // It is not just one half of a receive from any source.
   const size_t bytes_to_send_;
   std::optional<NativeTask> task_;
 };

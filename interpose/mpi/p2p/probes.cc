@@ -113,7 +113,8 @@ class Probe {
 
 int probe(int source, int tag, Comm comm, Status* status) {
   Probe own(source, tag, comm, nullptr, status);
-  return own.may_block_in_native() ? native.run<Call::Probe>(source, tag, comm, status) : own.wait();
+  return own.may_block_in_native() ? native.run<Call::Probe>(source, tag, comm, status)
+                                   : own.wait();
 }
 
 int iprobe(int source, int tag, Comm comm, int* flag, Status* status) {

@@ -10,8 +10,7 @@ namespace {
 
 // `result` is the status or the request, if the call has one.
 template <Call call, class... Result>
-int forward_message(const Message& message, Result*... result) {
-  const Arguments& given = message.arguments;
+int forward_message(const Arguments& given, Result*... result) {
   return forward<kUsualForm<call>>(given.data, static_cast<CountIn<call>>(given.count), given.type,
                                    given.rank, given.tag, given.comm, result...);
 }
@@ -29,18 +28,36 @@ int perform(Call call, Message& message, Status* status) {
   return complete(call, request, status);
 }
 
+template <Call call>
+struct Send {
+  int pass_on(const Arguments& given) const { return forward_message<call>(given); }
+  int operator()(Message& message) const {
+    if (!message.may_block_in_native()) return perform(call, message, status_ignore());
+    message.count_forwarded();
+    return pass_on(message.arguments);
+  }
+};
+
+template <Call call>
+struct Receive {
+  int pass_on(const Arguments& given) const {
+    return after_native_receive(forward_message<call>(given, status));
+  }
+  int operator()(Message& message) const {
+    return message.may_block_in_native() ? pass_on(message.arguments)
+                                         : perform(call, message, status);
+  }
+
+  Status* status;
+};
+
 template <Call call, Mode mode>
 [[gnu::always_inline]] inline int send(const Words& words) {
   const auto short_way = [](const Direct& direct) PINION_NEEDS_LOCK {
     return mode != Mode::kSynchronous && direct.send_at_once();
   };
-  const auto long_way = [](Message& message) {
-    if (!message.may_block_in_native()) return perform(call, message, status_ignore());
-    message.count_forwarded();
-    return forward_message<call>(message);
-  };
   const auto given = read<SendOrRecv<mode>, call>(words);
-  return decode(given.arguments(), short_way, long_way).value_or(kSuccess);
+  return decode(given.arguments(), short_way, Send<call>()).value_or(kSuccess);
 }
 
 template <Call call>
@@ -51,22 +68,24 @@ template <Call call>
     direct.start_receive(request, given.message.comm);
     return true;
   };
-  const auto long_way = [status = given.result](Message& message) {
-    if (!message.may_block_in_native()) return perform(call, message, status);
-    return after_native_receive(forward_message<call>(message, status));
-  };
+  const Receive<call> long_way{given.result};
   if (const auto result = decode(given.arguments(), short_way, long_way)) return *result;
   return complete(call, request, given.result);
 }
 
 template <Call call, Request::Lifetime lifetime>
 struct MakeRequest {
+  static constexpr bool kStarts = lifetime == Request::Lifetime::kOnce;
+
+  int pass_on(const Arguments& given) const requires kStarts {
+    return forward_message<call>(given, handle);
+  }
+
   int operator()(Message& message) const {
-    constexpr bool kStarts = lifetime == Request::Lifetime::kOnce;
     // Each start of a persistent one has to wait for the program's work on its device buffer.
     if ((message.is_native() && (kStarts || !message.memory.device)) || handle == nullptr) {
       if (kStarts) message.count_forwarded();
-      return forward_message<call>(message, handle);
+      return forward_message<call>(message.arguments, handle);
     }
     if (message.route == Route::kUnsupported) return message.raise_unsupported(call);
     Request& request = requests->create(lifetime);

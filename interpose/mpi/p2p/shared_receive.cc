@@ -18,6 +18,11 @@ class Serving {
   const bool nested_ = depth_++ > 0;
 };
 
+void count_undecided(int change) PINION_NEEDS_LOCK {
+  undecided_receives.store(undecided_receives.load(std::memory_order_relaxed) + change,
+                           std::memory_order_relaxed);
+}
+
 }  // namespace
 
 SharedReceive::SharedReceive(const Message& message)
@@ -38,12 +43,13 @@ SharedReceive::~SharedReceive() {
   if (stage_ > Stage::kPosted) return;
   const EngineGuard guard;
   leave_list();
-  --undecided_receives;
+  count_undecided(-1);
 }
 
 RouteOrder* SharedReceive::route_order() const {
   const Communicator* communicator = runtime->communicators->find(given_.comm);
-  const bool exists = communicator && communicator->context == engine_half_.address.envelope.context;
+  const bool exists =
+      communicator && communicator->context == engine_half_.address.envelope.context;
   return exists ? &communicator->route_order : nullptr;
 }
 
@@ -67,14 +73,15 @@ void SharedReceive::start() {
   engine_half_.start_transfer();
   if (!engine_half_.transfer.posted) {
     if (order) order->note_match(true);
-    stage_ = Stage::kEngine;
-    return;
+    return stage_.store(Stage::kEngine, std::memory_order_relaxed);
   }
-  ++undecided_receives;
+  count_undecided(1);
+  const bool expects_lanes = order && order->expects_lanes();
+  if (!expects_lanes) note_native_message();
   stage_.store(Stage::kUnposted, std::memory_order_relaxed);
   unposted_.push_back(*this);
   if (engine_lock.is_biased()) {
-    if ((persistent_ || has_lasting_type_) && order && order->expects_lanes()) return;
+    if ((persistent_ || has_lasting_type_) && expects_lanes) return;
     guard.unlock();
     const Serving serving;
     return post_all();
@@ -103,9 +110,8 @@ bool SharedReceive::take_native_message() {
 void SharedReceive::post_all() {
   for (;;) {
     EngineGuard guard;
-    SharedReceive* next = unposted_.find([](SharedReceive& each) PINION_NEEDS_LOCK {
-      return each.try_claim();
-    });
+    SharedReceive* next =
+        unposted_.find([](SharedReceive& each) PINION_NEEDS_LOCK { return each.try_claim(); });
     guard.unlock();
     if (next == nullptr) return;
     next->post_natively();
@@ -135,7 +141,9 @@ bool SharedReceive::ask_native(bool for_engine) {
   return is_over;
 }
 
-void SharedReceive::leave_list() { (stage_ == Stage::kUnposted ? unposted_ : posted_).remove(*this); }
+void SharedReceive::leave_list() {
+  (stage_ == Stage::kUnposted ? unposted_ : posted_).remove(*this);
+}
 
 void SharedReceive::decide(Stage winner) {
   leave_list();
@@ -146,7 +154,7 @@ void SharedReceive::decide(Stage winner) {
     order->note_match(winner == Stage::kEngine);
   }
   if (runtime->has_contests()) runtime->engine->settle_contests();
-  --undecided_receives;
+  count_undecided(-1);
   stage_.store(winner, std::memory_order_release);
 }
 

@@ -5,7 +5,8 @@
 // (transport/engine/contests.h), which any of the program's threads does on its way through Pinion.
 //
 // Posting and cancelling cost more than a message between neighbours. So after a run of messages
-// from lanes, the native MPI gets the receive only when the rank next calls it or has waited a while.
+// from lanes, the native MPI gets the receive only when the rank next calls it or has waited a
+// while.
 #pragma once
 
 #include "interpose/mpi/p2p/native_message.h"

@@ -42,6 +42,7 @@ class NativeTask final : public Task {
     int flag = 0;
     outcome_.note_native(native.ask<Call::Test>(&handle_, &flag, &status_));
     done_ = flag != 0 || failed();
+    native_had_a_turn = !done_;
     return done_;
   }
 

@@ -1,5 +1,5 @@
-// Where a receive or a probe from any source looks first, on a communicator whose messages come both
-// by lanes and through the native MPI. Needs the engine's lock.
+// Where a receive or a probe from any source looks first, on a communicator whose messages come
+// both by lanes and through the native MPI. Needs the engine's lock.
 #pragma once
 
 #include <algorithm>

@@ -65,7 +65,7 @@ Runtime::Runtime(transport::Bootstrap& bootstrap, Comm job_comm, Model kind)
       collectives(agree_on_collectives(bootstrap)),
       memory([kind] { return memory_for(kind); }),
       fabric(bootstrap, options_for(kind), memory.unguarded(),
- [](int local_rank) { return process().driver.likely_gpu(local_rank); }),
+             [](int local_rank) { return process().driver.likely_gpu(local_rank); }),
       has_native_routes(std::ranges::count(fabric.routes(), nullptr) > 0),
       presence(fabric.presence()),
       wait_policy(process().options.wait, fabric.crowding(), native_settings),

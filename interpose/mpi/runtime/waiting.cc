@@ -92,7 +92,7 @@ void after_failed_test() {
 
 void Idling::serve_native() {
   polls_ += kPollsPerNativeTurn;
-  give_native_a_turn();
+  if (!std::exchange(native_had_a_turn, false)) give_native_a_turn();
 }
 
 void Idling::in_long_wait() {

@@ -126,9 +126,9 @@ int adopt_duplicate(int error, Comm parent, const Comm* made) {
   if (error != kSuccess || runtime == nullptr) return error;
   const EngineGuard guard;
   if (Communicator* original = runtime->communicators->find(parent)) {
-    runtime->communicators->add(*made,
-                                {derive_context(*original), original->rank, original->carried, original->lanes,
-                                 original->runs_collectives, original->members, original->handler});
+    runtime->communicators->add(
+        *made, {derive_context(*original), original->rank, original->carried, original->lanes,
+                original->runs_collectives, original->members, original->handler});
   }
   return kSuccess;
 }

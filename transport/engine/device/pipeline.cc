@@ -35,8 +35,8 @@ Pipeline::Piece& Pipeline::add_piece(Job& job, Part part, Piece::Stage stage) {
 bool Pipeline::expose_whole(Job& job, size_t size) {
   Transfer& transfer = *job.transfer;
   Lane& lane = *routes_[transfer.peer];
-  if (!lane.network || !lane.network->can_read(transfer.peer) || !transfer.buffer.contiguous() || transfer.reduction ||
-      size <= lane.traits.eager_limit) {
+  if (!lane.network || !lane.network->can_read(transfer.peer) || !transfer.buffer.contiguous() ||
+      transfer.reduction || size <= lane.traits.eager_limit) {
     return false;
   }
   const Range memory{transfer.buffer.base, transfer.buffer.base + size};
