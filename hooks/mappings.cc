@@ -66,7 +66,8 @@ std::optional<std::vector<Vma>> query(const Descriptor& maps, Range range) {
     found.push_back({{vma.start, vma.end},
                      (vma.flags & MapQuery::kShared) == 0 && is_anonymous(maps, vma),
                      (vma.flags & MapQuery::kAnyAccess) != 0,
-                     (vma.flags & MapQuery::kWritable) != 0});
+                     (vma.flags & MapQuery::kWritable) != 0,
+                     (vma.flags & MapQuery::kShared) != 0});
     range.begin = vma.end;
   }
   return found;
@@ -86,7 +87,8 @@ std::optional<Vma> parse_line(const std::string& line) {
       (inode == 0 && major == 0 && minor == 0) ||
       line.substr(std::min(line.find('/'), line.size())) == kAnonymousHugePages;
   return Vma{range, permissions[3] == 'p' && is_anonymous,
-             !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w'};
+             !std::string_view(permissions.data()).starts_with("---"), permissions[1] == 'w',
+             permissions[3] == 's'};
 }
 
 // Visits the lines of `file` until `visit(line)` returns false.

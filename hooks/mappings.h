@@ -14,12 +14,13 @@ struct Vma {
   bool private_anonymous;
   bool accessible;
   bool writable;
+  bool shared = false;
 };
 
 // The file behind MAP_ANONYMOUS | MAP_HUGETLB. Nothing can open it.
 constexpr std::string_view kAnonymousHugePages = "/anon_hugepage (deleted)";
 
-// Its cost hardly depends on how many mappings there are. It does not tell `writable`.
+// Its cost hardly depends on how many mappings there are. It may not tell `writable` and `shared`.
 std::optional<Vma> mapping_at(uintptr_t address);
 
 // The mappings that overlap `range`, whole and in address order. Empty without /proc.

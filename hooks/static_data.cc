@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <span>
 
 #include "base/system.h"
@@ -33,6 +34,12 @@ uintptr_t find_shared_page() {
   return page;
 }
 
+bool has_pinned_memory() {
+  const std::string status = read_short_file("/proc/self/status");
+  const size_t line = status.find("VmPin:");
+  return line == status.npos || std::strtol(&status[line + sizeof "VmPin"], nullptr, 10) != 0;
+}
+
 // Not memcpy, in which AddressSanitizer would object to the red zones between the variables.
 [[gnu::no_sanitize_address]] void copy_page(volatile uint64_t* to, const volatile uint64_t* from) {
   for (size_t i = 0; i < page_size() / sizeof *to; ++i) to[i] = from[i];
@@ -43,7 +50,10 @@ uintptr_t find_shared_page() {
 void detach_static_data_from_file() {
   const uintptr_t page = find_shared_page();
   const auto mapping = page != 0 ? mappings_over({page, page + 1}) : std::vector<Vma>();
-  std::byte* copy = !mapping.empty() && mapping[0].writable ? raw_map(page_size()) : nullptr;
+  // A library such as OpenSHMEM may have shared or registered the static data already.
+  const bool is_untouched = !mapping.empty() && mapping[0].writable && !mapping[0].shared &&
+                            !mapping[0].private_anonymous && !has_pinned_memory();
+  std::byte* copy = is_untouched ? raw_map(page_size()) : nullptr;
   if (copy == nullptr) return;
   sigset_t all;
   sigset_t before;

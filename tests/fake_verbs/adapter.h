@@ -163,6 +163,8 @@ struct Adapter {
   bool engine_sleeps = false;
   sem_t doorbell;
   Counts counts{};
+  const ibv_context* first_used = nullptr;  // By an RC request.
+  uint64_t striped_reads = 0;               // On any other.
 };
 
 // Never destroyed.

@@ -169,6 +169,7 @@ Faults read_faults(const std::string& text) {
     } else {
       *named<uint64_t*>(key, {{"fail_send", &faults.fail_send},
                               {"fail_read", &faults.fail_read},
+                              {"fail_striped_read", &faults.fail_striped_read},
                               {"stall_read", &faults.stall_read},
                               {"fatal", &faults.fatal},
                               {"queue_pairs", &faults.queue_pairs},

@@ -31,6 +31,7 @@
 //   drop_datagrams=F-L    loses these outgoing datagrams; `F-` and `F` lose all from F on
 //   fail_send=N           the Nth RC send ends in IBV_WC_REM_OP_ERR, and its queue pair fails
 //   fail_read=N           the Nth read ends in IBV_WC_REM_ACCESS_ERR, and its queue pair fails
+//   fail_striped_read=N   the same, among the reads on another adapter than the first RC one's
 //   stall_read=N          the Nth read lies still until the next post to its queue pair
 //   link_down=N           after N RC requests nothing goes in or out, and the ports say "down"
 //   stray_datagrams=1     before each datagram come a copy with a bit of its first byte flipped,
@@ -98,6 +99,7 @@ struct Faults {
   uint64_t last_dropped = kNever;
   uint64_t fail_send = kNever;
   uint64_t fail_read = kNever;
+  uint64_t fail_striped_read = kNever;
   uint64_t stall_read = kNever;
   uint64_t link_down = kNever;
   uint64_t fatal = kNever;

@@ -98,9 +98,10 @@ Elements copy_elements(const ibv_sge* list, int count) {
 }
 
 // Counts a request, and marks it for the faults that go by the counts.
-void count(Adapter& self, Request& request) {
+void count(Adapter& self, const ibv_context* context, Request& request) {
   Counts& counts = self.counts;
   const Faults& faults = self.settings.faults;
+  if (request.handle == nullptr && self.first_used == nullptr) self.first_used = context;
   counts.solicited_sends += request.solicited;
   if (request.handle != nullptr) {
     ++counts.datagrams;
@@ -109,6 +110,8 @@ void count(Adapter& self, Request& request) {
   } else if (request.is_read) {
     if (counts.reads == 0) counts.most_registrations_before_first_read = counts.registrations;
     if (++counts.reads == faults.fail_read) request.injected = IBV_WC_REM_ACCESS_ERR;
+    if (context != self.first_used && ++self.striped_reads == faults.fail_striped_read)
+      request.injected = IBV_WC_REM_ACCESS_ERR;
     if (counts.reads == faults.stall_read) request.due = kNever;
     counts.largest_read = std::max(counts.largest_read, request.elements.bytes());
   } else {
@@ -159,7 +162,7 @@ int enqueue(Adapter& self, QueuePair& qp, const ibv_send_wr& wanted) {
     request.remote_address = wanted.wr.rdma.remote_addr;
     request.remote_key = wanted.wr.rdma.rkey;
   }
-  count(self, request);
+  count(self, qp.context, request);
   qp.requests[slot] = request;
   if (qp.posted++ == qp.executed) self.busy.push_back(&qp);
   return 0;

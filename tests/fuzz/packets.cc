@@ -12,11 +12,13 @@
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "base/data/copy.cc"
 #include "base/data/layout.cc"
+#include "base/locked_memory.cc"
 #include "base/system.cc"
 #include "cache/device_regions.cc"
 #include "cache/pool.cc"
 #include "cache/registration_cache.cc"
 #include "hooks/releases.cc"
+#include "transport/engine/contests.cc"
 #include "transport/engine/device/deliveries.cc"
 #include "transport/engine/device/device_access.cc"
 #include "transport/engine/device/late_sends.cc"

@@ -147,7 +147,7 @@ def test_a_locked_memory_limit_means_eviction_or_copying(pinned, limit, outcome)
         wrapper += ["setpriv", "--bounding-set=-ipc_lock"]
     result = pinned("neighbours.c", "a_gibibyte_of_distinct_buffers", wrapper=wrapper)
     result.assert_clean()
-    assert result.counts[outcome] > 4000
+    assert result.counts[outcome] > 400  # Neighbours merge, and are evicted together.
 
 
 @without_userfaultfd

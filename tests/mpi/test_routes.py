@@ -77,10 +77,14 @@ def test_an_unfit_adapter_is_used_if_it_is_named(job, host):
 
 
 @pytest.mark.only_on("openmpi")
-def test_a_node_that_is_cut_off_costs_the_others_nothing(host, tmp_path):
+@pytest.mark.parametrize("nodes", [
+    ["fabric=a"] * 3 + ["fabric=b"],
+    ["link=ib;link=eth,width=1"] * 3 + ["state=down;link=eth,width=1"],
+], ids=["another_fabric", "only_its_management_port"])
+def test_a_node_that_is_cut_off_costs_the_others_nothing(host, tmp_path, nodes):
     command = program(host, "patterns.c"), "a_ring"
-    groups = [ranks(1, on_nodes(on_double(f"fabric={fabric}", lanes="auto"), NODE=node), *command)
-              for node, fabric in enumerate("aaab")]
+    groups = [ranks(1, on_nodes(on_double(devices, lanes="auto"), NODE=node), *command)
+              for node, devices in enumerate(nodes)]
     result = run(host.launch(*groups), tmp_path)
     result.assert_cases_passed()
     assert routes_of(result) == [(False, True, False)] * 2 + [(False, False, True)] * 2

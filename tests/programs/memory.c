@@ -108,6 +108,7 @@ static long pinned_bytes(void) {
 // Only on the verbs lane.
 static void unpinned_without_a_call(void) {
   char* buffer = map(kSize, PROT_READ | PROT_WRITE);
+  there_and_back(buffer, 1);  // The lane pins buffers for the connection.
   const long before = pinned_bytes();
   there_and_back(buffer, kSize);
   CHECK(pinned_bytes() == before + kSize);

@@ -207,6 +207,45 @@ static void a_synchronous_send_waits_if_another_route_has_filled_the_receive(voi
   CHECK(value == 1);
 }
 
+static void a_receive_that_has_let_a_sender_go_on_cannot_be_cancelled(void) {
+  int value = rank;
+  int cancelled = 1;
+  MPI_Request request;
+  MPI_Status status;
+  if (rank == 0) MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request);
+  if (rank == 1) usleep(20000), MPI_Ssend(&value, 1, MPI_INT, 0, 0, WORLD);
+  MPI_Barrier(WORLD);
+  if (rank != 0) return;
+  MPI_Cancel(&request);
+  MPI_Wait(&request, &status);
+  MPI_Test_cancelled(&status, &cancelled);
+  CHECK(!cancelled && value == 1);
+}
+
+// Rank 0 has one receive, which the last rank takes while rank 0 is in a collective.
+static void one_receive_completes_one_synchronous_send(void) {
+  if (!host_is("Open MPI")) return print_skip("the MPICH family", "exact synchronous sends");
+  int value = rank;
+  int done = 0;
+  MPI_Request request;
+  if (rank == 0) MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, &request);
+  if (rank == ranks - 1) {
+    usleep(20000);
+    MPI_Ssend(&value, 1, MPI_INT, 0, 0, WORLD);
+    MPI_Send(NULL, 0, MPI_INT, 1, 1, WORLD);
+  } else if (rank == 1) {
+    MPI_Recv(NULL, 0, MPI_INT, ranks - 1, 1, WORLD, MPI_STATUS_IGNORE);
+    MPI_Issend(&value, 1, MPI_INT, 0, 0, WORLD, &request);
+    usleep(50000);
+    for (int i = 0; i < 100; ++i) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    CHECK(!done);
+  }
+  MPI_Barrier(WORLD);
+  if (rank == 0) MPI_Recv(&done, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE);
+  if (rank <= 1) MPI_Wait(&request, MPI_STATUS_IGNORE);
+  CHECK(rank != 0 || value == ranks - 1);
+}
+
 // Rank 0 has many messages from a neighbour and from a distant rank, each of its sender's size.
 static void pile_up(int each) {
   const int payload[kMostRanks] = {0};
@@ -288,6 +327,8 @@ int main(int argc, char** argv) {
       CASE(receives_come_first),
       CASE(senders_go_on_while_the_receiver_is_in_a_barrier),
       CASE(a_synchronous_send_waits_if_another_route_has_filled_the_receive),
+      CASE(a_receive_that_has_let_a_sender_go_on_cannot_be_cancelled),
+      CASE(one_receive_completes_one_synchronous_send),
       CASE(no_route_starves),
       CASE(a_wildcard_gets_what_its_probe_has_found),
       CASE(a_later_receive_does_not_overtake_a_wildcard),

@@ -68,7 +68,11 @@ static void shared_memory(void) {
   PASS(buffer);
 }
 
-static void both_ways(void) { there_and_back(map(), kSize); }
+// Away from other buffers, whose regions its own would merge with.
+static void both_ways(void) {
+  char* room = mmap(NULL, 3L * kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  there_and_back(room + kSize, kSize);
+}
 
 static void alloc_mem(void) {
   for (int round = 0; round < kRounds; ++round) {

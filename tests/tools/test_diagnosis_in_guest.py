@@ -92,7 +92,7 @@ def test_a_full_disk_costs_only_events(guest):
     trace = of_rank(guest.folder / "full_disk/small", 0)
     assert trace.ended and trace.events and trace.errno == errno.ENOSPC
     assert len(trace.events) + trace.lost == 2 * result.counters[0]["registrations"]
-    assert result.pins == result.total("registrations") + 4  # The lanes' own.
+    assert result.pins == result.total("registrations") + 10  # The lanes' own.
 
 
 def test_the_top_entry_is_the_line_above_alloc_mem_and_the_advice_removes_it(guest):

@@ -57,11 +57,11 @@ def test_events_say_who_and_why(trace, host, tmp_path):
             "freed": [("first use", "malloc", "allocate", "free", "deallocate")],
             "allocated_early": [("first use", "malloc", "allocate", "Finalize", None)],
             "shared_memory": [("one transfer", "mmap", "shared_memory", "one transfer", None)],
-            "there_and_back": [("first use", "mmap", "map", "replaced", None),
-                               ("more rights", "mmap", "map", "Finalize", None)],
             "alloc_mem": [("first use", "MPI_Alloc_mem", "alloc_mem", "Finalize", None)],
         }
         assert {name: list(map(story, each.lives_from(name))) for name in expected} == expected
+        reasons = [story(life)[0] for life in each.lives_from("there_and_back")]
+        assert reasons == (["first use", "more rights"] if each is receiver else ["first use"])
         start, end = each.lives_from("unmapped")[0]
         assert (start.call, start.length, start.memory) == (call, SIZE, "host")
         assert start.duration > 0 and start.time + start.duration <= end.time

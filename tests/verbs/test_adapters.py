@@ -91,7 +91,7 @@ def test_a_large_message_takes_two_rails(counts, devices, options):
     assert [adapter["rc_queue_pairs"] for adapter in adapters] == [2, 2]
 
 
-@pytest.mark.parametrize("fault", ["fail_read=2", "stall_read=2", "queue_pairs=1"])
+@pytest.mark.parametrize("fault", ["fail_striped_read=1", "stall_read=2", "queue_pairs=1"])
 def test_the_message_arrives_whatever_the_second_rail_does(counts, fault):
     counts("a_large_message_often", devices="speed=128", faults=fault)
 

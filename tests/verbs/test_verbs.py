@@ -42,7 +42,8 @@ def jobs_for(host):
         groups["device"] = [ranks(2, verbs(), device_program(host))]
     shift = messages, "open_ended_shift"
     return {
-        "reserve_huge_pages": "echo 8 >/proc/sys/vm/nr_hugepages",
+        "reserve_huge_pages": "echo 8 >/proc/sys/vm/nr_hugepages; "
+                              "export UCX_SYSV_HUGETLB_MODE=n UCX_POSIX_HUGETLB_MODE=n",
         **{name: host.launch(*job) for name, job in groups.items()},
         **{f"ucx_{case}": host.launch(ranks(2, ON_UCX, patterns, case)) for case in ARRAY_KIB},
         "remove_library": "rm /usr/lib/*/libibverbs.so*",  # Only from the guest's view.
@@ -129,7 +130,7 @@ def test_without_libibverbs_pinion_forwards_in_silence(guest):
     result, alone = guest["no_library"], guest["no_library_alone"]
     assert (result.status, result.out, result.said()) == (0, alone.out, [])
     assert len(result.err.splitlines()) == len(alone.err.splitlines())
-    assert result.total("bytes_forwarded") == 8
+    assert result.total("bytes_forwarded") == result.total("bytes_sent_shm") == 4
     assert "libibverbs.so.1" in (guest.folder / "no_library/stats/stats.0.json").read_text()
 
 

@@ -57,6 +57,27 @@ void by_doubling(Schedule& schedule, const Operands& operands, uintptr_t theirs)
   schedule.wait();
 }
 
+// Up a tree and down again, so that only the nodes' leaders talk between nodes.
+void by_tree(Schedule& schedule, const Operands& operands, uintptr_t theirs) {
+  const Reducer& reducer = schedule.reducer();
+  const auto [input, output, count] = operands;
+  const Tree tree = schedule.team.hierarchy->tree(0);
+  uintptr_t own = input;
+  for (const int child : tree.children()) {
+    schedule.receive_and_reduce(child, output, std::exchange(own, output), count, theirs);
+    schedule.wait();
+  }
+  if (!tree.is_root()) {
+    schedule.send(tree.parent, reducer.buffer(own, count));
+    schedule.wait();
+    schedule.receive(tree.parent, reducer.buffer(output, count));
+    schedule.wait();
+  }
+  for (size_t i = tree.child_count; i-- > 0;)
+    schedule.send(tree.child[i], reducer.buffer(output, count));
+  schedule.wait();
+}
+
 // The share of the rank that lies `distance` further along the row. It may be empty.
 Operands slice_of(const Reducer& reducer, const Operands& whole, const Hierarchy::Row& row,
                   int distance) {
@@ -174,8 +195,10 @@ void allreduce(Schedule& schedule, const Operands& operands) {
   }
   const size_t segment = std::min(operands.count, reducer.count_in(segment_of(team)));
   const uintptr_t theirs = schedule.operand(segment);
+  const bool has_leaders = reducer.commutes && !team.hierarchy->within_node() &&
+                           std::ssize(team.hierarchy->nodes()) < team.size;
   schedule.in_parts(operands.count, segment, [=, &schedule, &reducer](Part part) {
-    by_doubling(schedule, part_of(reducer, operands, part), theirs);
+    (has_leaders ? by_tree : by_doubling)(schedule, part_of(reducer, operands, part), theirs);
   });
 }
 

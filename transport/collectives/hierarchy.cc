@@ -34,9 +34,11 @@ Hierarchy::Hierarchy(std::span<const Location> by_rank, int rank)
   }
 
   const auto groups = [&] { return std::ssize(levels_.back()) - 1; };
-  // Even a few ranks are grouped by node, so that only leaders talk between nodes.
-  if (!within_node_ && groups() <= kMostInGroup) add_level(by_rank, 1);
-  for (size_t domains = Location().size(); groups() > kMostInGroup;) {
+  // However few the groups, each node's become one, so that only leaders talk between nodes.
+  const auto is_too_wide = [&] {
+    return groups() > kMostInGroup || (!within_node_ && groups() > std::ssize(nodes_));
+  };
+  for (size_t domains = Location().size(); is_too_wide();) {
     if (!add_level(by_rank, domains)) --domains;
   }
   below_top_ = tree_of(0, levels_.size());

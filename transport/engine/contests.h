@@ -4,9 +4,9 @@
 // it, and all later ones of its context. The receive's owner, the arbiter, then cancels it with the
 // other matcher, and so learns whose it is.
 //
-// The arbiter cannot do that while it is blocked in the native MPI, and what it waits for there may
-// depend on the sender of a held message. So this lets those senders go on, at most one for each
-// posted receive. Needs the engine's lock, unless a call says otherwise.
+// The arbiter may be unable to do that while it is blocked in the native MPI, and what it waits for
+// there may depend on the sender of a held message. So this lets those senders go on, at most one
+// for each posted receive. Needs the engine's lock, unless a call says otherwise.
 #pragma once
 
 #include "transport/engine/outbox.h"

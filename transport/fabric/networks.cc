@@ -27,9 +27,11 @@ struct Endpoint {
 };
 
 std::vector<Endpoint> open_endpoints(Peer self, const VerbsOptions& options, uint64_t secret,
+                                     const verbs::Offers& offers,
                                      std::span<const verbs::Port> ports) {
   std::vector<Endpoint> endpoints(std::min(ports.size(), kMostPorts));
   for (size_t i = 0; i < endpoints.size(); ++i) {
+    if (offers[i].number == 0) continue;
     auto adapter = verbs::Adapter::open(options, ports[i]);
     if (!adapter) continue;
     endpoints[i].adapter = std::move(*adapter);
@@ -50,7 +52,9 @@ std::vector<Reach> survey(Bootstrap& bootstrap, std::span<const Endpoint> endpoi
     addresses.insert(addresses.end(), of_rank.begin(), of_rank.end());
   }
 
+  // Ports of the same number are the likeliest to share a rail, and so are tried first.
   std::vector<Ping> pings;
+  std::vector<Ping> across_rails;
   for (size_t i = 0; i < endpoints.size(); ++i) {
     if (!endpoints[i].datagrams) continue;
     endpoints[i].datagrams->learn(addresses);
@@ -59,11 +63,13 @@ std::vector<Reach> survey(Bootstrap& bootstrap, std::span<const Endpoint> endpoi
         const verbs::Address& other = addresses[id_of(rank, port)];
         const bool same_link = (other.lid == 0) == (own[i].lid == 0);
         if (other.datagram_qp != 0 && same_link) {
-          pings.push_back({*endpoints[i].datagrams, id_of(rank, port)});
+          (port == i ? pings : across_rails)
+              .push_back({*endpoints[i].datagrams, id_of(rank, port)});
         }
       }
     }
   }
+  std::ranges::copy(across_rails, std::back_inserter(pings));
   const auto poll = [&] {
     for (const Endpoint& endpoint : endpoints) {
       if (endpoint.datagrams) endpoint.datagrams->receive();
@@ -167,6 +173,7 @@ void await_answers(std::span<const Ping> pings, const Bootstrap::Meanwhile& poll
     for (size_t i = 0; i < pings.size(); ++i) {
       poll();
       const Clock::time_point now = Clock::now();
+      if (now > deadline) return;
       if (pings[i].is_answered() || !retries[i].is_due(now) || !pings[i].from.has_room()) continue;
       retries[i].note_try(now);
       pings[i].from.ping(pings[i].to);
@@ -182,7 +189,8 @@ void restrict_to_common_networks(Bootstrap& bootstrap, const VerbsOptions& optio
                                  std::span<const verbs::Port> own_ports,
                                  std::span<const Witnesses> witnesses, Clock::duration patience,
                                  std::span<verbs::Applicant> applicants) {
-  const auto endpoints = open_endpoints(bootstrap.rank, options, secret, own_ports);
+  const auto endpoints =
+      open_endpoints(bootstrap.rank, options, secret, applicants[bootstrap.rank].offers, own_ports);
   std::vector<Network> networks =
       networks_of(survey(bootstrap, endpoints, witnesses[bootstrap.rank], patience), witnesses);
   std::ranges::stable_sort(networks, {},

@@ -56,12 +56,14 @@ class Starter {
                      : Failure{"not in PINION_LANES"};
     if (found) {
       ports_ = std::move(*found);
+      lane_ = Failure{"its ports are much slower than those of most ranks"};
     } else {
       lane_ = found.failure();
     }
     const verbs::Offers own = verbs::offers_for(ports_, verbs::pci_path_of(wishes_.gpu),
                                                 wishes_.numa_node, !options_.verbs.ports.empty());
     for (const verbs::Offers& offers : bootstrap_.gather(own)) applicants_.push_back({offers});
+    if (options_.lanes.automatic) verbs::rule_out_slow_ports(applicants_);
   }
 
   verbs::Placement own_placement() const {
@@ -76,8 +78,9 @@ class Starter {
 
   // Whether each rank of the node could have a connection to each of the others. Half of the
   // adapter's queue pairs are left for the native MPI.
-  std::optional<Failure> lack_for(const verbs::Port& port, size_t ranks_on_device) const {
-    const size_t peers = bootstrap_.ranks - local_ranks_;
+  std::optional<Failure> lack_for(const verbs::Port& port, size_t ranks_on_device,
+                                  size_t rails) const {
+    const size_t peers = rails * (bootstrap_.ranks - local_ranks_);
     const std::string connections = std::to_string(peers) + " connections";
     if (!options_.lanes.automatic || peers == 0) return std::nullopt;
     if (locked_memory_limit().value_or(SIZE_MAX) < sizes_.most_pinned(peers)) {
@@ -95,6 +98,7 @@ class Starter {
   const verbs::Port* second_port(const verbs::Placement& placement,
                                  const verbs::Port& first) const {
     constexpr int kRateOfNdr = 4000;
+    if (lack_for(first, placement.ranks_on_device, 2)) return nullptr;
     if (placement.second && (!locked_memory_limit() || !options_.verbs.ports.empty())) {
       return &ports_[*placement.second];
     }
@@ -107,8 +111,9 @@ class Starter {
     cache::Limits limits = cache::Limits::for_this_node(local_ranks_, sizes_.most_pinned(0));
     if (pins_twice && locked_memory_limit()) limits.bytes /= 2;
     limits.bytes = options_.cache_max_bytes.value_or(limits.bytes);
-    limits.regions = std::min(options_.cache_max_regions.value_or(limits.regions),
-                              std::max<size_t>(port.limits.max_mr / 2 / ranks_on_device, 1));
+    limits.regions =
+        std::min(options_.cache_max_regions.value_or(limits.regions),
+                 std::max<size_t>(port.limits.max_mr / (pins_twice ? 4 : 2) / ranks_on_device, 1));
     return limits;
   }
 
@@ -119,7 +124,7 @@ class Starter {
       const verbs::Port* second = second_port(placement, first);
       const size_t sharing = placement.ranks_on_device;
       const size_t peers = bootstrap_.ranks - (options_.lanes.shm ? local_ranks_ : 1);
-      const auto lack = lack_for(first, sharing);
+      const auto lack = lack_for(first, sharing, 1);
       lane_ = lack ? *lack
                    : VerbsLane::open({self_, peers, wishes_.secret, options_.verbs, memory_, sizes_,
                                       limits_for(first, sharing, second && second != &first)},

@@ -16,7 +16,6 @@ class DatagramStream {
   DatagramStream(Datagrams& datagrams, Peer peer) : datagrams_(datagrams), peer_(peer) {}
 
   bool has_room() const { return segments_.size() < 2 * kWindow; }
-  // An empty packet only shows whether the peer is there.
   void send(Bytes packet);
   // Sends what is due.
   void advance(Clock::time_point now);

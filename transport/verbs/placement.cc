@@ -1,5 +1,6 @@
 #include "transport/verbs/placement.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -54,11 +55,30 @@ Offers offers_for(std::span<const Port> ports, const std::filesystem::path& gpu,
     const Port& port = ports[i];
     const auto faster =
         std::ranges::count_if(ports, [&](const Port& other) { return is_faster(other, port); });
-    offers[i] = {static_cast<uint32_t>(std::hash<std::string>()(port.device)), port.number,
-                 static_cast<uint8_t>(all_alike ? 0 : faster), hops_between(port.pci_path, gpu),
-                 numa_distance(numa_node, port.numa_node)};
+    offers[i] = {static_cast<uint32_t>(std::hash<std::string>()(port.device)),
+                 port.number,
+                 static_cast<uint8_t>(all_alike ? 0 : faster),
+                 hops_between(port.pci_path, gpu),
+                 numa_distance(numa_node, port.numa_node),
+                 static_cast<uint32_t>(all_alike ? 0 : port.rate())};
   }
   return offers;
+}
+
+void rule_out_slow_ports(std::span<Applicant> job) {
+  std::vector<uint32_t> best;
+  for (const Applicant& rank : job) {
+    const uint32_t rate = std::ranges::max(rank.offers, {}, &Offer::rate).rate;
+    if (rate != 0) best.push_back(rate);
+  }
+  if (best.empty()) return;
+  const auto median = best.begin() + (std::ssize(best) - 1) / 2;
+  std::ranges::nth_element(best, median);
+  for (Applicant& rank : job) {
+    for (Offer& offer : rank.offers) {
+      if (offer.rate != 0 && 2 * offer.rate < *median) offer = {};
+    }
+  }
 }
 
 std::vector<Placement> place(std::span<const Applicant> node) {

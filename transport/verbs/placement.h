@@ -25,6 +25,7 @@ struct Offer {
   uint8_t speed_grade = 0;
   uint8_t gpu_hops = 0;
   uint8_t numa_distance = 0;
+  uint32_t rate = 0;  // As Port::rate gives it, or 0 if that does not count.
 };
 using Offers = std::array<Offer, kMostPorts>;
 
@@ -38,6 +39,10 @@ struct Applicant {
   PortSet allowed_first = PortSet().set();
   PortSet allowed_second = PortSet().set();
 };
+
+// Withdraws the ports that are less than half as fast as the best that most ranks have. They are
+// for management, and a rank whose fast port is down is better served by the native MPI.
+void rule_out_slow_ports(std::span<Applicant> job);
 
 struct Placement {
   std::optional<size_t> first;  // An index into the rank's offers.

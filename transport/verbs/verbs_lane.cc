@@ -152,15 +152,13 @@ void VerbsLane::settle_flow_control() {
 // Sends a keep-alive packet. The peer's adapter acknowledges it for as long as the peer's process
 // has its queue pair, even if that process is stopped in a debugger. The packet also restarts the
 // send queue: Soft-RoCE can miss the end of a long read, and leave the request behind it unsent
-// until the next post.
+// until the next post. A connection by datagrams is not checked: a peer that computes might not
+// answer.
 void VerbsLane::check(Peer peer) {
   const auto send_keepalive = [this](Connection& connection) {
     const bool silent = !std::exchange(connection.heard, false);
-    if (connection.stream) {
-      if (silent && connection.stream->is_idle())
-        first_->connections().send_by_stream(connection, {});
-    } else if ((silent || connection.outstanding() > 0) &&
-               connection.keepalives < kMostKeepalives && send_flow_control(connection, true)) {
+    if ((silent || connection.outstanding() > 0) && connection.keepalives < kMostKeepalives &&
+        send_flow_control(connection, true)) {
       ++connection.keepalives;
     }
     Connection* other = second_ ? second_->connections().find(connection.peer) : nullptr;

@@ -73,7 +73,7 @@ struct Lookup {
   }
 
   // Whether it is a message of host memory with a member that this rank has no lane to, and can go
-  // to the native MPI with no more ado. If so, this counts it.
+  // to the native MPI with no more ado.
   bool passes_to_native(const Arguments& given) const PINION_NEEDS_LOCK {
     if (!communicator || !type || !communicator->has_rank(given.rank) ||
         route_of(*communicator, communicator->members[given.rank]) != Route::kForwarded ||
@@ -81,17 +81,20 @@ struct Lookup {
       return false;
     }
     const auto bytes = type->range_of(given.data, given.count);
-    if (!bytes || !runtime->is_surely_host(bytes->begin)) return false;
+    return bytes && runtime->is_surely_host(bytes->begin);
+  }
+
+  void note_passed(const Arguments& given) const PINION_NEEDS_LOCK {
+    const size_t bytes = type->range_of(given.data, given.count).value_or(Range{}).size();
     note_native_message();
     if (given.receives()) {
       communicator->route_order.note_native_receive();
     } else if (engine_lock.is_biased()) {
       // An atomic addition would wait until the last message's stores have reached its receiver.
-      counters.bytes_forwarded.add(bytes->size());
+      counters.bytes_forwarded.add(bytes);
     } else {
-      counters.bytes_forwarded.add_shared(bytes->size());
+      counters.bytes_forwarded.add_shared(bytes);
     }
-    return true;
   }
 
   const Communicator* communicator = nullptr;  // Null unless it is a carried one.
@@ -160,6 +163,7 @@ template <class LongWay>
                                     Lookup found) PINION_RELEASES_LOCK {
   if constexpr (requires { long_way.pass_on(given); }) {
     if (found.passes_to_native(given)) {
+      found.note_passed(given);
       engine_lock.unlock();
       return long_way.pass_on(given);
     }
@@ -173,6 +177,14 @@ template <class LongWay>
 template <class LongWay>
 [[gnu::noinline]] int take_long_way(LongWay long_way, const Arguments& out, Lookup found_out,
                                     const Arguments& in, Lookup found_in) PINION_RELEASES_LOCK {
+  if constexpr (requires { long_way.pass_on(out, in); }) {
+    if (found_out.passes_to_native(out) && found_in.passes_to_native(in)) {
+      found_out.note_passed(out);
+      found_in.note_passed(in);
+      engine_lock.unlock();
+      return long_way.pass_on(out, in);
+    }
+  }
   Message send(out, found_out);
   Message receive(in, found_in);
   engine_lock.unlock();

@@ -17,6 +17,8 @@ class NativeMessage final : public Task {
   Outcome finish(Status* status) override { return task_->finish(status); }
   void cancel() override { task_->cancel(); }
 
+  // Of a persistent one: false if it could not be made, or the native MPI has freed it on an error.
+  bool can_start() const { return task_->handle() != native.no_request; }
   // Once it is done.
   bool was_cancelled() const { return task_->was_cancelled(); }
 

@@ -100,6 +100,18 @@ int exchange_by_long_way(Message& send, Message& receive, Result* result) {
   }
 }
 
+template <Call call, class Signature>
+struct Exchange {
+  int pass_on(const Arguments& out, const Arguments& in) const requires(!is_large_form(call)) {
+    return after_native_receive(forward_pair<call, Signature>(out, in, status));
+  }
+  int operator()(Message& send, Message& receive) const {
+    return exchange_by_long_way<call, Signature>(send, receive, status);
+  }
+
+  Status* status;
+};
+
 // On the short way the send has gone at once, and what is left is a receive like any other.
 template <Call call, class Signature>
 [[gnu::always_inline]] inline int exchange(const Words& words) {
@@ -110,9 +122,7 @@ template <Call call, class Signature>
     in.start_receive(request, given.from.comm);
     return true;
   };
-  const auto long_way = [status = given.result](Message& send, Message& receive) {
-    return exchange_by_long_way<call, Signature>(send, receive, status);
-  };
+  const Exchange<call, Signature> long_way{given.result};
   if (const auto result = decode(given.send(), given.receive(), short_way, long_way))
     return *result;
   return complete(call, request, given.result);

@@ -1,5 +1,7 @@
 #include "interpose/mpi/p2p/shared_receive.h"
 
+#include "interpose/mpi/runtime/native_progress.h"
+
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
@@ -54,7 +56,7 @@ RouteOrder* SharedReceive::route_order() const {
 }
 
 void SharedReceive::start() {
-  if (failed()) return;
+  if (persistent_ && !native_half_.can_start()) return;
   EngineGuard guard;
   auto& engine = runtime->engine;
   RouteOrder* order = route_order();
@@ -158,6 +160,15 @@ void SharedReceive::decide(Stage winner) {
   stage_.store(winner, std::memory_order_release);
 }
 
+// The native MPI fills like receives in their order, so a test of a later one seldom tells more.
+bool SharedReceive::can_skip_test() {
+  constexpr unsigned kPollsPerTest = 32;
+  const SharedReceive* earlier = link_.previous;
+  return stage_ == Stage::kPosted && !cancel_wanted_ && earlier != nullptr &&
+         earlier->given_.comm == given_.comm && earlier->given_.tag == given_.tag &&
+         ++polls_ % kPollsPerTest != 0;
+}
+
 bool SharedReceive::done() {
   const Stage before = stage_.load(std::memory_order_acquire);
   if (before == Stage::kPosted && runtime->has_contests()) {
@@ -167,7 +178,7 @@ bool SharedReceive::done() {
   }
   if (stage_.load(std::memory_order_acquire) <= Stage::kPosted) {
     EngineGuard guard;
-    if (stage_ > Stage::kPosted || !try_claim()) return false;
+    if (stage_ > Stage::kPosted || can_skip_test() || !try_claim()) return false;
     if (stage_ == Stage::kUnposted) {
       decide(Stage::kEngine);
     } else {
@@ -233,7 +244,9 @@ void serve_undecided_receives() { SharedReceive::serve_all(); }
 CallWithUndecidedReceives::CallWithUndecidedReceives(Call call) {
   if (Serving().is_nested() || runtime == nullptr) return;
   SharedReceive::serve_all();
-  if (!kCallTraits[index_of(call)].may_wait) return;
+  // Open MPI's progress hook serves them during the call.
+  if (!kCallTraits[index_of(call)].may_wait || (native.opal_progress && has_progress_hook()))
+    return;
   SharedReceive::test_oldest();
   blocks_in_ = runtime;
   runtime->engine.unguarded().contests().count_blocked_arbiters(1);

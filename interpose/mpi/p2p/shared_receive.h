@@ -41,6 +41,7 @@ class SharedReceive final : public Task {
   // The communicator's, unless that has been freed.
   RouteOrder* route_order() const PINION_NEEDS_LOCK;
   bool take_native_message() PINION_WITHOUT_LOCK;
+  bool can_skip_test() PINION_NEEDS_LOCK;
   static void post_all() PINION_WITHOUT_LOCK;
   // One thread at a time works on an undecided receive. The next two need that claim, and end it.
   bool try_claim() PINION_NEEDS_LOCK { return !std::exchange(claimed_, true); }
@@ -58,6 +59,7 @@ class SharedReceive final : public Task {
   std::optional<NativeTask> probed_;
   std::atomic<Stage> stage_{Stage::kEngine};
   bool claimed_ PINION_GUARDED = false;
+  unsigned polls_ PINION_GUARDED = 0;
   bool cancel_wanted_ PINION_GUARDED = false;  // By the program.
   bool cancelling_ = false;                    // With the native MPI. The claim covers it.
   Link<SharedReceive> link_;

@@ -36,9 +36,19 @@ int start_all(int count, RequestHandle* handles) {
   return error;
 }
 
+// The limit is for a receive that the native MPI is filling from a rank that has left MPI.
+void decide_contests() {
+  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(100);
+  do {
+    serve_undecided_receives();
+  } while (runtime->has_contests() && Clock::now() < deadline);
+}
+
 int cancel(RequestHandle* handle) {
   Request* request = find_own(handle);
   if (request == nullptr) return native.run<Call::Cancel>(handle);
+  // A message that is held for a shared receive may be this one's, and its sender may know that.
+  if (request->receives() && has_undecided_receives()) decide_contests();
   if (request->active) request->cancel();
   return kSuccess;
 }

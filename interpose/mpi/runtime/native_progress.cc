@@ -34,9 +34,21 @@ bool drive_from_native() {
   return false;
 }
 
+// Open MPI, unlike MPICH, may be called from its hook. So a rank that is blocked there can still
+// have a receive cancelled that a lane has a message for.
+int drive_from_open_mpi() {
+  const bool happened = drive_from_native();
+  if (has_undecided_receives() && (is_mpi_thread || !engine_lock.is_biased()) &&
+      !giving_native_a_turn && hooked.load(std::memory_order_relaxed) && runtime &&
+      runtime->has_contests()) {
+    serve_undecided_receives();
+  }
+  return happened ? 1 : 0;
+}
+
 bool install_hook() {
   if (auto* add = native.extension<int(int (*)())>("opal_progress_register")) {
-    return add([] { return drive_from_native() ? 1 : 0; }) == kSuccess;
+    return add(drive_from_open_mpi) == kSuccess;
   }
   const auto poll = [](void*) {  // 1 is MPIX_ASYNC_DONE.
     drive_from_native();

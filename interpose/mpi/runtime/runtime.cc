@@ -41,7 +41,7 @@ std::string describe_routes(const transport::Fabric& fabric,
                             std::span<const transport::Peer> everyone) {
   if (fabric.connects(everyone)) return "carried";
   const size_t reached = fabric.count_reached(everyone);
-  if (reached == 0) return "forwarded (this rank has no lane to another)";
+  if (reached == 0) return "forwarded (neither shared memory nor RDMA reaches another rank)";
   return "carried to " + std::to_string(reached) + " of the " +
          std::to_string(everyone.size() - 1) + " other ranks, and forwarded to the rest";
 }
