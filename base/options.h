@@ -64,6 +64,8 @@ struct Options {
   std::string stats;
   std::string trace;
   bool check = false;
+  bool check_is_strict = false;
+  std::string suppressions;
   LogLevel log = LogLevel::kError;
   size_t init_timeout_seconds = 20;
   VerbsOptions verbs;

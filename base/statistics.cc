@@ -3,34 +3,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdio>
 
 #include "base/counters.h"
 #include "base/files.h"
+#include "base/json.h"
 
 namespace pinion {
 namespace {
 
-// Bytes outside printable ASCII are escaped one by one, so any input gives valid JSON.
-std::string quoted(const std::string& text) {
-  std::string result = "\"";
-  for (const unsigned char c : text) {
-    if (c >= ' ' && c < 0x7f && c != '"' && c != '\\') {
-      result += static_cast<char>(c);
-    } else {
-      std::array<char, 7> escape{};
-      snprintf(escape.data(), escape.size(), "\\u%04x", c);
-      result += escape.data();
-    }
-  }
-  return result + '"';
-}
-
-void add_member(std::string& object, const std::string& name, const std::string& json) {
-  object += (object.empty() ? "\n    " : ",\n    ") + quoted(name) + ": " + json;
-}
-
+constexpr std::string_view kIndent = "\n    ";
 constexpr std::string_view kJobMember = "\n  \"job\": \"";
 
 bool write_file(const std::string& path, std::string_view content) {
@@ -68,6 +50,10 @@ bool displace(const std::string& path, const std::string& folder, const Identity
 // without hard links.
 bool publish(const std::string& draft, const std::string& folder, const Identity& identity) {
   const std::string path = folder + "/stats." + std::to_string(identity.rank) + ".json";
+  const std::string job = hexadecimal(identity.job);
+  if (job_in(path) == job) return rename(draft.c_str(), path.c_str()) == 0;
+  // Another job may have moved an earlier file of this one's aside.
+  unlink((folder + "/earlier." + std::to_string(identity.rank) + "." + job + ".json").c_str());
   while (link(draft.c_str(), path.c_str()) != 0) {
     const bool has_links = errno == EEXIST;
     if (!displace(path, folder, identity)) return false;
@@ -78,26 +64,26 @@ bool publish(const std::string& draft, const std::string& folder, const Identity
 
 }  // namespace
 
-std::string statistics_json(const Identity& identity, const Notes& notes) {
+std::string statistics_json(const Identity& identity, const Notes& notes, const std::string& more) {
   std::string setup;
-  for (const auto& [topic, sentence] : notes) add_member(setup, topic, quoted(sentence));
+  for (const auto& [topic, sentence] : notes) add_member(setup, topic, json_quoted(sentence), kIndent);
   std::string counts;
 #define PINION_COUNTER_MEMBER(name) \
-  add_member(counts, #name, std::to_string(counters.name.value()));
+  add_member(counts, #name, std::to_string(counters.name.value()), kIndent);
   PINION_COUNTERS(PINION_COUNTER_MEMBER)
 #undef PINION_COUNTER_MEMBER
   return "{\n  \"format\": 1," + std::string(kJobMember) + hexadecimal(identity.job) +
          "\",\n  \"rank\": " + std::to_string(identity.rank) +
          ",\n  \"ranks\": " + std::to_string(identity.ranks) + ",\n  \"setup\": {" + setup +
-         "\n  },\n  \"counters\": {" + counts + "\n  }\n}\n";
+         "\n  },\n  \"counters\": {" + counts + "\n  }" + more + "\n}\n";
 }
 
 std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
-                                        const Notes& notes) {
+                                        const Notes& notes, const std::string& more) {
   if (!make_folders(folder)) return Failure::from_errno("cannot make the folder");
   const std::string draft = folder + "/.stats." + hexadecimal(random_number());
   std::optional<Failure> failure;
-  if (!write_file(draft, statistics_json(identity, notes)) || !publish(draft, folder, identity)) {
+  if (!write_file(draft, statistics_json(identity, notes, more)) || !publish(draft, folder, identity)) {
     failure = Failure::from_errno("cannot write the statistics");
   }
   unlink(draft.c_str());

@@ -22,11 +22,12 @@ struct Identity {
   bool spawned = false;
 };
 
-std::string statistics_json(const Identity& identity, const Notes& notes);
+// `more` has further members of the file's object, each preceded by a comma.
+std::string statistics_json(const Identity& identity, const Notes& notes, const std::string& more = {});
 
 // Makes `folder` if it is missing. A reader sees the whole file or none of it. If another job's
 // file has that name, it is kept as earlier.RANK.JOB.json.
 std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
-                                        const Notes& notes);
+                                        const Notes& notes, const std::string& more = {});
 
 }  // namespace pinion

@@ -53,7 +53,7 @@ class Digests : public testing::Test {
 
   static inline std::set<uint64_t> changed;
   ChecksumMatcher book{
-      [](const Channel&, const auto& arrival) { changed.insert(arrival.checksum.sum); }};
+      [](const Channel&, const auto& arrival, const Checksum*) { changed.insert(arrival.checksum.sum); }};
 };
 
 TEST_F(Digests, AChangeIsToldAsSoonAsBothAreHere) {

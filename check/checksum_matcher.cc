@@ -59,8 +59,16 @@ void ChecksumMatcher::judge(Pages::iterator at) {
     if (page.sent.empty()) pages_.erase(at);
   } else if (page.kind == Notice::Kind::kInOrder &&
              page.sent.size() >= page.arrived.size() + open_for(channel)) {
-    for (const Arrival& arrival : page.arrived) on_changed_(channel, arrival);
+    condemn(channel, page);
     if (page.sent.size() == page.arrived.size()) pages_.erase(at);
+  }
+}
+
+void ChecksumMatcher::condemn(const Channel& channel, const Page& page) const {
+  for (const Arrival& arrival : page.arrived) {
+    const auto twin = std::ranges::find_if(
+        page.sent, [&](const Checksum& sent) { return sent.has_same_bytes(arrival.checksum); });
+    on_changed_(channel, arrival, twin == page.sent.end() ? nullptr : &*twin);
   }
 }
 
@@ -68,7 +76,7 @@ void ChecksumMatcher::conclude() {
   for (const auto& [channel, page] : std::exchange(pages_, {})) {
     // The sender of some of these messages sent no checksum.
     if (page.sent.size() < page.arrived.size()) continue;
-    for (const Arrival& arrival : page.arrived) on_changed_(channel, arrival);
+    condemn(channel, page);
   }
 }
 

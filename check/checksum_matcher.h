@@ -11,6 +11,7 @@
 #include <map>
 
 #include "check/finding.h"
+#include "check/signature.h"
 
 namespace pinion::check {
 
@@ -25,10 +26,14 @@ struct Channel {
 };
 
 struct Checksum {
-  bool operator==(const Checksum&) const = default;
+  bool has_same_bytes(const Checksum& other) const { return size == other.size && sum == other.sum; }
+  bool operator==(const Checksum& other) const {
+    return has_same_bytes(other) && types.agrees_with(other.types);
+  }
 
   uint64_t size = 0;
   uint64_t sum = 0;
+  Fingerprint types{};
 };
 
 // What a sender reports about a message before sending it.
@@ -52,7 +57,8 @@ class ChecksumMatcher {
     Site begun;
     Site completed;
   };
-  using Verdict = void(const Channel& channel, const Arrival& arrival);
+  // `sent` is null unless the bytes are right, and only the types differ.
+  using Verdict = void(const Channel& channel, const Arrival& arrival, const Checksum* sent);
 
   // A channel with more unpaired checksums and messages than this is no longer checked. They pile
   // up where the checks see only the sends of a channel, or only its receives.
@@ -81,6 +87,7 @@ class ChecksumMatcher {
 
   size_t open_for(const Channel& channel) const;
   void judge(Pages::iterator at);
+  void condemn(const Channel& channel, const Page& page) const;
 
   Verdict* on_changed_;
   std::map<Channel, size_t> open_;

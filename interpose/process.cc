@@ -3,33 +3,29 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
-#include <atomic>
-#include <climits>
+#include <cstdio>
 
 #include "base/log.h"
 #include "check/checking.h"
 #include "check/finding.h"
+#include "check/suppressions.h"
 #include "trace/recorder.h"
 
 namespace pinion {
 namespace {
 
-struct Report {
-  pid_t pid;  // A forked child must not write its parent's file.
-  Identity identity;
-  Notes notes;
-  std::vector<std::string> folders;
-};
-
-std::atomic<Report*> scheduled{nullptr};
-std::atomic<bool> ever_scheduled{false};
-
-// The program may change its directory before it ends.
-std::string absolute(const std::string& path) {
-  std::array<char, PATH_MAX> directory{};
-  if (path.starts_with('/') || getcwd(directory.data(), directory.size()) == nullptr) return path;
-  return std::string(directory.data()) + "/" + path;
+// Handlers run in reverse order, and this one is set before the loader's own. So all of the
+// program's destructors have run, and Fortran's have flushed its units.
+[[gnu::constructor]] void prepare_strict_exit() {
+  if (std::getenv("PINION_CHECK") == nullptr) return;
+  on_exit(
+      [](int status, void*) {
+        if (status != 0 || !check::is_running() || !process().options.check_is_strict) return;
+        if (!check::has_findings()) return;
+        std::fflush(nullptr);
+        _exit(1);
+      },
+      nullptr);
 }
 
 // After every other destructor of Pinion's.
@@ -42,6 +38,10 @@ std::string absolute(const std::string& path) {
 Process& create_process() {
   auto* created = new Process{parse_options(environ), {}};
   set_log_level(created->options.log);
+  if (const Options& options = created->options; options.check && !options.suppressions.empty()) {
+    const auto failure = check::load_suppressions(options.suppressions);
+    if (failure && created->error.empty()) created->error = "PINION_CHECK_SUPPRESS: " + failure->reason;
+  }
   return *created;
 }
 
@@ -75,37 +75,6 @@ uint64_t job_from_launcher() {
   if (facts.empty()) return random_number();
   if (const char* allocation = std::getenv("SLURM_JOB_ID")) facts += allocation;
   return std::hash<std::string>()(facts);
-}
-
-void schedule_statistics(const Identity& identity, Notes notes) {
-  check::set_rank(identity.rank);
-  // A spawned job has ranks of its own from 0, so it needs a folder of its own.
-  const std::string subfolder = identity.spawned ? "/spawned." + std::to_string(identity.job) : "";
-  if (trace::Recorder* recorder = trace::recorder()) {
-    recorder->open(absolute(process().options.trace) + subfolder, identity);
-  }
-  auto* report = new Report{getpid(), identity, std::move(notes), {}};
-  for (const std::string& folder : {process().options.stats, process().options.trace}) {
-    if (!folder.empty()) report->folders.push_back(absolute(folder) + subfolder);
-  }
-  report->folders.erase(std::unique(report->folders.begin(), report->folders.end()),
-                        report->folders.end());
-  delete scheduled.exchange(report);
-  ever_scheduled = true;
-}
-
-bool statistics_were_scheduled() { return ever_scheduled; }
-
-[[gnu::destructor]] void flush_statistics() {
-  const std::unique_ptr<Report> report(scheduled.exchange(nullptr));
-  if (!report || report->pid != getpid()) return;
-  report->notes.emplace_back("cuda", process().driver.describe());
-  for (const std::string& folder : report->folders) {
-    if (auto failure = write_statistics(folder, report->identity, report->notes)) {
-      log(LogLevel::kError, "rank %d, %s: %s", report->identity.rank, printable(folder).c_str(),
-          failure->reason.c_str());
-    }
-  }
 }
 
 }  // namespace pinion

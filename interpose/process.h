@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/options.h"
-#include "base/statistics.h"
 #include "cache/pool.h"
 #include "cuda/driver.h"
+#include "interpose/statistics_files.h"
 
 namespace pinion {
 
@@ -27,11 +27,5 @@ bool start_observing();
 
 // For ranks that cannot agree on a job id among themselves.
 uint64_t job_from_launcher();
-
-// Gives the trace its file, and arranges for the statistics, if they are asked for: they are
-// written by `flush_statistics`, or at exit by a program that never finalises.
-void schedule_statistics(const Identity& identity, Notes notes);
-void flush_statistics();
-bool statistics_were_scheduled();
 
 }  // namespace pinion

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "interpose/mpi/imports.h"
 #include "interpose/mpi/observe/observer.h"
+#include "interpose/mpi/observe/profile.h"
 #include "interpose/mpi/routes.h"
 #include "interpose/process.h"
 
@@ -47,6 +48,8 @@ bool fill_targets(const NativeLibrary& library) {
   const bool enabled = process().options.enable;
   const bool observing = is_observing();
   const CallTable& own = implementations_for(library);
+  const Options& options = process().options;
+  const bool is_profiling = enabled && own != CallTable{} && !(options.stats.empty() && options.trace.empty());
   if (const std::string cause = why_unknown(library); !cause.empty()) log_standing_aside(cause);
   // Points each export at the definition that follows Pinion's. This also ends the observing of a
   // library that translates its calls to the native MPI, because the observer has only one target
@@ -65,7 +68,9 @@ bool fill_targets(const NativeLibrary& library) {
     // A program that finds a symbol takes it to work, so Pinion supplies what the native MPI lacks
     // even when it is off.
     void* target = own[call] && (enabled || !native) ? own[call] : native;
+    const bool is_own = target != native;
     if (observing && target) target = observed(static_cast<Call>(call), target);
+    if (is_profiling && target) target = profiled(static_cast<Call>(call), target, is_own);
     for (const Side side : {&Targets::mpi, &Targets::pmpi, &Targets::own}) {
       void* unset = nullptr;
       (targets[call].*side).compare_exchange_strong(unset, target);

@@ -1,5 +1,7 @@
 #include "interpose/mpi/collectives/reductions.h"
 
+#include <map>
+
 #include <dlfcn.h>
 
 #include "base/data/pair_reduction.h"
@@ -94,6 +96,17 @@ std::optional<Reductions::Reducer> users_reducer(Datatypes& datatypes, Datatype 
     native.ask<Call::Reduce_local>(left, right, static_cast<int>(count), type, operation);
   };
   return reducer;
+}
+
+const char* name_of_operation(Op operation) {
+  static const std::map<uint64_t, const char*> names = {
+#define PINION_NAMED(name, kind, symbol, value) \
+  {key_of(predefined<Op>(*native.library, symbol, value)), "MPI_" #name},
+      PINION_OPERATORS(PINION_NAMED) PINION_OTHER_OPERATORS(PINION_NAMED)
+#undef PINION_NAMED
+  };
+  const auto found = names.find(key_of(operation));
+  return found == names.end() ? "a user's operation" : found->second;
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -60,4 +60,7 @@ inline constinit const Reductions* reductions = nullptr;
 // For a user's operation, which the native MPI applies. Nothing for a bad datatype.
 std::optional<Reductions::Reducer> users_reducer(Datatypes& datatypes, Datatype type, Op operation);
 
+// As in "MPI_SUM". All of the program's own have one name.
+const char* name_of_operation(Op operation);
+
 }  // namespace pinion::mpi::PINION_ABI

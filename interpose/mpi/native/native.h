@@ -62,6 +62,7 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(Type_create_keyval, (CopyAttribute<Datatype>*, DeleteAttribute<Datatype>*, int*, void*))      \
   X(Type_free_keyval, (int*))                                                                     \
   X(Type_set_attr, (Datatype, int, void*))                                                        \
+  X(Type_get_name, (Datatype, char*, int*))                                                       \
   X(Type_size_x, (Datatype, long long*))                                                          \
   X(Type_get_extent_x, (Datatype, long long*, long long*))                                        \
   X(Type_get_true_extent_x, (Datatype, long long*, long long*))                                   \

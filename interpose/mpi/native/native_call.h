@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "interpose/mpi/abi/call_marks.h"
 #include "interpose/mpi/abi/calls.h"
 #include "transport/presence.h"
 
@@ -101,7 +102,7 @@ void let_native_catch_up();
 
 [[gnu::always_inline]] inline void before_native_call(Call call) {
   const CallTraits traits = kCallTraits[index_of(call)];
-  is_mpi_thread = true;
+  is_mpi_thread = entered_native = true;
   if (traits.leaves_work) note_native_in_use();
   if (!traits.tests) return;
   hook_calls_to_skip = 0;  // The program may compute before it tests again.

@@ -2,6 +2,8 @@
 
 #include "check/checking.h"
 #include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/observe/blocked_calls.h"
+#include "interpose/mpi/observe/call_measures.h"
 #include "interpose/mpi/observe/checked_calls.h"
 #include "interpose/mpi/observe/checksum_channel.h"
 #include "trace/recorder.h"
@@ -34,7 +36,11 @@ int observe_call(ObservedCall& call) {
 
 void implement_observer() {
   abi_observer = observe_call;
-  start_job_checker = [](std::vector<bool> checking) -> JobChecker* {
+  implement_call_measures();
+  start_job_checker = [](transport::Bootstrap& bootstrap, std::vector<bool> checking,
+                         const std::set<pid_t>& threads_before) -> JobChecker* {
+    watch_for_deadlocks(bootstrap, checking, threads_before);
+    if (!check::is_running()) return nullptr;
     return checksum_channel = new ChecksumChannel(std::move(checking));
   };
 }

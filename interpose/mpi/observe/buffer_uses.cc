@@ -10,7 +10,7 @@ std::optional<Completion> completion_of_buffers(Call call) {
 }
 
 std::optional<BufferUse> use_of(const BufferArgument& argument, bool point_to_point) {
-  BufferUse use{argument.flow, {}, argument.message, point_to_point};
+  BufferUse use{argument.flow, {}, argument.message, point_to_point, argument.type};
   if (!point_to_point) {
     auto whole = argument.all_blocks();
     if (!whole) return std::nullopt;

@@ -12,6 +12,7 @@ struct BufferUse {
   Buffer buffer;
   std::optional<MessageArguments> message;  // Not of a collective, nor of a matched receive.
   bool point_to_point = false;
+  Datatype type{};
   bool described = true;  // If Pinion cannot lay out the datatype, `buffer` is empty.
 };
 

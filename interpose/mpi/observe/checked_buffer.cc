@@ -12,6 +12,7 @@ CheckedBuffer::CheckedBuffer(const BufferCheck& plan, const check::Site& site, b
       reads_(plan.use.flow == Flow::kRead),
       steady_(plan.steady),
       link_(plan.link),
+      signature_(plan.signature),
       site_(site),
       usable_(plan.use.described) {
   if (buffer_.size > 0) {
@@ -76,7 +77,7 @@ std::optional<check::Checksum> CheckedBuffer::checksum_of(size_t size) const {
   constexpr size_t kPiece = kMiB;
   const bool in_place = !memory_.device && buffer_.contiguous();
   std::vector<std::byte> packed(in_place ? 0 : std::min(size, kPiece));
-  check::Checksum checksum{size, 0};
+  check::Checksum checksum{size, 0, signature_ ? signature_->of_first(size) : check::Fingerprint{}};
   for (size_t position = 0; position < size; position += kPiece) {
     const size_t length = std::min(size - position, kPiece);
     if (memory_.device) {

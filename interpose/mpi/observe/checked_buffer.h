@@ -13,6 +13,7 @@ namespace pinion::mpi::PINION_ABI {
 struct BufferCheck {
   BufferUse use;
   std::optional<ChecksumChannel::Link> link;
+  std::shared_ptr<const check::Signature> signature{};  // Of a message with a link.
   bool steady = true;      // If MPI reads it, it must stay as it is until the end.
   bool lent = true;        // It is known to be MPI's until the end.
   bool matched = false;    // By a probe, which has opened its link.
@@ -38,6 +39,7 @@ class CheckedBuffer {
   const bool reads_;
   const bool steady_;
   const std::optional<ChecksumChannel::Link> link_;
+  const std::shared_ptr<const check::Signature> signature_;
   const check::Site site_;
   cache::MemoryType memory_;
   bool usable_;  // Its bytes are known, and can be read.

@@ -1,6 +1,7 @@
 #include "interpose/mpi/observe/checked_calls.h"
 
 #include "check/checking.h"
+#include "interpose/mpi/observe/type_signatures.h"
 #include "interpose/mpi/observe/watched_requests.h"
 #include "interpose/mpi/p2p/signatures.h"
 
@@ -86,12 +87,33 @@ std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion comple
       if (message) plan.link = probed_links().take(*message);
       plan.matched = true;
     }
+    if (plan.link && plan.use.described && plan.use.buffer.size > 0) plan.signature = signature_of(plan.use.type);
     plans.push_back(std::move(plan));
   });
   return plans;
 }
 
-int check_operation(ObservedCall& call, Completion completion) {
+// What a wait for a point-to-point call would wait for.
+PendingOperations operations_of(Call call, const std::vector<BufferCheck>& plans) {
+  using enum Call;
+  const bool is_buffered =
+      is_either_form(call, Bsend) || is_either_form(call, Ibsend) || is_either_form(call, Bsend_init);
+  PendingOperations all(std::in_place);
+  for (const BufferCheck& plan : plans) {
+    const BufferUse& use = plan.use;
+    if (!use.message) return std::nullopt;
+    if (is_buffered) note_loose_send(use.buffer.size);
+    if (is_buffered || use.message->rank == kProcNull) continue;
+    const auto pending = PendingOperation::of_message(*use.message, use.flow != Flow::kRead, use.buffer);
+    if (!pending) return std::nullopt;
+    all->push_back(*pending);
+  }
+  return plans.empty() ? std::nullopt : all;
+}
+
+// `collective` is what `begin_collective` has said of the call.
+int check_operation(ObservedCall& call, Completion completion, const check::Site& site,
+                    const PendingOperations& collective) {
   std::vector<BufferCheck> plans = plan_checks(call, completion);
   const bool blocking = completion == Completion::kReturn || completion == Completion::kEpoch;
   if (blocking && plans.empty()) return call.pass_on();
@@ -100,7 +122,11 @@ int check_operation(ObservedCall& call, Completion completion) {
   // Open MPI performs MPI_Sendrecv_replace by MPI_Sendrecv.
   if (open_call && comm && open_call->comm == comm) return call.pass_on();
 
-  const check::Site site = check::Site::here(call.name());
+  const bool is_message = call_specs[index_of(call.call)].is_point_to_point;
+  PendingOperations operations = is_message ? operations_of(call.call, plans)
+                                 : completion == Completion::kRequest ? collective
+                                                                      : std::nullopt;
+  const BlockedCall blocked(call, site, blocking ? operations : std::nullopt);
   OpenCall* own = open_call = new OpenCall{comm, {}, std::unique_ptr<OpenCall>(open_call)};
   Status own_status{};
   if (completion != Completion::kPersistent) {
@@ -127,7 +153,7 @@ int check_operation(ObservedCall& call, Completion completion) {
   } else if (const auto handle = *word_as<RequestHandle*>(call.result());
              handle != native.no_request) {
     const bool persistent = completion == Completion::kPersistent;
-    watched_requests().add(handle, {site, persistent, !persistent, plans, std::move(buffers)});
+    watched_requests().add(handle, {site, persistent, !persistent, plans, std::move(buffers), std::move(operations)});
   }
   return error;
 }
@@ -183,7 +209,12 @@ int check_cancel(ObservedCall& call) {
 
 // The program may learn of its end by other messages, so its buffers are watched no longer.
 int check_request_free(ObservedCall& call) {
-  visit_request(call.as<RequestHandle*>(), true, [](const auto&) {});
+  visit_request(call.as<RequestHandle*>(), true, [](const WatchedRequests::Watched& request) {
+    if (!request.active || !request.operations) return;
+    for (const PendingOperation& pending : *request.operations) {
+      if (pending.operation.kind == check::Operation::Kind::kSend) note_loose_send(pending.operation.number);
+    }
+  });
   return call.pass_on();
 }
 
@@ -225,24 +256,53 @@ int check_finalize(ObservedCall& call) {
   return error;
 }
 
+PendingOperations as_list(const std::optional<PendingOperation>& only) {
+  return only ? PendingOperations({*only}) : std::nullopt;
+}
+
+int check_blocking_probe(ObservedCall& call) {
+  const auto wanted = PendingOperation::of_message(call.as<MessageArguments>(), true, {});
+  const BlockedCall blocked(call, check::Site::here(call.name()), as_list(wanted));
+  return call.call == Call::Mprobe ? check_matched_probe(call) : call.pass_on();
+}
+
+// A collective, or a call that has buffers or makes a request.
+int check_with_site(ObservedCall& call) {
+  const auto completion = completion_of_buffers(call.call);
+  // The native MPIs differ between ranks in the collectives that they make within a call.
+  const bool is_collective = !call.nested && counts_as_collective(call.call);
+  if (!completion && !is_collective) return call.pass_on();
+  const check::Site site = check::Site::here(call.name());
+  const auto begun = is_collective ? begin_collective(call, site) : std::nullopt;
+  const PendingOperations collective = as_list(begun ? PendingOperation::of_collective(*begun) : std::nullopt);
+  const bool waits = begun && completion.value_or(Completion::kReturn) == Completion::kReturn;
+  const BlockedCall blocked(call, site, waits ? collective : std::nullopt);
+  if (call.call == Call::Finalize) return check_finalize(call);
+  if (waits && begun->needs_all) await_previous_rank(begun->call);
+  return completion ? check_operation(call, *completion, site, collective) : call.pass_on();
+}
+
 }  // namespace
 
 int check_call(ObservedCall& call) {
   while (open_call && !call.nested) close_call();
+  if (!call.nested) BlockedCall::forget_earlier();
   if (const auto error = check_completion(call)) return *error;
   switch (call.call) {
     case Call::Start: return check_start(call, {1, call.as<RequestHandle*>()});
     case Call::Startall: return check_start(call, call.as<RequestList>());
     case Call::Cancel: return check_cancel(call);
     case Call::Request_free: return check_request_free(call);
-    case Call::Mprobe:
+    case Call::Probe:
+    case Call::Mprobe: return check_blocking_probe(call);
     case Call::Improbe: return check_matched_probe(call);
-    case Call::Finalize:
     case Call::Session_finalize: return check_finalize(call);
-    default: break;
+    case Call::Comm_free:
+    case Call::Comm_disconnect:
+      if (const Comm* comm = call.as<Comm*>()) forget_collectives_on(*comm);
+      return call.pass_on();
+    default: return check_with_site(call);
   }
-  const auto completion = completion_of_buffers(call.call);
-  return completion ? check_operation(call, *completion) : call.pass_on();
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -70,6 +70,22 @@ struct WaitArguments {
   const int* flag = nullptr;
 };
 
+PendingOperations awaited_among(std::span<const RequestHandle> handles) {
+  PendingOperations all(std::in_place);
+  for (const RequestHandle handle : handles) {
+    bool is_known = handle == native.no_request;
+    watched_requests().visit(handle, watched_requests().now(), false,
+                             [&](const WatchedRequests::Watched& request, bool is_latest) {
+                               if (!is_latest) return;
+                               is_known = !request.active || request.operations;
+                               if (!request.active || !is_known) return;
+                               all->insert(all->end(), request.operations->begin(), request.operations->end());
+                             });
+    if (!is_known) return std::nullopt;
+  }
+  return all;
+}
+
 }  // namespace
 
 std::optional<int> check_completion(ObservedCall& call) {
@@ -87,6 +103,9 @@ std::optional<int> check_completion(ObservedCall& call) {
     own_statuses.resize(form->extent >= WaitForm::kAll ? count : 1);
     call.result() = address_of(own_statuses.data());
   }
+  const bool waits = std::string_view(call.name()).starts_with("MPI_Wait");
+  const BlockedCall blocked(call, waits ? check::Site::here(call.name()) : check::Site{},
+                            waits ? awaited_among(given) : std::nullopt);
   const int error = call.pass_on();
 
   // Without a status its checked buffers end unjudged.

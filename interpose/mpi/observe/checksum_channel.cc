@@ -2,13 +2,22 @@
 
 #include <cinttypes>
 
+#include "interpose/mpi/observe/blocked_calls.h"
+#include "interpose/mpi/observe/checked_collectives.h"
 #include "interpose/mpi/requests/wait.h"
 
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
 void report_changed_payload(const check::Channel& channel,
-                            const check::ChecksumMatcher::Arrival& arrival) {
+                            const check::ChecksumMatcher::Arrival& arrival, const check::Checksum* sent) {
+  if (sent) {
+    check::report(check::Fault::kTypeMismatch, {{"begun by", arrival.begun}},
+                  "the %" PRIu64 " bytes from source %d with tag %d were sent as %s, and received as %s",
+                  sent->size, channel.source, channel.tag, sent->types.describe().c_str(),
+                  arrival.checksum.types.describe().c_str());
+    return;
+  }
   check::report(check::Fault::kPayloadChanged,
                 {{"begun by", arrival.begun}, {"completed by", arrival.completed}},
                 "the %" PRIu64 " bytes from source %d with tag %d differ from what was sent",
@@ -49,16 +58,39 @@ void ChecksumChannel::send_checksum(const Link& link,
   using enum check::Notice::Kind;
   if (over_) return;
   const auto kind = !checksum ? kUnknown : native.is_thread_multiple() ? kUnordered : kInOrder;
-  std::list<Note> note{{{link.channel, checksum.value_or(check::Checksum{}), kind}}};
-  if (native.run<Call::Isend>(&note.front().notice, int{sizeof(check::Notice)}, native.byte,
-                              link.peer, kTag, runtime->private_comm.load(),
-                              &note.front().request) != kSuccess) {
+  const check::Notice notice{link.channel, checksum.value_or(check::Checksum{}), kind};
+  send(link.peer, transport::encode(notice));
+}
+
+std::optional<ChecksumChannel::Ring> ChecksumChannel::ring_of(Comm comm) const {
+  if (over_) return std::nullopt;
+  const EngineGuard guard;
+  const Communicator* known = runtime->communicators->find(comm);
+  if (known == nullptr) return std::nullopt;
+  const int size = known->members.size();
+  const auto nearest = [&](int step) {
+    int rank = (known->rank + step) % size;
+    while (!checking_[known->members[rank]]) rank = (rank + step) % size;
+    return rank;
+  };
+  return Ring{known->context, known->rank, nearest(size - 1), nearest(1), known->members[nearest(1)]};
+}
+
+void ChecksumChannel::send_collective(const Ring& ring, const check::CollectiveCall& call) {
+  send(ring.next_peer, transport::encode(CollectiveNotice{call, ring.rank}));
+}
+
+void ChecksumChannel::send(transport::Peer to, std::span<const std::byte> bytes) {
+  std::list<Note> note(1);
+  std::ranges::copy(bytes, note.front().bytes.begin());
+  if (native.run<Call::Isend>(&note.front().bytes, static_cast<int>(bytes.size()), native.byte, to, kTag,
+                              runtime->private_comm.load(), &note.front().request) != kSuccess) {
     fatal("the host MPI refused the checksum of a message");
   }
   {
     const std::lock_guard guard(mutex_);
     outgoing_.splice(outgoing_.end(), note);
-    addressees_.insert(link.peer);
+    addressees_.insert(to);
   }
   reap();
 }
@@ -97,7 +129,7 @@ void ChecksumChannel::close(const Link& link, const Status& status,
 }
 
 void ChecksumChannel::listen() {
-  if (native.run<Call::Irecv>(&incoming_.notice, int{sizeof(check::Notice)}, native.byte,
+  if (native.run<Call::Irecv>(&incoming_.bytes, int{sizeof incoming_.bytes}, native.byte,
                               kAnySource, kTag, runtime->private_comm.load(),
                               &incoming_.request) != kSuccess) {
     fatal("the host MPI refused to receive checksums");
@@ -107,9 +139,13 @@ void ChecksumChannel::listen() {
 void ChecksumChannel::collect() {
   if (over_ || collecting_.exchange(true)) return;
   for (Status status{}; has_ended(incoming_.request, &status); status = {}) {
-    if (status.size() == sizeof(check::Notice)) {
+    const transport::Bytes bytes = std::span(incoming_.bytes).first(status.size());
+    if (bytes.size() == sizeof(check::Notice)) {
       const std::lock_guard guard(mutex_);
-      matcher_.add(incoming_.notice);
+      matcher_.add(transport::decode<check::Notice>(status.source, bytes));
+    } else if (!bytes.empty()) {
+      const auto notice = transport::decode<CollectiveNotice>(status.source, bytes);
+      on_collective_notice(notice.call, notice.rank);
     }
     listen();
   }
@@ -120,7 +156,7 @@ void ChecksumChannel::collect() {
 void ChecksumChannel::flush() {
   for (const transport::Peer peer : addressees_) {
     Note& last = outgoing_.emplace_back();
-    if (native.run<Call::Issend>(&last.notice, 0, native.byte, peer, kTag,
+    if (native.run<Call::Issend>(&last.bytes, 0, native.byte, peer, kTag,
                                  runtime->private_comm.load(), &last.request) != kSuccess) {
       outgoing_.pop_back();
     }
@@ -134,6 +170,7 @@ void ChecksumChannel::flush() {
 void ChecksumChannel::conclude() {
   collect();
   over_ = true;
+  stop_watching_for_deadlocks();
   native.run<Call::Cancel>(&incoming_.request);
   native.run<Call::Wait>(&incoming_.request, status_ignore());
   matcher_.conclude();

@@ -1,5 +1,5 @@
-// Under PINION_CHECK: gets the checksum of each message to its receiver, through the native MPI on
-// Pinion's private communicator. Messages stay as they are, nobody waits for a checksum before
+// Under PINION_CHECK: gets the checksum of each message to its receiver, and each collective call to the
+// next rank, through the native MPI on Pinion's private communicator. Messages stay as they are, nobody waits for a checksum before
 // MPI_Finalize, and a rank that does not check gets none. Thread-safe.
 #pragma once
 
@@ -9,6 +9,7 @@
 #include <set>
 
 #include "check/checksum_matcher.h"
+#include "check/collective_call.h"
 #include "interpose/mpi/observe/buffer_uses.h"
 #include "interpose/mpi/setup/job_checker.h"
 
@@ -31,6 +32,18 @@ class ChecksumChannel final : public JobChecker {
 
   void send_checksum(const Link& link, const std::optional<check::Checksum>& checksum);
 
+  // This rank's place among the members of a communicator that check.
+  struct Ring {
+    uint64_t context;
+    int rank;
+    int previous;
+    int next;
+    transport::Peer next_peer;
+  };
+  // Nothing if the members are not known.
+  std::optional<Ring> ring_of(Comm comm) const;
+  void send_collective(const Ring& ring, const check::CollectiveCall& call);
+
   // As in ChecksumMatcher. They do not call the native MPI.
   void open(const Link& link);
   void close(const Link& link);
@@ -46,11 +59,18 @@ class ChecksumChannel final : public JobChecker {
  private:
   static constexpr int kTag = 3;
 
+  struct CollectiveNotice {
+    check::CollectiveCall call;
+    int64_t rank;
+  };
+  static_assert(sizeof(CollectiveNotice) > sizeof(check::Notice), "a note's size tells its kind");
+
   struct Note {
-    check::Notice notice;
+    std::array<std::byte, sizeof(CollectiveNotice)> bytes{};
     RequestHandle request{};
   };
 
+  void send(transport::Peer to, std::span<const std::byte> bytes);
   void listen();
   bool reap();
 

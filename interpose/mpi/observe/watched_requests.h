@@ -8,6 +8,7 @@
 
 #include <map>
 
+#include "interpose/mpi/observe/blocked_calls.h"
 #include "interpose/mpi/observe/checked_buffer.h"
 
 namespace pinion::mpi::PINION_ABI {
@@ -20,6 +21,7 @@ class WatchedRequests {
     bool active = false;
     std::vector<BufferCheck> plans;  // Of a persistent one.
     CheckedBuffers buffers;
+    PendingOperations operations;
     // A wait for its handle has ended its checked buffers, and those of all before it.
     bool swept = false;
   };
@@ -50,6 +52,12 @@ class WatchedRequests {
       at->second.swept = ending;
     }
     if (ending) all_.erase(latest);
+  }
+
+  template <class Visit>
+  void for_each(Visit visit) {
+    const std::lock_guard guard(mutex_);
+    for (const auto& [key, request] : all_) visit(request);
   }
 
   std::list<Watched> take_all() {

@@ -7,6 +7,7 @@
 #include "base/stop_signal.h"
 #include "base/version.h"
 #include "check/checking.h"
+#include "check/threads.h"
 #include "hooks/static_data.h"
 #include "interpose/mpi/abi/implement.h"
 #include "interpose/mpi/requests/wait.h"
@@ -20,6 +21,7 @@ namespace pinion::mpi::PINION_ABI {
 namespace {
 
 JobChecker* checker = nullptr;  // Null unless this rank checks.
+const std::set<pid_t>* threads_before_init = nullptr;
 
 bool own_collective_has_ended(RequestHandle& request) {
   int done = 0;
@@ -169,11 +171,11 @@ Identity exchange_job_info(transport::Bootstrap& bootstrap) {
     uint64_t checks;
   };
   const auto greetings = bootstrap.gather(Greeting{random_number(), check::is_running()});
-  if (check::is_running()) {
+  if (std::ranges::any_of(greetings, &Greeting::checks)) {
     std::vector<bool> checking;
     checking.reserve(greetings.size());
     for (const Greeting& each : greetings) checking.push_back(each.checks != 0);
-    checker = start_job_checker(std::move(checking));
+    checker = start_job_checker(bootstrap, std::move(checking), *threads_before_init);
   }
   return {greetings[0].job, bootstrap.rank, bootstrap.ranks, was_spawned()};
 }
@@ -245,6 +247,8 @@ template <Call call, class... Parameters>
 int initialize(Parameters... arguments) {
   const bool outermost = !std::exchange(entered, true);
   const link_map* programs_last = LoaderMark::last_object();
+  const auto threads = check::is_running() ? check::list_threads() : std::set<pid_t>();
+  if (outermost) threads_before_init = &threads;
   if (outermost && has_one_thread()) prepare_while_alone();
   const int error = native.run<call>(arguments...);
   if (!outermost || error != kSuccess) return error;
