@@ -19,7 +19,7 @@ enum class Fault {
   kCollectiveMismatch,
 };
 
-constexpr std::array kFaultNames = {"buffer released in flight",
+inline constexpr std::array kFaultNames = {"buffer released in flight",
                                     "send buffer changed",
                                     "overlapping receives",
                                     "inaccessible buffer",

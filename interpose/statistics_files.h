@@ -7,7 +7,8 @@
 namespace pinion {
 
 // Gives further members for the file, as `write_statistics` takes them. Any thread may call it.
-inline constinit std::string (*more_statistics)() = nullptr;
+using MoreStatistics = std::string (*)();
+inline constinit MoreStatistics more_statistics = nullptr;
 
 // Gives the trace and the findings their files, and arranges for the statistics if they are asked
 // for. Their last version is written by `flush_statistics`, or at exit by a program that never

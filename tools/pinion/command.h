@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace pinion {
@@ -25,5 +26,8 @@ struct Subcommand {
 
 // Says that `argument` is not understood, and returns kUsageStatus.
 int reject_argument(std::string_view argument);
+
+// Writes a file, or standard output if `path` is empty. If it cannot, it says why.
+bool deliver(const std::string& text, const std::string& path, const char* what = "the output");
 
 }  // namespace pinion

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "base/loader/loaded_objects.h"
@@ -105,8 +106,10 @@ std::optional<Obstacle> obstacle_in(const ElfFile& file) {
   return std::nullopt;
 }
 
+using Examine = Prospect (*)(const std::string& library, size_t seconds);
+
 // This command's own loader lists what it would load, and runs none of it.
-Prospect examine_dependencies(const std::string& path, size_t seconds) {
+Prospect examine_dependencies(const std::string& path, size_t seconds, Examine examine) {
   const std::string loader = object_of(pointer_to(getauxval(AT_BASE)));
   const Answer listing = output_of({loader, "--list", path}, seconds);
   if (!listing) return {.doubt = "cannot be loaded: " + listing.failure().reason};
@@ -116,15 +119,35 @@ Prospect examine_dependencies(const std::string& path, size_t seconds) {
     const std::string library = line.substr(start, line.rfind(" (") - start);
     if (file_name(library) == "libpinion.so") continue;
     if (const ElfFile file(library); file && file.defines(kMarkOfAnMpi, SHT_DYNSYM)) {
-      return examine_mpi(library, seconds);
+      return examine(library, seconds);
     }
   }
   return {};
 }
 
-}  // namespace
+// Only a build with the standard ABI has the marks of a family and another ABI.
+Prospect glance_at_mpi(const std::string& library, size_t seconds) {
+  const ElfFile file(library);
+  const bool is_known = (file.defines(mpi::kMarkOfOpenMpi, SHT_DYNSYM) || file.defines(mpi::kMarkOfMpich, SHT_DYNSYM)) &&
+                        (!file.defines("MPI_Abi_get_version", SHT_DYNSYM) || file_name(library).starts_with("libmpi.so"));
+  return is_known ? Prospect{.mpi = library} : examine_mpi(library, seconds);
+}
 
-Prospect examine_program(const std::string& path, size_t seconds) {
+Words library_folders(const std::string& prefix) {
+  Words folders;
+  const auto add_under = [&](const std::string& top) {
+    for (const char* below : {"/lib", "/lib64", "/lib/release", "/lib/*-linux-gnu"}) folders.push_back(top + below);
+  };
+  if (!prefix.empty()) add_under(prefix);
+  std::ranges::move(split(variable("LD_LIBRARY_PATH"), ":;"), std::back_inserter(folders));
+  for (const std::string& folder : split(variable("PATH"), ":")) {
+    if (find_executable(folder + "/mpiexec") || find_executable(folder + "/mpirun")) add_under(folder + "/..");
+  }
+  folders.insert(folders.end(), {"/usr/local/lib", "/usr/lib/*-linux-gnu", "/usr/lib64"});
+  return folders;
+}
+
+Prospect examine_file(const std::string& path, size_t seconds, Examine examine) {
   const ElfFile file(path);
   const char* privilege = privilege_of(path);
   if (privilege && (file || access(path.c_str(), R_OK) != 0)) {
@@ -135,8 +158,28 @@ Prospect examine_program(const std::string& path, size_t seconds) {
   if (!file) return {};
   if (auto obstacle = obstacle_in(file)) return {obstacle};
   const std::string real = real_path(path).value_or(path);
-  return file.defines(kMarkOfAnMpi, SHT_DYNSYM) ? examine_mpi(real, seconds)
-                                                : examine_dependencies(real, seconds);
+  return file.defines(kMarkOfAnMpi, SHT_DYNSYM) ? examine(real, seconds) : examine_dependencies(real, seconds, examine);
+}
+
+}  // namespace
+
+Prospect examine_program(const std::string& path, size_t seconds) { return examine_file(path, seconds, examine_mpi); }
+
+std::optional<Obstacle> obstacle_to(const std::string& path, size_t seconds) {
+  return examine_file(path, seconds, glance_at_mpi).obstacle;
+}
+
+Words installed_mpis(const std::string& prefix) {
+  Words libraries;
+  for (const std::string& folder : library_folders(prefix)) {
+    for (const char* name : {"/libmpi.so*", "/libmpich.so*", "/libmpi_cray.so*"}) {
+      for (const std::string& path : matching_paths(folder + name)) {
+        const auto real = real_path(path);
+        if (real && std::ranges::count(libraries, *real) == 0) libraries.push_back(*real);
+      }
+    }
+  }
+  return libraries;
 }
 
 Prospect examine_mpi(const std::string& library, size_t seconds) {

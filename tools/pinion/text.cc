@@ -82,4 +82,9 @@ std::string wrapped(std::string_view text, size_t indent) {
   return lines;
 }
 
+std::string hanging(const std::string& lead, const std::string& text) {
+  if (text.empty()) return lead + "\n";
+  return wrapped(text, lead.size()).replace(0, lead.size(), lead);
+}
+
 }  // namespace pinion

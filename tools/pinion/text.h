@@ -20,5 +20,7 @@ std::string time_text(uint64_t nanoseconds);  // 12.3 ms
 
 // `text` as whole lines of up to 80 columns, each behind `indent` spaces. No word is split.
 std::string wrapped(std::string_view text, size_t indent);
+// The same, so that it hangs beside `lead`.
+std::string hanging(const std::string& lead, const std::string& text);
 
 }  // namespace pinion

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Optional
 
-from hosts import LIBRARY, ROOT, Host, installed, ranks, read_counters
+from hosts import LIBRARY, ROOT, Host, installed, ranks
 
 SOURCES = ROOT / "tools/benchmarks"
 FEWEST_BATCHES = 5  # For a median.
@@ -41,20 +41,22 @@ class Stack:
 
     def run(self, count: int, *program: object, folder: Optional[str] = None,
             most_seconds: int = 600) -> str:
-        """The job's output. Two ranks are bound to cores."""
-        with tempfile.TemporaryDirectory() as stats:
+        """The job's output. Two ranks are bound to cores.
+
+        Statistics would add their profile to each call, so the log shows that Pinion carries.
+        """
+        with tempfile.TemporaryDirectory() as scratch:
             variables: dict[str, object] = dict(self.variables)
             if self.preloaded:
                 preloads = f"{variables.get('LD_PRELOAD', '')} {LIBRARY}".strip()
-                variables.update(LD_PRELOAD=preloads, PINION_STATS=stats)
+                variables.update(LD_PRELOAD=preloads, PINION_LOG="info")
             limited = ranks(count, variables, "timeout", "-s", "KILL", most_seconds, *program)
             job = subprocess.run(self.host.launch(limited, bind=count == 2), check=False,
                                  capture_output=True, stdin=subprocess.DEVNULL, text=True,
-                                 cwd=folder or stats)
-            carried = sum(rank["bytes_sent_shm"] for rank in read_counters(Path(stats)))
+                                 cwd=folder or scratch)
         if job.returncode != 0:
             raise JobFailed(f"{job.stderr}{program[0]} failed on {self.name}")
-        if self.preloaded and carried == 0:
+        if self.preloaded and "MPI_COMM_WORLD: carried" not in job.stderr:
             raise SystemExit(f"{self.name} carried nothing")
         return job.stdout
 

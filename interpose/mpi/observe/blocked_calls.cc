@@ -108,16 +108,16 @@ bool BlockedThreads::can_another_thread_call() const {
 }
 
 std::string BlockedThreads::describe(const PendingOperation& pending) const {
-  const Operation& operation = pending.operation;
+  const check::Operation& operation = pending.operation;
   const std::string on = " on " + communicators_.at(operation.context)->name;
-  if (operation.kind == Operation::Kind::kCollective) return "the other ranks" + on;
-  std::string peer = operation.peer == Operation::kAny ? "any rank" : "rank " + std::to_string(operation.peer);
-  if (operation.peer != Operation::kAny && operation.peer != pending.rank) {
+  if (operation.kind == check::Operation::Kind::kCollective) return "the other ranks" + on;
+  std::string peer = operation.peer == check::Operation::kAny ? "any rank" : "rank " + std::to_string(operation.peer);
+  if (operation.peer != check::Operation::kAny && operation.peer != pending.rank) {
     peer += " (" + std::to_string(pending.rank) + " of the communicator)";
   }
   const std::string tag =
-      operation.tag == Operation::kAny ? " with any tag" : " with tag " + std::to_string(operation.tag);
-  return operation.kind == Operation::Kind::kReceive
+      operation.tag == check::Operation::kAny ? " with any tag" : " with tag " + std::to_string(operation.tag);
+  return operation.kind == check::Operation::Kind::kReceive
              ? "a message from " + peer + tag + on
              : peer + " to receive " + std::to_string(operation.number) + " bytes" + tag + on;
 }
@@ -151,7 +151,7 @@ std::optional<check::BlockedRank> BlockedThreads::look() {
       for (const PendingOperation& pending : entry.awaited) {
         const auto facts = communicators_.find(pending.operation.context);
         if (facts == communicators_.end()) return std::nullopt;
-        if (pending.operation.peer == Operation::kAny) blocked.members[facts->first] = facts->second->members;
+        if (pending.operation.peer == check::Operation::kAny) blocked.members[facts->first] = facts->second->members;
         blocked.pending.push_back(pending.operation);
       }
       blocked.waits.push_back(wait_of(entry));
@@ -182,9 +182,9 @@ std::optional<PendingOperation> PendingOperation::of_message(const MessageArgume
                                         : known->to(message.rank, message.tag);
   guard.unlock();
   if (!address) return std::nullopt;
-  static_assert(Operation::kAny == transport::kAnyPeer && Operation::kAny == kAnyTag);
+  static_assert(check::Operation::kAny == transport::kAnyPeer && check::Operation::kAny == kAnyTag);
   blocked_threads().learn(message.comm, address->envelope.context);
-  return PendingOperation{{receives ? Operation::Kind::kReceive : Operation::Kind::kSend,
+  return PendingOperation{{receives ? check::Operation::Kind::kReceive : check::Operation::Kind::kSend,
                            address->envelope.context, address->peer, message.tag, buffer.size},
                           message.comm,
                           message.rank};
@@ -194,7 +194,7 @@ std::optional<PendingOperation> PendingOperation::of_collective(const BegunColle
   if (!begun.needs_all) return std::nullopt;
   blocked_threads().learn(begun.comm, begun.call.context);
   return PendingOperation{
-      {Operation::Kind::kCollective, begun.call.context, Operation::kAny, 0, begun.call.number}, begun.comm, 0};
+      {check::Operation::Kind::kCollective, begun.call.context, check::Operation::kAny, 0, begun.call.number}, begun.comm, 0};
 }
 
 // A call that the native MPI makes within one of the program's is part of that.

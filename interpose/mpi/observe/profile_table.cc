@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -17,7 +18,7 @@ constexpr std::array<const char*, kPerformers> kReasons = {
     "",
     "Pinion leaves this function to the host MPI",
     "Pinion carries nothing in this job",
-    "no lane reaches the other rank",
+    "Pinion has neither shared memory nor RDMA to the other rank",
     "an intercommunicator, or a communicator of a session",
     "the communicator spans nodes",
     "PINION_COLLECTIVES=host",

@@ -76,7 +76,18 @@ class Examination {
              : Finding{"gpudirect", Status::kAbsent, "it needs both a GPU and verbs"}});
   }
 
+  // Whether Pinion would stand aside from every MPI that was examined.
+  bool stands_aside() const {
+    bool has_unusable = false;
+    for (const Finding& finding : findings_) {
+      if (finding.check == "mpi" && finding.status == Status::kOk) return false;
+      has_unusable |= finding.check == "mpi" && finding.status != Status::kAbsent;
+    }
+    return has_unusable;
+  }
+
   Paths paths() const {
+    if (stands_aside()) return {"host", "host", "none", "none"};
     const Options& options = settings_.options;
     const bool shm = options.enable && options.lanes.shm && is_ok("shm");
     const bool verbs = options.enable && options.lanes.verbs && is_ok("verbs");

@@ -10,32 +10,6 @@
 namespace pinion::doctor {
 namespace {
 
-// The folders of loaded modules, those beside each launcher on the path, and the system's.
-Words library_folders() {
-  Words folders = split(variable("LD_LIBRARY_PATH"), ":;");
-  for (const std::string& folder : split(variable("PATH"), ":")) {
-    if (!find_executable(folder + "/mpiexec") && !find_executable(folder + "/mpirun")) continue;
-    for (const char* beside : {"/../lib", "/../lib64", "/../lib/release"}) {
-      folders.push_back(folder + beside);
-    }
-  }
-  folders.insert(folders.end(), {"/usr/local/lib", "/usr/lib/*-linux-gnu", "/usr/lib64"});
-  return folders;
-}
-
-Words installed_mpis() {
-  Words libraries;
-  for (const std::string& folder : library_folders()) {
-    for (const char* name : {"/libmpi.so*", "/libmpich.so*", "/libmpi_cray.so*"}) {
-      for (const std::string& path : matching_paths(folder + name)) {
-        const auto real = real_path(path);
-        if (real && std::ranges::count(libraries, *real) == 0) libraries.push_back(*real);
-      }
-    }
-  }
-  return libraries;
-}
-
 Finding judge(const std::string& subject, const Prospect& prospect, Status when_bad) {
   if (prospect.obstacle) {
     return {"mpi", when_bad, prospect.obstacle->cause, prospect.obstacle->remedy, subject};

@@ -21,4 +21,7 @@ std::vector<Advice> advise_on_sites(const Job& job, const std::vector<Site>& sit
 // The fallbacks that the statistics name; and without traces, what their counters suggest.
 std::vector<Advice> advise_on_statistics(const Job& job);
 
+// What the times of the MPI calls show, in a run of a second or more.
+std::vector<Advice> advise_on_profile(const Statistics& statistics);
+
 }  // namespace pinion::report

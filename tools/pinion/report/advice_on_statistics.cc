@@ -53,7 +53,7 @@ void guess_from_counters(const Statistics& counts, std::vector<Advice>& all) {
 std::optional<Advice> fallback_in(const std::string& topic, const std::string& sentence,
                                   const std::string& who, const Statistics& statistics) {
   const auto advise = [&](const char* kind, const char* finding, const char* remedy) {
-    return Advice{kind, concat(finding, " on ", who, ": ", sentence, "."), remedy, {}};
+    return Advice{kind, concat(finding, " on ", who, ": ", with_units(sentence), "."), remedy, {}};
   };
   const bool failed = sentence.starts_with("off (") && !says(sentence, "PINION_LANES") &&
                       !says(sentence, "no rank is beyond");

@@ -10,15 +10,19 @@ namespace {
 
 constexpr int kChartUnits = 1000;  // Along each axis.
 
-// All text enters the page through this, or through the flame graph.
-std::string element(const char* tag, const std::string& text, const char* kind = nullptr) {
-  return concat("<", tag, kind != nullptr ? concat(" class=\"", kind, "\"") : "", ">",
-                html_escaped(text), "</", tag, ">");
-}
-
 void write_section(const char* title, const std::vector<std::string>& lines, std::string& out) {
   if (!lines.empty()) out += element("h2", title);
   for (const std::string& line : lines) append(out, element("p", line), "\n");
+}
+
+void write_profile(const Findings& findings, size_t top, std::string& out) {
+  const Profile& profile = findings.job.statistics.profile;
+  if (profile.empty()) return;
+  write_section("Where the time went", describe_time(findings.job.statistics), out);
+  if (const Table table = table_of_functions(profile, top); !table.rows.empty()) out += table.as_html();
+  for (const std::string& line : describe_forwarding(profile, top)) out += element("p", line, "dim");
+  if (findings.call_sites.empty()) return;
+  append(out, element("h2", "The costliest calls"), table_of_call_sites(profile, findings.call_sites, top).as_html());
 }
 
 void write_routes(const Statistics& statistics, std::string& out) {
@@ -26,7 +30,7 @@ void write_routes(const Statistics& statistics, std::string& out) {
   append(out, element("h2", "Where the bytes went"), "<table>\n");
   for (const Route& route : routes_of(statistics)) {
     append(out, "<tr>", element("td", route.name, "name"),
-           element("td", size_text(route.bytes), "number"), element("td", route.why), "</tr>\n");
+           element("td", route.amount(), "number"), element("td", route.why), "</tr>\n");
   }
   out += "</table>\n";
 }
@@ -48,7 +52,8 @@ void write_sites(const std::vector<Site>& sites, size_t top, std::string& out) {
     out += "</td></tr>\n";
   }
   out += "</table>\n";
-  out += element("p", describe_missing_lines({sites.data(), std::min(top, sites.size())}), "dim");
+  const std::string missing = describe_missing_lines({sites.data(), std::min(top, sites.size())});
+  if (!missing.empty()) out += element("p", missing, "dim");
   if (sites.size() > top) {
     out += element("p", concat("and ", count_text(sites.size() - top), " more; --top shows them"),
                    "dim");
@@ -112,9 +117,11 @@ std::string as_html(const Findings& findings, size_t top) {
   const std::string title = headline(findings.job);
   std::string out = concat(kPageHead, element("title", title), element("h1", title), "\n");
   write_section("Problems with the input", findings.problems, out);
+  write_section("What PINION_CHECK found", describe_faults(findings.faults), out);
+  write_profile(findings, top, out);
   write_routes(findings.job.statistics, out);
   write_section("What registration cost", describe_cost(findings), out);
-  write_advice(findings.advice, out);
+  if (findings.faults.empty() || !findings.advice.empty()) write_advice(findings.advice, out);
   write_sites(findings.sites, top, out);
   if (const std::string flames = flame_graph(findings.paths); !flames.empty()) {
     append(out, element("h2", "Time by call path"),

@@ -10,17 +10,26 @@ namespace {
 // So many leave the advice on the first screen, if only the first has its callers.
 constexpr size_t kFewLines = 3;
 
-// `text`, wrapped so that it hangs beside `lead`.
-std::string hanging(const std::string& lead, const std::string& text) {
-  if (text.empty()) return lead + "\n";
-  return wrapped(text, lead.size()).replace(0, lead.size(), lead);
+constexpr size_t kFewFunctions = 6;
+
+void print_profile(const Findings& findings, std::optional<size_t> top, std::string& out) {
+  const Statistics& statistics = findings.job.statistics;
+  const Profile& profile = statistics.profile;
+  if (profile.empty()) return;
+  out += "\nWhere the time went\n";
+  for (const std::string& line : describe_time(statistics)) out += wrapped(line, 2);
+  const size_t shown = top.value_or(kFewFunctions);
+  if (const Table table = table_of_functions(profile, shown); !table.rows.empty()) out += table.as_text();
+  for (const std::string& line : describe_forwarding(profile, shown)) out += wrapped(line, 2);
+  if (findings.call_sites.empty()) return;
+  append(out, "\nThe costliest calls\n", table_of_call_sites(profile, findings.call_sites, top.value_or(kFewLines)).as_text());
 }
 
 void print_routes(const Statistics& statistics, std::string& out) {
   out += "\nWhere the bytes went\n";
   if (statistics.ranks.empty()) out += "  Unknown: no rank lived to write its statistics\n";
   for (const Route& route : routes_of(statistics)) {
-    out += hanging(formatted("  %-14s %9s  ", route.name.c_str(), size_text(route.bytes).c_str()),
+    out += hanging(formatted("  %-14s %9s  ", route.name.c_str(), route.amount().c_str()),
                    route.why);
   }
 }
@@ -64,10 +73,12 @@ void print_section(const char* title, const std::vector<std::string>& lines, std
 
 std::string as_text(const Findings& findings, std::optional<size_t> top) {
   std::string out = headline(findings.job) + "\n";
+  print_section("What PINION_CHECK found", describe_faults(findings.faults), out);
+  print_profile(findings, top, out);
   print_routes(findings.job.statistics, out);
   print_section("What registration cost", describe_cost(findings), out);
   print_sites(findings.sites, top, out);
-  print_advice(findings.advice, out);
+  if (findings.faults.empty() || !findings.advice.empty()) print_advice(findings.advice, out);
   print_section("Live at exit", describe_live(findings, top.value_or(kFewLines)), out);
   return out;
 }

@@ -7,6 +7,7 @@
 
 #include "tools/pinion/report/advice.h"
 #include "tools/pinion/report/folder.h"
+#include "tools/pinion/report/profile_summary.h"
 #include "tools/pinion/report/sites.h"
 
 namespace pinion::report {
@@ -21,11 +22,13 @@ struct Path {
 // Its strings are harmless (text.h), so a writer escapes only what its own format needs.
 struct Findings {
   const Job& job;
-  std::vector<Site> sites;
-  std::vector<Leak> leaks;
-  std::vector<Advice> advice;
-  std::vector<Path> paths;
-  std::vector<std::string> problems;
+  std::vector<Site> sites{};
+  std::vector<Leak> leaks{};
+  std::vector<CallSite> call_sites{};
+  std::vector<Fault> faults{};
+  std::vector<Advice> advice{};
+  std::vector<Path> paths{};
+  std::vector<std::string> problems{};
 };
 
 std::vector<Path> find_paths(const Tally& tally, Symbolizer& symbolizer);

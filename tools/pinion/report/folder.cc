@@ -8,6 +8,7 @@
 #include <memory>
 #include <tuple>
 
+#include "tools/pinion/paths.h"
 #include "tools/pinion/report/files.h"
 #include "tools/pinion/report/progress.h"
 #include "tools/pinion/report/trace_reader.h"
@@ -19,9 +20,12 @@ namespace {
 
 constexpr size_t kMostNamed = 5;  // In one message.
 
+// In the order in which they are trusted to date a job.
+enum class Content { kFaults, kStatistics, kTrace };
+
 struct Input {
   std::string name;
-  bool is_trace = false;
+  Content content = Content::kStatistics;
   std::string job;
   uint32_t rank = 0;
   uint32_t ranks = 0;
@@ -100,7 +104,7 @@ Result<Input> identify(const std::string& folder, const std::string& name) {
     const bool has_id = !statistics->job.empty();
     // Files without a job id are told apart by nothing but the number of ranks.
     return Input{name,
-                 false,
+                 Content::kStatistics,
                  has_id ? statistics->job : "unnamed-" + std::to_string(statistics->ranks),
                  statistics->rank,
                  statistics->ranks,
@@ -108,11 +112,16 @@ Result<Input> identify(const std::string& folder, const std::string& name) {
                  {has_id, is_named("stats.*"),
                   uint64_t{1000000000} * status.st_mtim.tv_sec + status.st_mtim.tv_nsec}};
   }
+  if (const Words parts = split(name, "."); parts.size() == 4 && is_named("findings.[0-9]*.jsonl")) {
+    if (stat(path.c_str(), &status) != 0) return Failure{std::strerror(errno)};
+    const uint32_t rank = std::strtoul(parts[1].c_str(), nullptr, 10);
+    return Input{name, Content::kFaults, harmless(parts[2]), rank, rank + 1, 0, {true, true, uint64_t{1000000000} * status.st_mtime}};
+  }
   const auto start = read_start(path, sizeof(trace::FileHeader), status);
   auto header = start ? parse_header(*start) : start.failure();
   if (header) {
     return Input{name,
-                 true,
+                 Content::kTrace,
                  formatted("%016" PRIx64, header->job),
                  header->rank,
                  header->ranks,
@@ -131,7 +140,7 @@ std::vector<std::string> jobs_among(const std::vector<Input>& inputs) {
   for (const Input& input : inputs) {
     const Input*& witness = witnesses[input.job];
     if (witness == nullptr ||
-        std::tie(input.is_trace, input.recency) > std::tie(witness->is_trace, witness->recency)) {
+        std::tie(input.content, input.recency) > std::tie(witness->content, witness->recency)) {
       witness = &input;
     }
   }
@@ -144,10 +153,16 @@ std::vector<std::string> jobs_among(const std::vector<Input>& inputs) {
   return ids;
 }
 
-std::vector<std::string> read_input(const std::string& path, bool is_trace, Job& job,
+std::vector<std::string> read_input(const std::string& path, const Input& input, Job& job,
                                     Progress& progress) {
-  if (!is_trace) {
-    struct stat status {};
+  struct stat status {};
+  if (input.content == Content::kFaults) {
+    const auto text = read_start(path, 256 * kMiB, status);
+    if (!text) return {text.failure().reason};
+    if (!parse_faults(*text, input.rank, job.faults)) return {"some of its lines are cut or damaged"};
+    return {};
+  }
+  if (input.content == Content::kStatistics) {
     const auto statistics = read_statistics(path, status);
     if (!statistics) return {statistics.failure().reason};
     job.statistics.add(*statistics);
@@ -168,15 +183,15 @@ void read_inputs(const std::string& folder, const std::vector<Input>& inputs, Jo
   uint64_t bytes = 0;
   for (const Input& input : inputs) bytes += input.size;
   Progress progress("reading the traces", bytes);
-  std::set<std::tuple<std::string, bool, uint32_t>> seen;
+  std::set<std::tuple<std::string, Content, uint32_t>> seen;
   for (const Input& input : inputs) {
-    if (!seen.emplace(input.job, input.is_trace, input.rank).second) {
+    if (!seen.emplace(input.job, input.content, input.rank).second) {
       complaints.add(input.name, "passed over, since another file has the same job and rank");
       continue;
     }
     job.ranks = std::max(job.ranks, input.ranks);
     const std::string path = concat(folder, "/", input.name);
-    for (const std::string& problem : read_input(path, input.is_trace, job, progress)) {
+    for (const std::string& problem : read_input(path, input, job, progress)) {
       complaints.add(input.name, problem);
     }
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "tools/pinion/report/faults.h"
 #include "tools/pinion/report/statistics.h"
 #include "tools/pinion/report/tally.h"
 
@@ -17,6 +18,7 @@ struct Job {
   uint32_t ranks = 0;
   Statistics statistics;
   Tally tally;
+  std::vector<RecordedFault> faults;
   std::vector<std::string> other_jobs;  // The ids of those in the same folder.
 };
 

@@ -1,6 +1,7 @@
 // A place in the code, by name, and whether it is the program's own.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -26,6 +27,18 @@ struct Frame {
 };
 
 using Stack = std::vector<const Frame*>;  // Innermost first.
+
+// A frame as the statistics and the findings of the checks have it.
+struct RecordedFrame {
+  std::string module;  // Its path, byte for byte.
+  uint64_t modified;   // The file's time, in seconds.
+  uint64_t offset;     // Of the call itself.
+  std::string function;
+
+  auto operator<=>(const RecordedFrame&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+using RecordedStack = std::vector<RecordedFrame>;
 
 // Whether the symbol encodes a scope, as those of C++ and of Fortran's modules do.
 bool is_mangled(std::string_view symbol);

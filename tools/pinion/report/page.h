@@ -1,4 +1,4 @@
-// The fixed parts of the HTML report. The page may load nothing, and its script reads only numbers.
+// The fixed parts of the HTML pages. A page may load nothing, and its script reads only numbers.
 #pragma once
 
 namespace pinion::report {
@@ -20,7 +20,8 @@ body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var
        max-width: 72rem; margin: 1.5rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.3rem; }
 h2 { font-size: 1.05rem; margin: 1.5rem 0 .4rem; border-bottom: 1px solid var(--rule); }
-p { margin: .2rem 0; }
+h3 { font-size: 1rem; margin: 1rem 0 .2rem; }
+p { margin: .2rem 0; white-space: pre-wrap; }
 table { border-collapse: collapse; }
 td, th { padding: .2rem 1rem .2rem 0; text-align: left; vertical-align: top; }
 .name { white-space: nowrap; }
@@ -35,6 +36,12 @@ figcaption, .time { grid-column: 2; }
         white-space: nowrap; }
 .bytes { flex-direction: column; text-align: right; }
 svg { width: 100%; height: 7rem; background: var(--tint); fill: var(--blue); }
+.curves { display: grid; grid-template-columns: repeat(auto-fill, minmax(22rem, 1fr)); gap: 1rem; }
+.curves svg { height: 10rem; }
+.curves tr > :first-child { display: none; }
+.curves table { margin-left: auto; }
+polyline { fill: none; stroke: var(--blue); stroke-width: 2; vector-effect: non-scaling-stroke; }
+polyline.host { stroke: var(--dim); stroke-dasharray: 5 3; }
 .most { opacity: .35; }
 #flames { --from: 0; --span: 1; position: relative; height: calc(var(--rows) * 20px);
           overflow: hidden; }

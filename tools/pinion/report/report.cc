@@ -87,18 +87,6 @@ std::string render(const Findings& findings, const Request& request) {
   }
 }
 
-// To standard output if `path` is empty.
-int deliver(const std::string& text, const std::string& path) {
-  FILE* file = path.empty() ? stdout : fopen(path.c_str(), "we");
-  bool written = file != nullptr && fwrite(text.data(), 1, text.size(), file) == text.size();
-  if (file != nullptr && (path.empty() ? fflush(file) : fclose(file)) != 0) written = false;
-  if (written) return 0;
-  const char* cause = std::strerror(errno);
-  log(LogLevel::kError, "cannot write %s: %s", path.empty() ? "the report" : harmless(path).c_str(),
-      cause);
-  return 1;
-}
-
 void complain(const std::vector<std::string>& problems) {
   for (const std::string& problem : problems) log(LogLevel::kError, "%s", problem.c_str());
 }
@@ -113,7 +101,7 @@ int run(std::span<char* const> arguments) {
   }
   const Request& request = *parsed;
   Job job;
-  Findings findings{job, {}, {}, {}, {}, {}};
+  Findings findings{job};
   auto failure = read_job(request.folder, request.job, job, findings.problems);
   if (!failure && request.output == Output::kFolded && job.tally.ranks.empty()) {
     failure = {"--folded needs the stacks of a trace, and this job has none; set PINION_TRACE"};
@@ -127,14 +115,17 @@ int run(std::span<char* const> arguments) {
   Symbolizer symbolizer(job.tally.catalogue, request.debug_folders);
   findings.sites = find_sites(job.tally, symbolizer);
   findings.leaks = find_leaks(job.tally, symbolizer);
+  findings.call_sites = find_call_sites(job.statistics.profile, symbolizer);
+  findings.faults = merge_faults(job.faults, symbolizer);
   findings.advice = advise_on_sites(job, findings.sites);
   for (Advice& advice : advise_on_statistics(job)) findings.advice.push_back(std::move(advice));
+  for (Advice& advice : advise_on_profile(job.statistics)) findings.advice.push_back(std::move(advice));
   if (request.output == Output::kFolded || request.output == Output::kHtml) {
     findings.paths = find_paths(job.tally, symbolizer);
   }
   for (const std::string& problem : symbolizer.problems()) findings.problems.push_back(problem);
   complain(findings.problems);
-  return deliver(render(findings, request), request.page);
+  return deliver(render(findings, request), request.page, "the report") ? 0 : 1;
 }
 
 }  // namespace pinion::report

@@ -5,17 +5,13 @@
 #include <algorithm>
 #include <memory>
 
+#include "tools/pinion/report/json_input.h"
 #include "tools/pinion/report/words.h"
 
 namespace pinion::report {
 namespace {
 
 constexpr json_int_t kStatisticsFormat = 1;
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";  // Some editors add it.
-
-std::string string_in(const json_t* value) {
-  return harmless({json_string_value(value), json_string_length(value)});
-}
 
 Failure describe_syntax(const json_error_t& error) {
   if (json_error_code(&error) == json_error_premature_end_of_input) return {"it is cut"};
@@ -30,8 +26,7 @@ Result<RankStatistics> parse_statistics(std::string_view text) {
   if (text.size() > kMostStatisticsBytes) return Failure{"too large to be Pinion's statistics"};
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   json_error_t error;
-  const std::unique_ptr<json_t, void (*)(json_t*)> root(
-      json_loadb(text.data(), text.size(), JSON_ALLOW_NUL, &error), json_decref);
+  const OwnedJson root(json_loadb(text.data(), text.size(), JSON_ALLOW_NUL, &error));
   if (!root) return describe_syntax(error);
 
   const json_int_t format = json_integer_value(json_object_get(root.get(), "format"));
@@ -57,6 +52,9 @@ Result<RankStatistics> parse_statistics(std::string_view text) {
   statistics.job = string_in(json_object_get(root.get(), "job"));
   statistics.rank = rank;
   statistics.ranks = ranks;
+  statistics.program = harmless(bytes_at(root.get(), "program"));
+  statistics.ended = !json_is_false(json_object_get(root.get(), "ended"));
+  statistics.profile = Profile::of_rank(root.get(), rank);
   const char* key = nullptr;
   json_t* value = nullptr;
   json_object_foreach(counters, key, value) {
@@ -73,6 +71,9 @@ Result<RankStatistics> parse_statistics(std::string_view text) {
 
 void Statistics::add(const RankStatistics& rank) {
   ranks.insert(rank.rank);
+  if (!rank.ended) unfinished.insert(rank.rank);
+  if (program.empty()) program = rank.program;
+  profile.add(rank.profile);
   for (const auto& [name, count] : rank.counters) counters[name] += count;
   for (const auto& [topic, said] : rank.setup) setup[topic][said].insert(rank.rank);
 }

@@ -17,8 +17,8 @@ std::string why_of(const Statistics& statistics, const std::string& topic) {
   const auto at = statistics.setup.find(topic);
   if (at == statistics.setup.end()) return "";
   std::string sentence = statistics.sentence(topic);
-  if (at->second.size() == 1) return sentence;
-  return concat(sentence, " (", ranks_text(at->second.at(sentence)), "; --json has the others)");
+  if (at->second.size() == 1) return with_units(sentence);
+  return concat(with_units(sentence), " (", ranks_text(at->second.at(sentence)), "; --json has the others)");
 }
 
 std::string why_forwarded(const Statistics& statistics) {
@@ -29,6 +29,7 @@ std::string why_forwarded(const Statistics& statistics) {
   }
   if (world.empty()) return "a program with sessions is forwarded";
   if (world != "carried") return "MPI_COMM_WORLD is " + world;
+  if (statistics.profile.bytes_of_other_forwarded_calls() > 0) return "in calls that Pinion leaves to it, as above";
   return statistics["bytes_forwarded"] == 0
              ? "MPI_COMM_WORLD is carried by Pinion"
              : "on communicators that Pinion does not carry, such as intercommunicators";
@@ -120,7 +121,9 @@ const char* name_of(trace::Memory memory) {
 }
 
 std::string headline(const Job& job) {
-  std::string program = "A job";
+  Words words = split(job.statistics.program, " ");
+  for (std::string& word : words) word = file_name(word);
+  std::string program = joined(words, " ");
   std::string options;
   std::set<std::string> hosts;
   for (const RankTrace& rank : job.tally.ranks) {
@@ -128,16 +131,20 @@ std::string headline(const Job& job) {
   }
   if (!job.tally.ranks.empty()) {
     for (const auto& [key, value] : job.tally.ranks.front().notes) {
-      if (key == "program") program = file_name(value);
+      if (key == "program" && program.empty()) program = file_name(value);
       if (!key.starts_with("PINION_") || key == "PINION_TRACE" || key == "PINION_STATS") continue;
       append(options, options.empty() ? ", with " : " ", key, "=", value);
     }
   }
-  std::string text = concat(program, ": ", counted(job.ranks, "rank"));
+  std::string text = concat(program.empty() ? "A job" : program, ": ", counted(job.ranks, "rank"));
   if (!hosts.empty()) {
     append(text, " on ", hosts.size() == 1 ? *hosts.begin() : counted(hosts.size(), "host"));
   }
   return text + options;
+}
+
+std::string Route::amount() const {
+  return is_complete ? size_text(bytes) : bytes == 0 ? "unknown" : ">" + size_text(bytes);
 }
 
 std::vector<Route> routes_of(const Statistics& statistics) {
@@ -145,8 +152,9 @@ std::vector<Route> routes_of(const Statistics& statistics) {
   std::vector<Route> routes = {
       {"shared memory", statistics["bytes_sent_shm"], why_of(statistics, "shm")},
       {"verbs", statistics["bytes_sent_verbs"], why_of(statistics, "verbs")},
-      {"the host MPI", statistics["bytes_forwarded"],
-       why_forwarded(statistics) + "; collectives that the host runs are not counted"}};
+      {"the host MPI", statistics["bytes_forwarded"] + statistics.profile.bytes_of_other_forwarded_calls(),
+       why_forwarded(statistics) + (statistics.profile.empty() ? "; collectives that the host runs are not counted" : ""),
+       !statistics.profile.empty()}};
   std::stable_sort(routes.begin(), routes.end(),
                    [](const Route& a, const Route& b) { return a.bytes > b.bytes; });
   for (const Route& route : std::initializer_list<Route>{
@@ -181,15 +189,11 @@ std::vector<std::string> describe_cost(const Findings& findings) {
                                    counted(counts["invalidations"], "invalidation"), ", ",
                                    counted(counts["evictions"], "eviction"));
   if (findings.job.tally.ranks.empty()) {
+    if (counts["registrations"] == 0) return {};
     return {concat("Pinion: ", counted(counts["registrations"], "registration"), ", ", cache),
             "Times, lines and the host MPI's registrations need a trace: set PINION_TRACE=DIR"};
   }
-  if (findings.sites.empty()) {
-    return {counts["bytes_sent_shm"] > 0
-                ? "Nothing: shared memory needs no registration, and the host MPI made none"
-                : "Nothing was registered, by Pinion or by the host MPI"};
-  }
-
+  if (findings.sites.empty()) return {};
   std::vector<std::string> lines;
   if (const Cost own = total_of(findings.sites, trace::Owner::kPinion); !own.ranks.empty()) {
     lines.push_back(describe_total("Pinion", own));

@@ -11,7 +11,7 @@
 namespace pinion::report {
 
 constexpr const char* kNothingToChange =
-    "Nothing: there is no sign of churn, thrashing or a slow fallback";
+    "Nothing: there is no sign of imbalance, needless registration or a slow fallback";
 
 // As the JSON output spells them.
 const char* name_of(trace::Reason reason);
@@ -23,6 +23,9 @@ struct Route {
   std::string name;
   uint64_t bytes;
   std::string why;
+  bool is_complete = true;  // Otherwise more bytes than these may have gone this way.
+
+  std::string amount() const;
 };
 // Empty without statistics.
 std::vector<Route> routes_of(const Statistics& statistics);

@@ -1,5 +1,7 @@
 #include "tools/pinion/report/symbolizer.h"
 
+#include <sys/stat.h>
+
 #include "tools/pinion/paths.h"
 #include "tools/pinion/report/object_file.h"
 #include "tools/pinion/report/words.h"
@@ -72,6 +74,42 @@ Stack Symbolizer::resolve(StackId id) {
     for (const Frame& frame : frames_at(address)) stack.push_back(&frame);
     // Only _start follows, which in a stripped program would pass for a function of its own.
     if (stack.back()->function.starts_with("__libc_start_main")) break;
+  }
+  return stack;
+}
+
+// The file that ran is known by its time.
+std::unique_ptr<ObjectFile> Symbolizer::search(const RecordedFrame& recorded) const {
+  std::vector<std::string> paths = {recorded.module};
+  for (const std::string& folder : debug_folders_) paths.push_back(concat(folder, "/", file_name(recorded.module)));
+  for (const std::string& path : paths) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0 || static_cast<uint64_t>(status.st_mtime) != recorded.modified) continue;
+    if (auto file = ObjectFile::open(path, debug_folders_)) return std::move(*file);
+  }
+  return nullptr;
+}
+
+const std::vector<Frame>& Symbolizer::frames_at(const RecordedFrame& recorded) {
+  std::vector<Frame>& frames = recorded_frames_[recorded];
+  if (!frames.empty()) return frames;
+  const auto [at, is_new] = dated_files_.try_emplace({recorded.module, recorded.modified});
+  if (is_new) at->second = search(recorded);
+  frames = at->second ? at->second->frames_at(recorded.offset) : std::vector<Frame>(1);
+  if (frames.back().function.empty()) frames.back().function = recorded.function;
+  for (Frame& frame : frames) {
+    frame.module = harmless(recorded.module);
+    frame.offset = recorded.offset + 1;
+    frame.own = is_own(frame);
+  }
+  return frames;
+}
+
+Stack Symbolizer::resolve(const RecordedStack& recorded) {
+  Stack stack;
+  for (const RecordedFrame& each : recorded) {
+    if (file_name(each.module) == "libpinion.so") continue;
+    for (const Frame& frame : frames_at(each)) stack.push_back(&frame);
   }
   return stack;
 }

@@ -1,6 +1,7 @@
 #include "tools/pinion/report/words.h"
 
 #include <cinttypes>
+#include <cstdlib>
 
 namespace pinion::report {
 
@@ -16,6 +17,21 @@ std::string html_escaped(std::string_view text) {
     }
   }
   return escaped;
+}
+
+std::string element(const char* tag, const std::string& text, const char* kind) {
+  return concat("<", tag, kind != nullptr ? concat(" class=\"", kind, "\"") : "", ">", html_escaped(text), "</", tag, ">");
+}
+
+std::string with_units(std::string sentence) {
+  constexpr std::string_view kUnit = " bytes";
+  for (size_t end = 0; (end = sentence.find(kUnit, end + 1)) != sentence.npos;) {
+    const size_t start = sentence.find_last_not_of("0123456789", end - 1) + 1;
+    if (start == end) continue;
+    sentence.replace(start, end + kUnit.size() - start, size_text(std::strtoull(&sentence[start], nullptr, 10)));
+    end = start;
+  }
+  return sentence;
 }
 
 std::string hex_text(uint64_t value) { return formatted("0x%" PRIx64, value); }

@@ -10,6 +10,8 @@
 
 namespace pinion::report {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";  // Some editors add it.
+
 template <class... Parts>
 void append(std::string& text, const Parts&... parts) {
   (text.append(parts), ...);
@@ -24,6 +26,12 @@ std::string concat(const Parts&... parts) {
 
 // For the text of an element, or an attribute in double quotes.
 std::string html_escaped(std::string_view text);
+
+// All text enters a page through this, or through the flame graph.
+std::string element(const char* tag, const std::string& text, const char* kind = nullptr);
+
+// A sentence of the library's, with 1.0 MiB for "1048576 bytes".
+std::string with_units(std::string sentence);
 
 std::string hex_text(uint64_t value);                        // 0x1f
 std::string count_text(uint64_t count);                      // 18,912

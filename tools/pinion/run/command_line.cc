@@ -68,7 +68,11 @@ Kind kind_of(const std::string& command) {
   }
   const std::string real = real_path(*path).value_or("");
   if (file_name(real) == "orterun" || name == "prterun") return Kind::kOpenMpi;
-  return file_name(real) == "mpiexec.hydra" ? Kind::kHydra : ask_launcher(command);
+  if (file_name(real) == "mpiexec.hydra") return Kind::kHydra;
+  const bool beside_hydra = find_executable(folder_of(real) + "/mpiexec.hydra").has_value();
+  const bool beside_open_mpi = find_executable(folder_of(real) + "/ompi_info").has_value();
+  if (beside_hydra == beside_open_mpi) return ask_launcher(command);
+  return beside_hydra ? Kind::kHydra : Kind::kOpenMpi;
 }
 
 std::string_view Option::name() const {

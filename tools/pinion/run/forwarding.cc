@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/option_values.h"
 #include "tools/pinion/flags.h"
@@ -29,11 +30,30 @@ std::string* mca_parameter(std::vector<Group>& groups, const std::string& name) 
   return nullptr;
 }
 
+// False only if the usual files exist, no variable names others, and none has such a parameter.
+bool may_configure_list(const std::string& prefix) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name = name_in(*entry);
+    if (name.starts_with("OPAL_") || (name.starts_with("OMPI_MCA_mca_") && name.find("file") != name.npos)) return true;
+  }
+  Words files = matching_paths((prefix == "/usr" ? "/etc/openmpi" : prefix + "/etc") + "/openmpi-mca-params*.conf");
+  if (files.empty()) return true;
+  files.push_back(variable("HOME") + "/.openmpi/mca-params.conf");
+  return std::ranges::any_of(files, [](const std::string& path) {
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      if (line.find("mca_base_") < line.find('#') && line.find("component_") == line.npos) return true;
+    }
+    return false;
+  });
+}
+
 // Those parameters of Open MPI 4 that a site or a user may have set in a file.
 std::map<std::string, std::string> configured_parameters(const std::string& launcher) {
   constexpr size_t kSeconds = 10;
   const std::string real = real_path(find_executable(launcher).value_or("")).value_or("");
-  if (file_name(real) != "orterun") return {};
+  // Asking takes a quarter of a second.
+  if (file_name(real) != "orterun" || !may_configure_list(folder_of(folder_of(real)))) return {};
   const Answer listing = output_of(
       {folder_of(real) + "/ompi_info", "--param", "mca", "base", "--level", "9", "--parsable"},
       kSeconds);

@@ -85,7 +85,8 @@ void make_folders_absolute() {
   const auto here = real_path(".");
   for (const OptionSpec& option : option_table()) {
     const std::string folder(parse_folder(variable(option.name)));
-    if (!here || !is_folder(option) || folder.empty() || folder.starts_with('/')) continue;
+    const bool is_path = is_folder(option) || std::string_view(option.values) == "a file";
+    if (!here || !is_path || folder.empty() || folder.starts_with('/')) continue;
     setenv(option.name, (*here + "/" + folder).c_str(), 1);
   }
 }
@@ -97,7 +98,7 @@ void warn(const Launch& launch) {
         printable(launcher).c_str());
   }
   for (const std::string& program : launch.programs) {
-    if (const auto obstacle = examine_program(program, kSecondsToExamine).obstacle) {
+    if (const auto obstacle = obstacle_to(program, kSecondsToExamine)) {
       log(LogLevel::kError, "warning: %s %s. %s", printable(program).c_str(),
           obstacle->cause.c_str(), obstacle->remedy.c_str());
     }
