@@ -165,23 +165,26 @@ constexpr std::array kTable = {
                "from the ranks on the node", "The most registrations that the cache keeps.",
                [](Text t, Options& o) { return assign(o.cache_max_regions, parse_size(t)); }},
     OptionSpec{"PINION_STATS", kFolder, "off",
-               "Each rank keeps its counters and its MPI profile there, in stats.RANK.json. The folder is made if missing.",
+               "Each rank keeps its counters and its MPI profile there, in stats.RANK.json. The "
+               "folder is made if missing.",
                [](Text t, Options& o) { return set_folder(o.stats, t); }},
     OptionSpec{"PINION_TRACE", kFolder, "off",
                "Each rank records its registrations there, and the host MPI's, with backtraces; "
                "also its statistics. pinion report reads them.",
                [](Text t, Options& o) { return set_folder(o.trace, t); }},
-    OptionSpec{"PINION_CHECK", "on, strict, off (also 1, true, yes and 0, false, no)", "off",
-               "Finds deadlocks, datatypes and collectives that differ between ranks, misused buffers "
-               "and changed payloads. Findings go to stderr, with backtraces. With strict, a finding "
-               "also makes the exit status non-zero.",
-               [](Text t, Options& o) {
-                 o.check_is_strict = normalized(t) == "strict";
-                 return assign(o.check, o.check_is_strict ? true : parse_switch(t));
-               }},
-    OptionSpec{"PINION_CHECK_SUPPRESS", "a file", "none",
-               "Lists findings to leave out, one a line, as in: overlapping receives: exchange_halo",
-               [](Text t, Options& o) { return o.suppressions = trimmed(t), true; }},
+    OptionSpec{
+        "PINION_CHECK", "on, strict, off (also 1, true, yes and 0, false, no)", "off",
+        "Finds deadlocks, datatypes and collectives that differ between ranks, misused buffers "
+        "and changed payloads. Findings go to stderr, with backtraces. With strict, a finding "
+        "also makes the exit status non-zero.",
+        [](Text t, Options& o) {
+          o.check_is_strict = normalized(t) == "strict";
+          return assign(o.check, o.check_is_strict ? true : parse_switch(t));
+        }},
+    OptionSpec{
+        "PINION_CHECK_SUPPRESS", "a file", "none",
+        "Lists findings to leave out, one a line, as in: overlapping receives: exchange_halo",
+        [](Text t, Options& o) { return o.suppressions = trimmed(t), true; }},
     OptionSpec{"PINION_LOG", "error, info, debug", "error",
                "info says once which lanes and witnesses are in use, and why; debug says it for "
                "every rank, and adds each fallback.",

@@ -66,7 +66,8 @@ bool publish(const std::string& draft, const std::string& folder, const Identity
 
 std::string statistics_json(const Identity& identity, const Notes& notes, const std::string& more) {
   std::string setup;
-  for (const auto& [topic, sentence] : notes) add_member(setup, topic, json_quoted(sentence), kIndent);
+  for (const auto& [topic, sentence] : notes)
+    add_member(setup, topic, json_quoted(sentence), kIndent);
   std::string counts;
 #define PINION_COUNTER_MEMBER(name) \
   add_member(counts, #name, std::to_string(counters.name.value()), kIndent);
@@ -83,7 +84,8 @@ std::optional<Failure> write_statistics(const std::string& folder, const Identit
   if (!make_folders(folder)) return Failure::from_errno("cannot make the folder");
   const std::string draft = folder + "/.stats." + hexadecimal(random_number());
   std::optional<Failure> failure;
-  if (!write_file(draft, statistics_json(identity, notes, more)) || !publish(draft, folder, identity)) {
+  if (!write_file(draft, statistics_json(identity, notes, more)) ||
+      !publish(draft, folder, identity)) {
     failure = Failure::from_errno("cannot write the statistics");
   }
   unlink(draft.c_str());

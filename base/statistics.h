@@ -23,7 +23,8 @@ struct Identity {
 };
 
 // `more` has further members of the file's object, each preceded by a comma.
-std::string statistics_json(const Identity& identity, const Notes& notes, const std::string& more = {});
+std::string statistics_json(const Identity& identity, const Notes& notes,
+                            const std::string& more = {});
 
 // Makes `folder` if it is missing. A reader sees the whole file or none of it. If another job's
 // file has that name, it is kept as earlier.RANK.JOB.json.

@@ -52,8 +52,9 @@ class Digests : public testing::Test {
   }
 
   static inline std::set<uint64_t> changed;
-  ChecksumMatcher book{
-      [](const Channel&, const auto& arrival, const Checksum*) { changed.insert(arrival.checksum.sum); }};
+  ChecksumMatcher book{[](const Channel&, const auto& arrival, const Checksum*) {
+    changed.insert(arrival.checksum.sum);
+  }};
 };
 
 TEST_F(Digests, AChangeIsToldAsSoonAsBothAreHere) {

@@ -26,7 +26,9 @@ struct Channel {
 };
 
 struct Checksum {
-  bool has_same_bytes(const Checksum& other) const { return size == other.size && sum == other.sum; }
+  bool has_same_bytes(const Checksum& other) const {
+    return size == other.size && sum == other.sum;
+  }
   bool operator==(const Checksum& other) const {
     return has_same_bytes(other) && types.agrees_with(other.types);
   }

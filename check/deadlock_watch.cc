@@ -26,7 +26,8 @@ Descriptor connect_to(const JudgeAddress& judge) {
   wanted.ai_family = AF_INET;
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  if (getaddrinfo(host, std::to_string(judge.port).c_str(), &wanted, &found) != 0) return Descriptor();
+  if (getaddrinfo(host, std::to_string(judge.port).c_str(), &wanted, &found) != 0)
+    return Descriptor();
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> list(found, freeaddrinfo);
   for (const addrinfo* each = found; each; each = each->ai_next) {
     Descriptor link(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -41,7 +42,8 @@ std::string list_of(const std::vector<int>& ranks) {
   for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     text.append(text.empty() ? "" : ", ").append(std::to_string(ranks[first]));
-    if (last > first) text.append(last == first + 1 ? ", " : " to ").append(std::to_string(ranks[last]));
+    if (last > first)
+      text.append(last == first + 1 ? ", " : " to ").append(std::to_string(ranks[last]));
   }
   return text;
 }
@@ -53,12 +55,14 @@ bool report_deadlock(const WaitGraph& graph, WaitGraph::Deadlock deadlock) {
   std::string details = deadlock.ranks.size() == 1
                             ? "rank " + list_of(deadlock.ranks) + " waits for itself"
                             : "ranks " + list_of(deadlock.ranks) + " wait for each other";
-  if (!deadlock.mismatch.empty()) details += ", since their collective calls differ: " + deadlock.mismatch;
+  if (!deadlock.mismatch.empty())
+    details += ", since their collective calls differ: " + deadlock.mismatch;
   std::ranges::stable_partition(deadlock.ranks, [&](int rank) {
     return graph.at(rank).waits[0].operations[0].kind != Operation::Kind::kCollective;
   });
   std::vector<Exhibit> exhibits;
-  for (const int rank : std::span(deadlock.ranks).first(std::min(deadlock.ranks.size(), kMostShown))) {
+  for (const int rank :
+       std::span(deadlock.ranks).first(std::min(deadlock.ranks.size(), kMostShown))) {
     for (const Wait& wait : graph.at(rank).waits) exhibits.push_back(wait.exhibit);
   }
   return report(Fault::kDeadlock, details + "; the job ends", exhibits);
@@ -113,22 +117,26 @@ void DeadlockWatch::testify() {
 bool DeadlockWatch::tell_judge(const BlockedRank& blocked) const {
   const Descriptor link = connect_to(judge_);
   const std::string message =
-      std::string(reinterpret_cast<const char*>(&judge_.secret), sizeof judge_.secret) + blocked.encode();
+      std::string(reinterpret_cast<const char*>(&judge_.secret), sizeof judge_.secret) +
+      blocked.encode();
   char verdict = 0;
-  return link && send(link.get(), message.data(), message.size(), MSG_NOSIGNAL) == std::ssize(message) &&
+  return link &&
+         send(link.get(), message.data(), message.size(), MSG_NOSIGNAL) == std::ssize(message) &&
          shutdown(link.get(), SHUT_WR) == 0 && recv(link.get(), &verdict, 1, 0) == 1;
 }
 
 std::optional<BlockedRank> DeadlockWatch::hear(const Descriptor& witness) const {
   limit_waits(witness);
   uint64_t secret = 0;
-  if (recv(witness.get(), &secret, sizeof secret, MSG_WAITALL) != sizeof secret || secret != judge_.secret) {
+  if (recv(witness.get(), &secret, sizeof secret, MSG_WAITALL) != sizeof secret ||
+      secret != judge_.secret) {
     return std::nullopt;
   }
   std::string message;
   std::array<char, 16 * kKiB> chunk{};
   ssize_t got = 0;
-  while ((got = recv(witness.get(), chunk.data(), chunk.size(), 0)) > 0) message.append(chunk.data(), got);
+  while ((got = recv(witness.get(), chunk.data(), chunk.size(), 0)) > 0)
+    message.append(chunk.data(), got);
   return got == 0 ? BlockedRank::decode(message) : std::nullopt;
 }
 

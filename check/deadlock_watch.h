@@ -1,7 +1,7 @@
 // The threads that find deadlocks. A blocked rank cannot use MPI, so they talk by TCP.
 //
-// One rank is the judge. The thread of each rank that has been blocked for a while tells it so, again
-// and again. A job that never waits that long makes no connection.
+// One rank is the judge. The thread of each rank that has been blocked for a while tells it so,
+// again and again. A job that never waits that long makes no connection.
 #pragma once
 
 #include <functional>

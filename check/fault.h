@@ -20,14 +20,14 @@ enum class Fault {
 };
 
 inline constexpr std::array kFaultNames = {"buffer released in flight",
-                                    "send buffer changed",
-                                    "overlapping receives",
-                                    "inaccessible buffer",
-                                    "request never completed",
-                                    "payload changed",
-                                    "stale registration",
-                                    "deadlock",
-                                    "type mismatch",
-                                    "collective mismatch"};
+                                           "send buffer changed",
+                                           "overlapping receives",
+                                           "inaccessible buffer",
+                                           "request never completed",
+                                           "payload changed",
+                                           "stale registration",
+                                           "deadlock",
+                                           "type mismatch",
+                                           "collective mismatch"};
 
 }  // namespace pinion::check

@@ -48,14 +48,16 @@ class Text {
   std::string_view get() const { return {start_, length_}; }
 
   void add(std::string_view part) {
-    if (start_ && length_ + part.size() <= kRoom) length_ += part.copy(start_ + length_, part.size());
+    if (start_ && length_ + part.size() <= kRoom)
+      length_ += part.copy(start_ + length_, part.size());
   }
   void add_quoted(std::string_view text) {
     put_quoted(text, [this](std::string_view part) { add(part); });
   }
   void add_number(uint64_t number) {
     std::array<char, 24> digits{};
-    add({digits.data(), static_cast<size_t>(snprintf(digits.data(), digits.size(), "%" PRIu64, number))});
+    add({digits.data(),
+         static_cast<size_t>(snprintf(digits.data(), digits.size(), "%" PRIu64, number))});
   }
 
   [[gnu::format(printf, 2, 3)]] void add_line(const char* format, ...) {
@@ -128,7 +130,8 @@ struct Draft {
     json.add(", \"frames\": [");
     for (size_t depth = 0; depth < frames.size(); ++depth) {
       const CodePlace place = CodePlace::of(frames[depth]);
-      suppressed |= is_suppressed(fault, place.function.data()) || is_suppressed(fault, place.module.data());
+      suppressed |=
+          is_suppressed(fault, place.function.data()) || is_suppressed(fault, place.module.data());
       lines.add_line("    #%zu %s (%s+0x%" PRIxPTR ")", depth,
                      place.function[0] != '\0' ? place.function.data() : "??", place.module.data(),
                      place.offset);

@@ -1,5 +1,5 @@
-// What PINION_CHECK says, on stderr and in findings.RANK.JOB.jsonl. `report` allocates nothing, so a hook may report a release before
-// the release crashes the process. Thread-safe.
+// What PINION_CHECK says, on stderr and in findings.RANK.JOB.jsonl. `report` allocates nothing, so
+// a hook may report a release before the release crashes the process. Thread-safe.
 #pragma once
 
 #include <initializer_list>

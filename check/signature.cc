@@ -14,7 +14,9 @@ struct Polynomial {
     return {scramble(type.kind << 8 | type.size), kBase};
   }
 
-  Polynomial then(Polynomial next) const { return {sum * next.scale + next.sum, scale * next.scale}; }
+  Polynomial then(Polynomial next) const {
+    return {sum * next.scale + next.sum, scale * next.scale};
+  }
 
   Polynomial times(uint64_t count) const {
     Polynomial result;
@@ -41,8 +43,12 @@ std::optional<BasicType::Kind> kind_of(std::string_view name) {
 }  // namespace
 
 std::string BasicType::describe() const {
-  constexpr std::array kNames = {"", "characters", "integers", "unsigned integers",
-                                 "floating-point numbers", "logical values"};
+  constexpr std::array kNames = {"",
+                                 "characters",
+                                 "integers",
+                                 "unsigned integers",
+                                 "floating-point numbers",
+                                 "logical values"};
   return std::to_string(size) + "-byte " + kNames[kind];
 }
 
@@ -54,9 +60,11 @@ std::optional<Signature> Signature::of(std::string_view name, size_t size) {
   const bool has_index = name.ends_with("_INT") && name != "MPI_INT" && name != "MPI_LONG_LONG_INT";
   const auto kind = kind_of(name);
   if (!name.starts_with("MPI_") || !kind || size == 0 || size > UINT8_MAX) return std::nullopt;
-  const size_t parts = (name.starts_with("MPI_2") ? 2 : 1) * (name.find("COMPLEX") != name.npos ? 2 : 1);
+  const size_t parts =
+      (name.starts_with("MPI_2") ? 2 : 1) * (name.find("COMPLEX") != name.npos ? 2 : 1);
   Signature made;
-  made.append({{*kind, static_cast<uint8_t>((size - (has_index ? sizeof(int) : 0)) / parts)}, parts});
+  made.append(
+      {{*kind, static_cast<uint8_t>((size - (has_index ? sizeof(int) : 0)) / parts)}, parts});
   if (has_index) made.append({{BasicType::kSigned, sizeof(int)}, 1});
   return made;
 }

@@ -19,7 +19,8 @@ Result<Suppression> parse_suppression(std::string_view line) {
   const std::string_view pattern = colon == line.npos ? "" : trimmed(line.substr(colon + 1));
   if (pattern.empty()) return Failure{"is not of the form KIND: NAME"};
   std::string kind = normalized(line.substr(0, colon));
-  std::ranges::replace_if(kind, [](char c) { return c == '_' || c == '-'; }, ' ');
+  std::ranges::replace_if(
+      kind, [](char c) { return c == '_' || c == '-'; }, ' ');
   const auto* found = std::ranges::find(kFaultNames, kind);
   if (found == kFaultNames.end() && kind != "*") {
     std::string kinds;
@@ -59,7 +60,8 @@ std::optional<Failure> load_suppressions(const std::string& path) {
   std::string text;
   std::array<char, 4096> chunk{};
   ssize_t got = -1;
-  while (file && (got = read(file.get(), chunk.data(), chunk.size())) > 0) text.append(chunk.data(), got);
+  while (file && (got = read(file.get(), chunk.data(), chunk.size())) > 0)
+    text.append(chunk.data(), got);
   if (got < 0) return Failure::from_errno(printable(path).c_str());
   auto parsed = parse_suppressions(text);
   if (!parsed) return Failure{printable(path) + " " + parsed.failure().reason};
@@ -68,8 +70,10 @@ std::optional<Failure> load_suppressions(const std::string& path) {
 }
 
 bool is_suppressed(Fault fault, const char* name) {
-  return loaded_suppressions && std::ranges::any_of(*loaded_suppressions, [&](const Suppression& each) {
-           return each.fault.value_or(fault) == fault && fnmatch(each.pattern.c_str(), name, 0) == 0;
+  return loaded_suppressions &&
+         std::ranges::any_of(*loaded_suppressions, [&](const Suppression& each) {
+           return each.fault.value_or(fault) == fault &&
+                  fnmatch(each.pattern.c_str(), name, 0) == 0;
          });
 }
 

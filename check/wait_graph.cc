@@ -23,7 +23,9 @@ void transcribe(Archive& archive, Blocked& blocked) {
 }
 
 struct Encoder {
-  void value(const auto& plain) { bytes.append(reinterpret_cast<const char*>(&plain), sizeof plain); }
+  void value(const auto& plain) {
+    bytes.append(reinterpret_cast<const char*>(&plain), sizeof plain);
+  }
   void length(const auto& list) { value(uint64_t{list.size()}); }
   void values(const auto& list) {
     length(list);
@@ -102,8 +104,8 @@ void WaitGraph::add(BlockedRank blocked, Clock::time_point now) {
   entry.blocked = std::move(blocked);
 }
 
-// A wait for several operations does not tell which of them are over. So any one that may yet end is
-// reason enough. A collective that all members have begun alike is only slow.
+// A wait for several operations does not tell which of them are over. So any one that may yet end
+// is reason enough. A collective that all members have begun alike is only slow.
 bool WaitGraph::may_go_on(const BlockedRank& blocked, const Suspects& suspects,
                           std::string& mismatch) {
   const auto is_outside = [&](int rank) { return !suspects.contains(rank); };
@@ -116,14 +118,17 @@ bool WaitGraph::may_go_on(const BlockedRank& blocked, const Suspects& suspects,
         continue;
       }
       const auto found = blocked.members.find(operation.context);
-      if (found == blocked.members.end() || std::ranges::any_of(found->second, is_outside)) return true;
+      if (found == blocked.members.end() || std::ranges::any_of(found->second, is_outside))
+        return true;
       is_stuck |= operation.kind != Operation::Kind::kCollective;
       const CollectiveCall* own = find_collective(blocked, operation);
       for (int who = 0; !is_stuck && who < std::ssize(found->second); ++who) {
         const BlockedRank& other = suspects.at(found->second[who])->blocked;
         const CollectiveCall* theirs = find_collective(other, operation);
-        const std::string difference = own && theirs ? own->difference_from(*theirs, who, false) : "";
-        if (!difference.empty()) mismatch = "on rank " + std::to_string(blocked.rank) + ", " + difference;
+        const std::string difference =
+            own && theirs ? own->difference_from(*theirs, who, false) : "";
+        if (!difference.empty())
+          mismatch = "on rank " + std::to_string(blocked.rank) + ", " + difference;
         is_stuck = !has_begun(other, operation) || !difference.empty();
       }
     }
@@ -154,7 +159,8 @@ std::optional<WaitGraph::Deadlock> WaitGraph::find_deadlock(Clock::time_point no
   constexpr uint64_t kBytesPerMillisecond = 4000;  // Slower than any network.
   Suspects suspects;
   for (const auto& [rank, entry] : ranks_) {
-    if (now - entry.last_heard < 2 * period_ && now - entry.first_heard > kLeastTogether + 2 * period_) {
+    if (now - entry.last_heard < 2 * period_ &&
+        now - entry.first_heard > kLeastTogether + 2 * period_) {
       suspects.emplace(rank, &entry);
     }
   }
@@ -166,7 +172,8 @@ std::optional<WaitGraph::Deadlock> WaitGraph::find_deadlock(Clock::time_point no
       return may_go_on(suspect.second->blocked, suspects, deadlock.mismatch);
     });
   }
-  const auto for_data = std::chrono::milliseconds(bytes_on_their_way(suspects) / kBytesPerMillisecond);
+  const auto for_data =
+      std::chrono::milliseconds(bytes_on_their_way(suspects) / kBytesPerMillisecond);
   for (const auto& [rank, entry] : suspects) {
     if (now - entry->first_heard < kLeastTogether + 2 * period_ + for_data) return std::nullopt;
     deadlock.ranks.push_back(rank);

@@ -38,8 +38,8 @@ struct BlockedRank {
   int rank = 0;
   uint64_t serial = 0;  // It changes when a call ends.
   std::vector<Wait> waits{};
-  std::vector<Operation> pending{};  // All of its sends and receives, awaited or not.
-  std::vector<CollectiveCall> collectives{};      // The last few of each communicator.
+  std::vector<Operation> pending{};                // All of its sends and receives, awaited or not.
+  std::vector<CollectiveCall> collectives{};       // The last few of each communicator.
   std::map<uint64_t, std::vector<int>> members{};  // By context, for the operations with kAny.
 };
 
@@ -68,7 +68,8 @@ class WaitGraph {
   };
   using Suspects = std::map<int, const Entry*>;
 
-  static bool may_go_on(const BlockedRank& blocked, const Suspects& suspects, std::string& mismatch);
+  static bool may_go_on(const BlockedRank& blocked, const Suspects& suspects,
+                        std::string& mismatch);
   static uint64_t bytes_on_their_way(const Suspects& suspects);
 
   const Clock::duration period_;

@@ -40,7 +40,8 @@ Process& create_process() {
   set_log_level(created->options.log);
   if (const Options& options = created->options; options.check && !options.suppressions.empty()) {
     const auto failure = check::load_suppressions(options.suppressions);
-    if (failure && created->error.empty()) created->error = "PINION_CHECK_SUPPRESS: " + failure->reason;
+    if (failure && created->error.empty())
+      created->error = "PINION_CHECK_SUPPRESS: " + failure->reason;
   }
   return *created;
 }

@@ -1,5 +1,5 @@
-// When the statistics are written. A thread rewrites them now and then, so that a job which is killed
-// leaves them too, and Pinion needs no signal handler.
+// When the statistics are written. A thread rewrites them now and then, so that a job which is
+// killed leaves them too, and Pinion needs no signal handler.
 #pragma once
 
 #include "base/statistics.h"

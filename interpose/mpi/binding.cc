@@ -49,7 +49,8 @@ bool fill_targets(const NativeLibrary& library) {
   const bool observing = is_observing();
   const CallTable& own = implementations_for(library);
   const Options& options = process().options;
-  const bool is_profiling = enabled && own != CallTable{} && !(options.stats.empty() && options.trace.empty());
+  const bool is_profiling =
+      enabled && own != CallTable{} && !(options.stats.empty() && options.trace.empty());
   if (const std::string cause = why_unknown(library); !cause.empty()) log_standing_aside(cause);
   // Points each export at the definition that follows Pinion's. This also ends the observing of a
   // library that translates its calls to the native MPI, because the observer has only one target

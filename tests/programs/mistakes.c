@@ -1,4 +1,5 @@
-// Deadlocks and disagreements between ranks, for PINION_CHECK; and legal programs that look like them.
+// Deadlocks and disagreements between ranks, for PINION_CHECK; and legal programs that look like
+// them.
 
 #include "harness.h"
 
@@ -67,9 +68,10 @@ static void another_size(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(receives_head_to_head), CASE(sends_head_to_head), CASE(waits_for_another_tag),
-      CASE(receives_during_a_barrier), CASE(one_rank_is_slow), CASE(integers_as_floats),
-      CASE(types_that_agree), CASE(another_call), CASE(another_root), CASE(another_operation), CASE(another_size),
+      CASE(receives_head_to_head),     CASE(sends_head_to_head), CASE(waits_for_another_tag),
+      CASE(receives_during_a_barrier), CASE(one_rank_is_slow),   CASE(integers_as_floats),
+      CASE(types_that_agree),          CASE(another_call),       CASE(another_root),
+      CASE(another_operation),         CASE(another_size),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

@@ -128,20 +128,24 @@ Prospect examine_dependencies(const std::string& path, size_t seconds, Examine e
 // Only a build with the standard ABI has the marks of a family and another ABI.
 Prospect glance_at_mpi(const std::string& library, size_t seconds) {
   const ElfFile file(library);
-  const bool is_known = (file.defines(mpi::kMarkOfOpenMpi, SHT_DYNSYM) || file.defines(mpi::kMarkOfMpich, SHT_DYNSYM)) &&
-                        (!file.defines("MPI_Abi_get_version", SHT_DYNSYM) || file_name(library).starts_with("libmpi.so"));
+  const bool is_known = (file.defines(mpi::kMarkOfOpenMpi, SHT_DYNSYM) ||
+                         file.defines(mpi::kMarkOfMpich, SHT_DYNSYM)) &&
+                        (!file.defines("MPI_Abi_get_version", SHT_DYNSYM) ||
+                         file_name(library).starts_with("libmpi.so"));
   return is_known ? Prospect{.mpi = library} : examine_mpi(library, seconds);
 }
 
 Words library_folders(const std::string& prefix) {
   Words folders;
   const auto add_under = [&](const std::string& top) {
-    for (const char* below : {"/lib", "/lib64", "/lib/release", "/lib/*-linux-gnu"}) folders.push_back(top + below);
+    for (const char* below : {"/lib", "/lib64", "/lib/release", "/lib/*-linux-gnu"})
+      folders.push_back(top + below);
   };
   if (!prefix.empty()) add_under(prefix);
   std::ranges::move(split(variable("LD_LIBRARY_PATH"), ":;"), std::back_inserter(folders));
   for (const std::string& folder : split(variable("PATH"), ":")) {
-    if (find_executable(folder + "/mpiexec") || find_executable(folder + "/mpirun")) add_under(folder + "/..");
+    if (find_executable(folder + "/mpiexec") || find_executable(folder + "/mpirun"))
+      add_under(folder + "/..");
   }
   folders.insert(folders.end(), {"/usr/local/lib", "/usr/lib/*-linux-gnu", "/usr/lib64"});
   return folders;
@@ -158,12 +162,15 @@ Prospect examine_file(const std::string& path, size_t seconds, Examine examine) 
   if (!file) return {};
   if (auto obstacle = obstacle_in(file)) return {obstacle};
   const std::string real = real_path(path).value_or(path);
-  return file.defines(kMarkOfAnMpi, SHT_DYNSYM) ? examine(real, seconds) : examine_dependencies(real, seconds, examine);
+  return file.defines(kMarkOfAnMpi, SHT_DYNSYM) ? examine(real, seconds)
+                                                : examine_dependencies(real, seconds, examine);
 }
 
 }  // namespace
 
-Prospect examine_program(const std::string& path, size_t seconds) { return examine_file(path, seconds, examine_mpi); }
+Prospect examine_program(const std::string& path, size_t seconds) {
+  return examine_file(path, seconds, examine_mpi);
+}
 
 std::optional<Obstacle> obstacle_to(const std::string& path, size_t seconds) {
   return examine_file(path, seconds, glance_at_mpi).obstacle;

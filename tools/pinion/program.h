@@ -26,8 +26,8 @@ Prospect examine_program(const std::string& path, size_t seconds);
 // The same, but it loads the program's MPI only if the symbols leave its ABI in doubt.
 std::optional<Obstacle> obstacle_to(const std::string& path, size_t seconds);
 
-// The MPI libraries under `prefix` unless that is empty, and then those of loaded modules, those beside
-// each launcher on the path, and the system's.
+// The MPI libraries under `prefix` unless that is empty, and then those of loaded modules, those
+// beside each launcher on the path, and the system's.
 Words installed_mpis(const std::string& prefix = "");
 
 // Loads an MPI library in a child, and asks what Pinion would.

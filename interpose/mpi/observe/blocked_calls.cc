@@ -39,7 +39,8 @@ class BlockedThreads {
   // The rank does not count as blocked until they have had time to arrive.
   void add_loose_bytes(uint64_t bytes) {
     const std::lock_guard guard(mutex_);
-    loose_until_ = std::max(loose_until_, Clock::now()) + std::chrono::microseconds(bytes / kLooseBytesPerMicrosecond);
+    loose_until_ = std::max(loose_until_, Clock::now()) +
+                   std::chrono::microseconds(bytes / kLooseBytesPerMicrosecond);
   }
 
   // Once for each communicator, on the program's thread. Its name is the one that it has then.
@@ -88,10 +89,12 @@ void BlockedThreads::learn(Comm comm, uint64_t context) {
   auto facts = std::make_shared<CommunicatorFacts>();
   {
     const EngineGuard guard;
-    if (const Communicator* known = runtime->communicators->find(comm)) facts->members = known->members;
+    if (const Communicator* known = runtime->communicators->find(comm))
+      facts->members = known->members;
   }
-  facts->name = length > 0 ? printable(name.data())
-                           : "a communicator of " + std::to_string(facts->members.size()) + " ranks";
+  facts->name = length > 0
+                    ? printable(name.data())
+                    : "a communicator of " + std::to_string(facts->members.size()) + " ranks";
   own.lock();
   if (communicators_.size() == kMostKept) communicators_.clear();
   communicators_[context] = std::move(facts);
@@ -101,9 +104,10 @@ void BlockedThreads::learn(Comm comm, uint64_t context) {
 bool BlockedThreads::can_another_thread_call() const {
   return has_many_callers && std::ranges::any_of(check::list_threads(), [&](pid_t thread) {
            const bool is_pinions =
-               read_short_file("/proc/self/task/" + std::to_string(thread) + "/comm").starts_with("pinion-");
-           return !by_thread_.contains(thread) && !foreign_threads.contains(thread) && !is_pinions &&
-                  !check::waits_for_other_threads(thread);
+               read_short_file("/proc/self/task/" + std::to_string(thread) + "/comm")
+                   .starts_with("pinion-");
+           return !by_thread_.contains(thread) && !foreign_threads.contains(thread) &&
+                  !is_pinions && !check::waits_for_other_threads(thread);
          });
 }
 
@@ -111,12 +115,15 @@ std::string BlockedThreads::describe(const PendingOperation& pending) const {
   const check::Operation& operation = pending.operation;
   const std::string on = " on " + communicators_.at(operation.context)->name;
   if (operation.kind == check::Operation::Kind::kCollective) return "the other ranks" + on;
-  std::string peer = operation.peer == check::Operation::kAny ? "any rank" : "rank " + std::to_string(operation.peer);
+  std::string peer = operation.peer == check::Operation::kAny
+                         ? "any rank"
+                         : "rank " + std::to_string(operation.peer);
   if (operation.peer != check::Operation::kAny && operation.peer != pending.rank) {
     peer += " (" + std::to_string(pending.rank) + " of the communicator)";
   }
-  const std::string tag =
-      operation.tag == check::Operation::kAny ? " with any tag" : " with tag " + std::to_string(operation.tag);
+  const std::string tag = operation.tag == check::Operation::kAny
+                              ? " with any tag"
+                              : " with tag " + std::to_string(operation.tag);
   return operation.kind == check::Operation::Kind::kReceive
              ? "a message from " + peer + tag + on
              : peer + " to receive " + std::to_string(operation.number) + " bytes" + tag + on;
@@ -130,7 +137,8 @@ check::Wait BlockedThreads::wait_of(const Entry& entry) const {
     if (wait.operations.size() < kMostNamed) role += describe(pending) + ", ";
     wait.operations.push_back(pending.operation);
   }
-  if (entry.awaited.size() > kMostNamed) role += "and " + std::to_string(entry.awaited.size() - kMostNamed) + " more, ";
+  if (entry.awaited.size() > kMostNamed)
+    role += "and " + std::to_string(entry.awaited.size() - kMostNamed) + " more, ";
   wait.exhibit = check::Exhibit::of(check::Fault::kDeadlock, role + "in", entry.site);
   return wait;
 }
@@ -151,7 +159,8 @@ std::optional<check::BlockedRank> BlockedThreads::look() {
       for (const PendingOperation& pending : entry.awaited) {
         const auto facts = communicators_.find(pending.operation.context);
         if (facts == communicators_.end()) return std::nullopt;
-        if (pending.operation.peer == check::Operation::kAny) blocked.members[facts->first] = facts->second->members;
+        if (pending.operation.peer == check::Operation::kAny)
+          blocked.members[facts->first] = facts->second->members;
         blocked.pending.push_back(pending.operation);
       }
       blocked.waits.push_back(wait_of(entry));
@@ -159,7 +168,8 @@ std::optional<check::BlockedRank> BlockedThreads::look() {
   }
   watched_requests().for_each([&](const WatchedRequests::Watched& request) {
     if (!request.active || !request.operations) return;
-    for (const PendingOperation& pending : *request.operations) blocked.pending.push_back(pending.operation);
+    for (const PendingOperation& pending : *request.operations)
+      blocked.pending.push_back(pending.operation);
   });
   blocked.collectives = recent_collectives();
   return blocked;
@@ -184,22 +194,27 @@ std::optional<PendingOperation> PendingOperation::of_message(const MessageArgume
   if (!address) return std::nullopt;
   static_assert(check::Operation::kAny == transport::kAnyPeer && check::Operation::kAny == kAnyTag);
   blocked_threads().learn(message.comm, address->envelope.context);
-  return PendingOperation{{receives ? check::Operation::Kind::kReceive : check::Operation::Kind::kSend,
-                           address->envelope.context, address->peer, message.tag, buffer.size},
-                          message.comm,
-                          message.rank};
+  return PendingOperation{
+      {receives ? check::Operation::Kind::kReceive : check::Operation::Kind::kSend,
+       address->envelope.context, address->peer, message.tag, buffer.size},
+      message.comm,
+      message.rank};
 }
 
 std::optional<PendingOperation> PendingOperation::of_collective(const BegunCollective& begun) {
   if (!begun.needs_all) return std::nullopt;
   blocked_threads().learn(begun.comm, begun.call.context);
-  return PendingOperation{
-      {check::Operation::Kind::kCollective, begun.call.context, check::Operation::kAny, 0, begun.call.number}, begun.comm, 0};
+  return PendingOperation{{check::Operation::Kind::kCollective, begun.call.context,
+                           check::Operation::kAny, 0, begun.call.number},
+                          begun.comm,
+                          0};
 }
 
 // A call that the native MPI makes within one of the program's is part of that.
-BlockedCall::BlockedCall(const ObservedCall& call, const check::Site& site, PendingOperations awaited)
-    : is_shown_(deadlock_watch && awaited && !awaited->empty() && (!call.nested || !is_shown_as_blocked)) {
+BlockedCall::BlockedCall(const ObservedCall& call, const check::Site& site,
+                         PendingOperations awaited)
+    : is_shown_(deadlock_watch && awaited && !awaited->empty() &&
+                (!call.nested || !is_shown_as_blocked)) {
   if (!is_shown_) return;
   is_shown_as_blocked = true;
   blocked_threads().show({site, std::move(*awaited), Clock::now()});
@@ -222,15 +237,17 @@ void watch_for_deadlocks(transport::Bootstrap& bootstrap, const std::vector<bool
   Result<check::Court> court = Failure{};
   if (bootstrap.rank == judge) {
     court = check::Court::open(std::ranges::count(hosts, hosts[judge]) < bootstrap.ranks);
-    if (!court) log(LogLevel::kError, "deadlocks will not be found: %s", court.failure().reason.c_str());
+    if (!court)
+      log(LogLevel::kError, "deadlocks will not be found: %s", court.failure().reason.c_str());
   }
   const auto address = bootstrap.gather(court ? (*court).address : check::JudgeAddress{})[judge];
   if (!checking[bootstrap.rank] || address.port == 0) return;
 
   BlockedThreads& threads = blocked_threads();
   threads.has_many_callers = native.is_thread_multiple();
-  std::ranges::set_difference(check::list_threads(), threads_before,
-                              std::inserter(threads.foreign_threads, threads.foreign_threads.end()));
+  std::ranges::set_difference(
+      check::list_threads(), threads_before,
+      std::inserter(threads.foreign_threads, threads.foreign_threads.end()));
   deadlock_watch = new check::DeadlockWatch(
       address, court ? std::move((*court).socket) : Descriptor(), bootstrap.ranks,
       [] { return blocked_threads().look(); }, end_deadlocked_job);

@@ -32,7 +32,8 @@ class BlockedCall {
   BlockedCall& operator=(const BlockedCall&) = delete;
   ~BlockedCall();
 
-  // At the start of each call that is not nested. An error handler may have left the last by a jump.
+  // At the start of each call that is not nested. An error handler may have left the last by a
+  // jump.
   static void forget_earlier();
 
  private:

@@ -14,7 +14,8 @@ namespace {
 // `is_large_form` is too slow for every call.
 constexpr auto kIsLarge = [] {
   std::array<bool, kCalls.size()> all{};
-  for (size_t call = 0; call < all.size(); ++call) all[call] = is_large_form(static_cast<Call>(call));
+  for (size_t call = 0; call < all.size(); ++call)
+    all[call] = is_large_form(static_cast<Call>(call));
   return all;
 }();
 
@@ -43,7 +44,9 @@ int rank_in(Comm comm) {
   return rank;
 }
 
-uint64_t bytes_for_all(const Elements& each, int peers) { return bytes_of(amount_for(each)) * peers; }
+uint64_t bytes_for_all(const Elements& each, int peers) {
+  return bytes_of(amount_for(each)) * peers;
+}
 
 uint64_t bytes_for_all(const Blocks& blocks, int peers) {
   Amount all{0, blocks.type};
@@ -60,9 +63,15 @@ uint64_t bytes_for_all(const TypedBlocks<Displacements>& blocks, int peers) {
 
 // On an intercommunicator the root's group gives a negative root, and most of its arguments mean
 // nothing.
-uint64_t bytes_given(const Bcast& given) { return given.root < 0 ? 0 : bytes_of(amount_for(given.elements)); }
-uint64_t bytes_given(const Allreduce& given) { return bytes_of({given.operands.count.value, given.operands.type}); }
-uint64_t bytes_given(const Reduce& given) { return given.root < 0 ? 0 : bytes_given(Allreduce{given.operands, given.comm}); }
+uint64_t bytes_given(const Bcast& given) {
+  return given.root < 0 ? 0 : bytes_of(amount_for(given.elements));
+}
+uint64_t bytes_given(const Allreduce& given) {
+  return bytes_of({given.operands.count.value, given.operands.type});
+}
+uint64_t bytes_given(const Reduce& given) {
+  return given.root < 0 ? 0 : bytes_given(Allreduce{given.operands, given.comm});
+}
 
 uint64_t bytes_given(const ReduceScatterBlock& given) {
   int size = 0;
@@ -78,7 +87,8 @@ uint64_t bytes_given(const ReduceScatter& given) {
 
 template <class Side>
 uint64_t bytes_given(const Allgather<Side>& given) {
-  return bytes_of(is_in_place(given.out.data) ? amount_for(given.in, rank_in(given.comm)) : amount_for(given.out));
+  return bytes_of(is_in_place(given.out.data) ? amount_for(given.in, rank_in(given.comm))
+                                              : amount_for(given.out));
 }
 
 template <class Side>
@@ -89,7 +99,8 @@ uint64_t bytes_given(const Gather<Side>& given) {
 template <class Side>
 uint64_t bytes_given(const Scatter<Side>& given) {
   if (given.root < 0) return 0;
-  return bytes_of(is_in_place(given.in.data) ? amount_for(given.out, given.root) : amount_for(given.in));
+  return bytes_of(is_in_place(given.in.data) ? amount_for(given.out, given.root)
+                                             : amount_for(given.in));
 }
 
 template <class Side>
@@ -148,8 +159,10 @@ PersistentRequests& persistent_requests() {
 }
 
 PersistentRequests::Entry started_by(Call call, const Words& words) {
-  if (call == Call::Start) return persistent_requests().sum_of({word_as<RequestHandle*>(words[0]), 1});
-  return persistent_requests().sum_of({word_as<RequestHandle*>(words[1]), static_cast<size_t>(word_as<int>(words[0]))});
+  if (call == Call::Start)
+    return persistent_requests().sum_of({word_as<RequestHandle*>(words[0]), 1});
+  return persistent_requests().sum_of(
+      {word_as<RequestHandle*>(words[1]), static_cast<size_t>(word_as<int>(words[0]))});
 }
 
 // The measure of the call that a persistent one stands for.
@@ -191,8 +204,10 @@ Performer performer_on(Comm comm, Decide decide) {
 Performer performer_of(const MessageArguments& message) {
   if (message.rank == kProcNull) return Performer::kNoPeer;
   return performer_on(message.comm, [&](const Communicator& known) {
-    const transport::Peer peer = known.has_rank(message.rank) ? known.members[message.rank] : transport::kAnyPeer;
-    return route_of(known, peer) == Route::kForwarded ? Performer::kNoLaneToPeer : Performer::kPinion;
+    const transport::Peer peer =
+        known.has_rank(message.rank) ? known.members[message.rank] : transport::kAnyPeer;
+    return route_of(known, peer) == Route::kForwarded ? Performer::kNoLaneToPeer
+                                                      : Performer::kPinion;
   });
 }
 
@@ -229,25 +244,32 @@ void measure_point_to_point() {
                              Ssend_init, Bsend_init, Rsend_init},
                             {bytes_sent, of_message});
   set_measure_of_both_forms({Recv, Irecv, Recv_init}, {nullptr, of_message});
-  set_measure_of_both_forms({Sendrecv, Isendrecv}, {bytes_sent, performer_of_send<PINION_ABI::Sendrecv>});
-  set_measure_of_both_forms({Sendrecv_replace, Isendrecv_replace}, {bytes_sent, performer_of_send<SendrecvReplace>});
-  set_measure_of_both_forms({Probe, Iprobe, Mprobe, Improbe}, {nullptr, [](Call call, const Words& words) {
-                              return performer_of(read_quickly<MessageArguments>(call, words));
-                            }});
-  set_measure_of_both_forms({Start, Startall},
-                            {[](Call call, const Words& words) { return started_by(call, words).bytes; },
-                             [](Call call, const Words& words) { return started_by(call, words).performer; }});
-  set_measure_of_both_forms({Mrecv, Imrecv, Cancel, Request_free, Wait, Waitall, Waitany, Waitsome, Test,
-                             Testall, Testany, Testsome, Request_get_status, Request_get_status_all,
-                             Request_get_status_any, Request_get_status_some},
-                            {nullptr, [](Call, const Words&) { return Performer::kNativeRequests; }});
-  set_measure_of_both_forms({Alloc_mem, Free_mem}, {nullptr, [](Call, const Words&) { return Performer::kAlwaysNative; }});
+  set_measure_of_both_forms({Sendrecv, Isendrecv},
+                            {bytes_sent, performer_of_send<PINION_ABI::Sendrecv>});
+  set_measure_of_both_forms({Sendrecv_replace, Isendrecv_replace},
+                            {bytes_sent, performer_of_send<SendrecvReplace>});
+  set_measure_of_both_forms({Probe, Iprobe, Mprobe, Improbe},
+                            {nullptr, [](Call call, const Words& words) {
+                               return performer_of(read_quickly<MessageArguments>(call, words));
+                             }});
+  set_measure_of_both_forms(
+      {Start, Startall},
+      {[](Call call, const Words& words) { return started_by(call, words).bytes; },
+       [](Call call, const Words& words) { return started_by(call, words).performer; }});
+  set_measure_of_both_forms(
+      {Mrecv, Imrecv, Cancel, Request_free, Wait, Waitall, Waitany, Waitsome, Test, Testall,
+       Testany, Testsome, Request_get_status, Request_get_status_all, Request_get_status_any,
+       Request_get_status_some},
+      {nullptr, [](Call, const Words&) { return Performer::kNativeRequests; }});
+  set_measure_of_both_forms({Alloc_mem, Free_mem},
+                            {nullptr, [](Call, const Words&) { return Performer::kAlwaysNative; }});
 }
 
 // The data of a one-sided call comes first. That of a file's comes after the file and any offset.
 void measure_windows_and_files() {
   using enum Call;
-  set_measure_of_both_forms({Put, Rput, Get, Rget, Accumulate, Raccumulate}, {[](Call call, const Words& words) {
+  set_measure_of_both_forms({Put, Rput, Get, Rget, Accumulate, Raccumulate},
+                            {[](Call call, const Words& words) {
                               return bytes_of(amount_for(read_quickly<Elements>(call, words)));
                             }});
   for (size_t index = index_of(File_read); index < kCalls.size(); ++index) {
@@ -268,8 +290,11 @@ void measure_windows_and_files() {
     using Bytes = decltype(bytes_in);
     call_measures[index].bytes =
         name.find("_at") != name.npos
-            ? +[](Call call, const Words& words) { return Bytes().operator()<AccessAt>(call, words); }
-            : +[](Call call, const Words& words) { return Bytes().operator()<Access>(call, words); };
+            ? +[](Call call,
+                  const Words& words) { return Bytes().operator()<AccessAt>(call, words); }
+            : +[](Call call, const Words& words) {
+                return Bytes().operator()<Access>(call, words);
+              };
   }
 }
 

@@ -87,7 +87,8 @@ std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion comple
       if (message) plan.link = probed_links().take(*message);
       plan.matched = true;
     }
-    if (plan.link && plan.use.described && plan.use.buffer.size > 0) plan.signature = signature_of(plan.use.type);
+    if (plan.link && plan.use.described && plan.use.buffer.size > 0)
+      plan.signature = signature_of(plan.use.type);
     plans.push_back(std::move(plan));
   });
   return plans;
@@ -96,15 +97,16 @@ std::vector<BufferCheck> plan_checks(const ObservedCall& call, Completion comple
 // What a wait for a point-to-point call would wait for.
 PendingOperations operations_of(Call call, const std::vector<BufferCheck>& plans) {
   using enum Call;
-  const bool is_buffered =
-      is_either_form(call, Bsend) || is_either_form(call, Ibsend) || is_either_form(call, Bsend_init);
+  const bool is_buffered = is_either_form(call, Bsend) || is_either_form(call, Ibsend) ||
+                           is_either_form(call, Bsend_init);
   PendingOperations all(std::in_place);
   for (const BufferCheck& plan : plans) {
     const BufferUse& use = plan.use;
     if (!use.message) return std::nullopt;
     if (is_buffered) note_loose_send(use.buffer.size);
     if (is_buffered || use.message->rank == kProcNull) continue;
-    const auto pending = PendingOperation::of_message(*use.message, use.flow != Flow::kRead, use.buffer);
+    const auto pending =
+        PendingOperation::of_message(*use.message, use.flow != Flow::kRead, use.buffer);
     if (!pending) return std::nullopt;
     all->push_back(*pending);
   }
@@ -153,7 +155,8 @@ int check_operation(ObservedCall& call, Completion completion, const check::Site
   } else if (const auto handle = *word_as<RequestHandle*>(call.result());
              handle != native.no_request) {
     const bool persistent = completion == Completion::kPersistent;
-    watched_requests().add(handle, {site, persistent, !persistent, plans, std::move(buffers), std::move(operations)});
+    watched_requests().add(
+        handle, {site, persistent, !persistent, plans, std::move(buffers), std::move(operations)});
   }
   return error;
 }
@@ -212,7 +215,8 @@ int check_request_free(ObservedCall& call) {
   visit_request(call.as<RequestHandle*>(), true, [](const WatchedRequests::Watched& request) {
     if (!request.active || !request.operations) return;
     for (const PendingOperation& pending : *request.operations) {
-      if (pending.operation.kind == check::Operation::Kind::kSend) note_loose_send(pending.operation.number);
+      if (pending.operation.kind == check::Operation::Kind::kSend)
+        note_loose_send(pending.operation.number);
     }
   });
   return call.pass_on();
@@ -274,7 +278,8 @@ int check_with_site(ObservedCall& call) {
   if (!completion && !is_collective) return call.pass_on();
   const check::Site site = check::Site::here(call.name());
   const auto begun = is_collective ? begin_collective(call, site) : std::nullopt;
-  const PendingOperations collective = as_list(begun ? PendingOperation::of_collective(*begun) : std::nullopt);
+  const PendingOperations collective =
+      as_list(begun ? PendingOperation::of_collective(*begun) : std::nullopt);
   const bool waits = begun && completion.value_or(Completion::kReturn) == Completion::kReturn;
   const BlockedCall blocked(call, site, waits ? collective : std::nullopt);
   if (call.call == Call::Finalize) return check_finalize(call);

@@ -58,7 +58,8 @@ void read_into(RankArguments& own, const Scatter<Side>& given) {
 
 template <class Side>
 void read_into(RankArguments& own, const Allgather<Side>& given) {
-  own.to_next = is_in_place(given.out.data) ? amount_for(given.in, own.rank) : amount_for(given.out);
+  own.to_next =
+      is_in_place(given.out.data) ? amount_for(given.in, own.rank) : amount_for(given.out);
   own.from_previous = amount_for(given.in, own.previous);
 }
 
@@ -105,15 +106,16 @@ const CollectiveReader& collective_reader_of(Call call) {
   static const auto readers = [] {
     std::array<CollectiveReader, kCalls.size()> all{};
     const auto add = [&all]<class Signature>(Call each) {
-      all[index_of(each)] = {
-          [](const ObservedCall& made) { return made.as<Signature>().comm; },
-          [](const ObservedCall& made, RankArguments& own) { read_into(own, made.as<Signature>()); }};
+      all[index_of(each)] = {[](const ObservedCall& made) { return made.as<Signature>().comm; },
+                             [](const ObservedCall& made, RankArguments& own) {
+                               read_into(own, made.as<Signature>());
+                             }};
     };
     for_each_collective(add);
     using enum Call;
-    for (const Call each : {Comm_dup, Comm_dup_with_info, Comm_idup, Comm_idup_with_info, Comm_create,
-                            Comm_split, Comm_split_type, Cart_create, Cart_sub, Graph_create,
-                            Dist_graph_create, Dist_graph_create_adjacent}) {
+    for (const Call each : {Comm_dup, Comm_dup_with_info, Comm_idup, Comm_idup_with_info,
+                            Comm_create, Comm_split, Comm_split_type, Cart_create, Cart_sub,
+                            Graph_create, Dist_graph_create, Dist_graph_create_adjacent}) {
       add.operator()<PINION_ABI::Barrier>(each);
     }
     return all;
@@ -175,7 +177,8 @@ class CollectiveLedger {
   std::vector<check::CollectiveCall> recent() {
     const std::lock_guard guard(mutex_);
     std::vector<check::CollectiveCall> all;
-    for (const auto& [context, page] : pages_) all.insert(all.end(), page.recent.begin(), page.recent.end());
+    for (const auto& [context, page] : pages_)
+      all.insert(all.end(), page.recent.begin(), page.recent.end());
     return all;
   }
 
@@ -193,12 +196,14 @@ class CollectiveLedger {
   };
 
   static void compare(Page& page) {
-    for (; !page.own.empty() && !page.theirs.empty(); page.own.pop_front(), page.theirs.pop_front()) {
+    for (; !page.own.empty() && !page.theirs.empty();
+         page.own.pop_front(), page.theirs.pop_front()) {
       const auto& [call, site] = page.own.front();
       const std::string difference = call.difference_from(page.theirs.front(), page.previous, true);
       if (difference.empty() || page.is_out_of_step) continue;
       page.is_out_of_step = call.name != page.theirs.front().name;
-      check::report(check::Fault::kCollectiveMismatch, {{"seen in", site}}, "%s", difference.c_str());
+      check::report(check::Fault::kCollectiveMismatch, {{"seen in", site}}, "%s",
+                    difference.c_str());
     }
   }
 

@@ -19,8 +19,8 @@ struct BegunCollective {
 
 bool counts_as_collective(Call call);
 
-// Numbers such a call, and tells the next rank of it. Nothing on a communicator whose members are not
-// known.
+// Numbers such a call, and tells the next rank of it. Nothing on a communicator whose members are
+// not known.
 std::optional<BegunCollective> begin_collective(const ObservedCall& call, const check::Site& site);
 
 // Waits a little for the previous rank's call, so that a mismatch is reported before it does harm.

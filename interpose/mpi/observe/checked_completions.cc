@@ -79,7 +79,8 @@ PendingOperations awaited_among(std::span<const RequestHandle> handles) {
                                if (!is_latest) return;
                                is_known = !request.active || request.operations;
                                if (!request.active || !is_known) return;
-                               all->insert(all->end(), request.operations->begin(), request.operations->end());
+                               all->insert(all->end(), request.operations->begin(),
+                                           request.operations->end());
                              });
     if (!is_known) return std::nullopt;
   }

@@ -10,10 +10,12 @@ namespace pinion::mpi::PINION_ABI {
 namespace {
 
 void report_changed_payload(const check::Channel& channel,
-                            const check::ChecksumMatcher::Arrival& arrival, const check::Checksum* sent) {
+                            const check::ChecksumMatcher::Arrival& arrival,
+                            const check::Checksum* sent) {
   if (sent) {
     check::report(check::Fault::kTypeMismatch, {{"begun by", arrival.begun}},
-                  "the %" PRIu64 " bytes from source %d with tag %d were sent as %s, and received as %s",
+                  "the %" PRIu64
+                  " bytes from source %d with tag %d were sent as %s, and received as %s",
                   sent->size, channel.source, channel.tag, sent->types.describe().c_str(),
                   arrival.checksum.types.describe().c_str());
     return;
@@ -73,7 +75,8 @@ std::optional<ChecksumChannel::Ring> ChecksumChannel::ring_of(Comm comm) const {
     while (!checking_[known->members[rank]]) rank = (rank + step) % size;
     return rank;
   };
-  return Ring{known->context, known->rank, nearest(size - 1), nearest(1), known->members[nearest(1)]};
+  return Ring{known->context, known->rank, nearest(size - 1), nearest(1),
+              known->members[nearest(1)]};
 }
 
 void ChecksumChannel::send_collective(const Ring& ring, const check::CollectiveCall& call) {
@@ -83,8 +86,9 @@ void ChecksumChannel::send_collective(const Ring& ring, const check::CollectiveC
 void ChecksumChannel::send(transport::Peer to, std::span<const std::byte> bytes) {
   std::list<Note> note(1);
   std::ranges::copy(bytes, note.front().bytes.begin());
-  if (native.run<Call::Isend>(&note.front().bytes, static_cast<int>(bytes.size()), native.byte, to, kTag,
-                              runtime->private_comm.load(), &note.front().request) != kSuccess) {
+  if (native.run<Call::Isend>(&note.front().bytes, static_cast<int>(bytes.size()), native.byte, to,
+                              kTag, runtime->private_comm.load(),
+                              &note.front().request) != kSuccess) {
     fatal("the host MPI refused the checksum of a message");
   }
   {

@@ -1,6 +1,7 @@
-// Under PINION_CHECK: gets the checksum of each message to its receiver, and each collective call to the
-// next rank, through the native MPI on Pinion's private communicator. Messages stay as they are, nobody waits for a checksum before
-// MPI_Finalize, and a rank that does not check gets none. Thread-safe.
+// Under PINION_CHECK: gets the checksum of each message to its receiver, and each collective call
+// to the next rank, through the native MPI on Pinion's private communicator. Messages stay as they
+// are, nobody waits for a checksum before MPI_Finalize, and a rank that does not check gets none.
+// Thread-safe.
 #pragma once
 
 #include <list>

@@ -31,7 +31,8 @@ void for_each_collective(Visit visit) {
       visit.template operator()<Signature>(static_cast<Call>(index_of(blocking) + form));
     }
   };
-  for (const Call call : {Call::Barrier, Call::Ibarrier, Call::Barrier_init, Call::X_Barrier_init}) {
+  for (const Call call :
+       {Call::Barrier, Call::Ibarrier, Call::Barrier_init, Call::X_Barrier_init}) {
     visit.template operator()<Barrier>(call);
   }
   forms.template operator()<Bcast>(Call::Bcast);

@@ -32,8 +32,8 @@ struct CallMeasure {
 };
 inline constinit std::array<CallMeasure, kCalls.size()> call_measures{};
 
-// A function that counts `call`, and has `target` perform it. `is_own` is false if that is the native
-// MPI's function itself.
+// A function that counts `call`, and has `target` perform it. `is_own` is false if that is the
+// native MPI's function itself.
 void* profiled(Call call, void* target, bool is_own);
 
 }  // namespace pinion::mpi

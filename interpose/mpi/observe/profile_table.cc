@@ -42,7 +42,8 @@ struct Profile {
   std::atomic<uint64_t> run_ended{0};
   pthread_key_t key = [] {
     pthread_key_t made{};
-    pthread_key_create(&made, [](void* table) { static_cast<ProfileTable*>(table)->is_taken = false; });
+    pthread_key_create(&made,
+                       [](void* table) { static_cast<ProfileTable*>(table)->is_taken = false; });
     return made;
   }();
 
@@ -62,7 +63,8 @@ class Rate {
  public:
   uint64_t nanoseconds_of(uint64_t count) const {
     const uint64_t elapsed = std::chrono::nanoseconds(end_.time - profile().start.time).count();
-    return static_cast<__uint128_t>(count) * elapsed / std::max<uint64_t>(end_.count - profile().start.count, 1);
+    return static_cast<__uint128_t>(count) * elapsed /
+           std::max<uint64_t>(end_.count - profile().start.count, 1);
   }
   std::string operator()(uint64_t count) const { return std::to_string(nanoseconds_of(count)); }
   uint64_t now() const { return end_.count; }
@@ -81,12 +83,15 @@ struct Sum {
   std::string as_members(Call call, const Rate& rate) const {
     std::string members;
     add_member(members, "calls", std::to_string(calls));
-    if (call_measures[index_of(call)].bytes && !is_persistent(call)) add_member(members, "bytes", std::to_string(bytes));
+    if (call_measures[index_of(call)].bytes && !is_persistent(call))
+      add_member(members, "bytes", std::to_string(bytes));
     add_member(members, "nanoseconds", rate(ticks));
     return members;
   }
 
-  static bool is_persistent(Call call) { return std::string_view(name_of(call)).find("_init") != std::string_view::npos; }
+  static bool is_persistent(Call call) {
+    return std::string_view(name_of(call)).find("_init") != std::string_view::npos;
+  }
 
   uint64_t calls = 0;
   uint64_t bytes = 0;
@@ -111,10 +116,13 @@ std::string describe_calls(const Rate& rate) {
     for (size_t performer = 1; performer < kPerformers; ++performer) {
       const Sum sum = sum_of(call, performer);
       all.add(sum);
-      if (sum.calls > 0) add_member(forwarded, kReasons[performer], "{" + sum.as_members(call, rate) + " }");
+      if (sum.calls > 0)
+        add_member(forwarded, kReasons[performer], "{" + sum.as_members(call, rate) + " }");
     }
     if (all.calls == 0) continue;
-    add_member(calls, name_of(call), "{" + all.as_members(call, rate) + ", \"forwarded\": {" + forwarded + " } }", "\n    ");
+    add_member(calls, name_of(call),
+               "{" + all.as_members(call, rate) + ", \"forwarded\": {" + forwarded + " } }",
+               "\n    ");
   }
   return "{" + calls + "\n  }";
 }
@@ -125,8 +133,9 @@ std::string describe_open_calls(const Rate& rate) {
     const uint64_t began = table->began.load(std::memory_order_acquire);
     const Call call = table->call.load(std::memory_order_relaxed);
     if (began == 0 || began > rate.now()) continue;
-    open.append(open.empty() ? "" : ", ").append("{ \"function\": " + json_quoted(name_of(call)) +
-                                                ", \"nanoseconds\": " + rate(rate.now() - began) + " }");
+    open.append(open.empty() ? "" : ", ")
+        .append("{ \"function\": " + json_quoted(name_of(call)) +
+                ", \"nanoseconds\": " + rate(rate.now() - began) + " }");
   }
   return "[" + open + "]";
 }
@@ -144,8 +153,9 @@ std::string describe_sites(const Rate& rate) {
   for (const auto& [site, count] : sites) {
     std::string& frames = own.frames[site.second];
     if (frames.empty()) frames = check::frames_as_json(site.second);
-    list.append(list.empty() ? "" : ",").append("\n    { \"function\": " + json_quoted(name_of(site.first)) +
-                                               ", \"nanoseconds\": " + rate(count) + ", \"frames\": " + frames + " }");
+    list.append(list.empty() ? "" : ",")
+        .append("\n    { \"function\": " + json_quoted(name_of(site.first)) +
+                ", \"nanoseconds\": " + rate(count) + ", \"frames\": " + frames + " }");
   }
   return "[" + list + "\n  ]";
 }

@@ -11,8 +11,8 @@ namespace pinion::mpi {
 
 constexpr size_t kPerformers = static_cast<size_t>(Performer::kNativeRequests) + 1;
 
-// One thread's counts. Only that thread writes them, and any may read. A thread that ends leaves its
-// table to the next that starts.
+// One thread's counts. Only that thread writes them, and any may read. A thread that ends leaves
+// its table to the next that starts.
 struct ProfileTable {
   struct Row {
     Counter calls;

@@ -46,8 +46,8 @@ uint64_t bytes_in(Datatype type) {
   return size;
 }
 
-// Every constructor but that of a struct only repeats its member. `budget` bounds the types visited.
-// NOLINTNEXTLINE(misc-no-recursion)
+// Every constructor but that of a struct only repeats its member. `budget` bounds the types
+// visited. NOLINTNEXTLINE(misc-no-recursion)
 std::optional<check::Signature> read_signature(Datatype type, int& budget) {
   if (--budget < 0) return std::nullopt;
   const TypeEnvelope envelope(type);

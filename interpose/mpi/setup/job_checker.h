@@ -18,8 +18,8 @@ class JobChecker {
   virtual void conclude() = 0;
 };
 
-// Set by observe/. All ranks call it if any checks, and those that do not get null. `checking` is by
-// rank of MPI_COMM_WORLD. `threads_before` are those that the process had before MPI_Init.
+// Set by observe/. All ranks call it if any checks, and those that do not get null. `checking` is
+// by rank of MPI_COMM_WORLD. `threads_before` are those that the process had before MPI_Init.
 using StartJobChecker = JobChecker*(transport::Bootstrap& bootstrap, std::vector<bool> checking,
                                     const std::set<pid_t>& threads_before);
 inline constinit StartJobChecker* start_job_checker = nullptr;

@@ -8,9 +8,14 @@ constexpr uint64_t kSecond = 1'000'000'000;
 
 void advise_on_open_calls(const Profile& profile, std::vector<Advice>& all) {
   for (const auto& [function, open] : profile.open_calls) {
-    if (open.longest_ns < std::max(kSecond, profile.total().run_ns / profile.ranks.size() / 4)) continue;
-    all.push_back({"stuck", concat("When the job was last seen, ", ranks_text(open.ranks), " had been in ", function, " for up to ", time_text(open.longest_ns), "."),
-                   "Run it with PINION_CHECK=on, which tells a deadlock from a slow rank and says who waits for whom.", {}});
+    if (open.longest_ns < std::max(kSecond, profile.total().run_ns / profile.ranks.size() / 4))
+      continue;
+    all.push_back({"stuck",
+                   concat("When the job was last seen, ", ranks_text(open.ranks), " had been in ",
+                          function, " for up to ", time_text(open.longest_ns), "."),
+                   "Run it with PINION_CHECK=on, which tells a deadlock from a slow rank and says "
+                   "who waits for whom.",
+                   {}});
     return;
   }
 }
@@ -20,10 +25,14 @@ void advise_on_imbalance(const Profile& profile, std::vector<Advice>& all) {
   const RankTime& busy = profile.ranks.at(least);
   const RankTime& idle = profile.ranks.at(most);
   if (idle.mpi_ns - busy.mpi_ns < idle.run_ns / 4) return;
-  all.push_back({"imbalance",
-                 concat("Rank ", std::to_string(most), " spent ", time_text(idle.mpi_ns), " in MPI and rank ", std::to_string(least), " only ",
-                        time_text(busy.mpi_ns), ": the difference is spent waiting for the busier ranks."),
-                 concat("Give rank ", std::to_string(least), " less work, or see whether it shares its core. A faster MPI would not help."), {}});
+  all.push_back(
+      {"imbalance",
+       concat("Rank ", std::to_string(most), " spent ", time_text(idle.mpi_ns), " in MPI and rank ",
+              std::to_string(least), " only ", time_text(busy.mpi_ns),
+              ": the difference is spent waiting for the busier ranks."),
+       concat("Give rank ", std::to_string(least),
+              " less work, or see whether it shares its core. A faster MPI would not help."),
+       {}});
 }
 
 void advise_on_collectives(const Statistics& statistics, std::vector<Advice>& all) {
@@ -34,8 +43,12 @@ void advise_on_collectives(const Statistics& statistics, std::vector<Advice>& al
   }
   const uint64_t run_ns = statistics.profile.total().run_ns;
   if (ns < run_ns / 10 || !statistics.sentence("verbs").starts_with("on")) return;
-  all.push_back({"host_collectives", concat("Collectives between nodes took ", share_text(ns, run_ns), " of the run, in the host MPI."),
-                 "Try PINION_COLLECTIVES=all. pinion verify, run with that variable, says whether it is faster here.", {}});
+  all.push_back({"host_collectives",
+                 concat("Collectives between nodes took ", share_text(ns, run_ns),
+                        " of the run, in the host MPI."),
+                 "Try PINION_COLLECTIVES=all. pinion verify, run with that variable, says whether "
+                 "it is faster here.",
+                 {}});
 }
 
 void advise_on_small_messages(const Profile& profile, std::vector<Advice>& all) {
@@ -46,11 +59,16 @@ void advise_on_small_messages(const Profile& profile, std::vector<Advice>& all) 
   for (const auto& [name, function] : profile.functions) {
     if (sends_to_one_rank(name) && function.bytes) sends.add(function);
   }
-  if (sends.calls <= total.run_ns / kNanosecondsPerMessage || total.mpi_ns < total.run_ns / 4) return;
+  if (sends.calls <= total.run_ns / kNanosecondsPerMessage || total.mpi_ns < total.run_ns / 4)
+    return;
   const uint64_t mean = sends.bytes.value_or(0) / sends.calls;
   if (mean > kSmall) return;
-  all.push_back({"small_messages", concat("The ranks sent ", counted(sends.calls, "message"), " of ", size_text(mean), " on average."),
-                 "Combine those that go to the same rank: so short a message costs the same whatever its size.", {}});
+  all.push_back({"small_messages",
+                 concat("The ranks sent ", counted(sends.calls, "message"), " of ", size_text(mean),
+                        " on average."),
+                 "Combine those that go to the same rank: so short a message costs the same "
+                 "whatever its size.",
+                 {}});
 }
 
 }  // namespace

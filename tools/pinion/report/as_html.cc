@@ -19,18 +19,21 @@ void write_profile(const Findings& findings, size_t top, std::string& out) {
   const Profile& profile = findings.job.statistics.profile;
   if (profile.empty()) return;
   write_section("Where the time went", describe_time(findings.job.statistics), out);
-  if (const Table table = table_of_functions(profile, top); !table.rows.empty()) out += table.as_html();
-  for (const std::string& line : describe_forwarding(profile, top)) out += element("p", line, "dim");
+  if (const Table table = table_of_functions(profile, top); !table.rows.empty())
+    out += table.as_html();
+  for (const std::string& line : describe_forwarding(profile, top))
+    out += element("p", line, "dim");
   if (findings.call_sites.empty()) return;
-  append(out, element("h2", "The costliest calls"), table_of_call_sites(profile, findings.call_sites, top).as_html());
+  append(out, element("h2", "The costliest calls"),
+         table_of_call_sites(profile, findings.call_sites, top).as_html());
 }
 
 void write_routes(const Statistics& statistics, std::string& out) {
   if (statistics.ranks.empty()) return;
   append(out, element("h2", "Where the bytes went"), "<table>\n");
   for (const Route& route : routes_of(statistics)) {
-    append(out, "<tr>", element("td", route.name, "name"),
-           element("td", route.amount(), "number"), element("td", route.why), "</tr>\n");
+    append(out, "<tr>", element("td", route.name, "name"), element("td", route.amount(), "number"),
+           element("td", route.why), "</tr>\n");
   }
   out += "</table>\n";
 }

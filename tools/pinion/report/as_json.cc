@@ -92,41 +92,49 @@ json_t* leak_json(const Leak& leak) {
 }
 
 json_t* route_json(const Route& route) {
-  return json_pack("{so so sb so}", "name", to_json(route.name), "bytes", to_json(route.bytes), "complete", route.is_complete, "why",
-                   to_json(route.why));
+  return json_pack("{so so sb so}", "name", to_json(route.name), "bytes", to_json(route.bytes),
+                   "complete", route.is_complete, "why", to_json(route.why));
 }
 
 json_t* total_json(const CallTotal& total) {
-  return json_pack("{so so so}", "calls", to_json(total.calls), "bytes", total.bytes ? to_json(*total.bytes) : json_null(), "ns", to_json(total.ns));
+  return json_pack("{so so so}", "calls", to_json(total.calls), "bytes",
+                   total.bytes ? to_json(*total.bytes) : json_null(), "ns", to_json(total.ns));
 }
 
 json_t* function_json(const std::pair<const std::string, FunctionProfile>& named) {
   const auto& [name, function] = named;
   json_t* forwarded = json_object();
-  for (const auto& [reason, part] : function.forwarded) json_object_set_new(forwarded, reason.c_str(), total_json(part));
-  json_t* object = json_pack("{so so so}", "function", to_json(name), "most_ns", to_json(function.most_ns), "forwarded", forwarded);
+  for (const auto& [reason, part] : function.forwarded)
+    json_object_set_new(forwarded, reason.c_str(), total_json(part));
+  json_t* object = json_pack("{so so so}", "function", to_json(name), "most_ns",
+                             to_json(function.most_ns), "forwarded", forwarded);
   json_object_update_new(object, total_json(function));
   return object;
 }
 
 json_t* rank_time_json(const std::pair<const uint32_t, RankTime>& rank) {
-  return json_pack("{so so so}", "rank", to_json(rank.first), "run_ns", to_json(rank.second.run_ns), "mpi_ns", to_json(rank.second.mpi_ns));
+  return json_pack("{so so so}", "rank", to_json(rank.first), "run_ns", to_json(rank.second.run_ns),
+                   "mpi_ns", to_json(rank.second.mpi_ns));
 }
 
 json_t* open_calls_json(const std::pair<const std::string, OpenCalls>& open) {
-  return json_pack("{so so so}", "function", to_json(open.first), "ranks", array_of(open.second.ranks), "ns", to_json(open.second.longest_ns));
+  return json_pack("{so so so}", "function", to_json(open.first), "ranks",
+                   array_of(open.second.ranks), "ns", to_json(open.second.longest_ns));
 }
 
 json_t* call_site_json(const CallSite& site) {
-  return json_pack("{so so so so so}", "function", to_json(site.function), "place", own_frame(site.stack), "ns",
-                   to_json(site.time.ns), "ranks", array_of(site.time.ranks), "stack", array_of(site.stack));
+  return json_pack("{so so so so so}", "function", to_json(site.function), "place",
+                   own_frame(site.stack), "ns", to_json(site.time.ns), "ranks",
+                   array_of(site.time.ranks), "stack", array_of(site.stack));
 }
 
 json_t* fault_json(const Fault& fault) {
   const auto scene_json = [](const Fault::Scene& scene) {
-    return json_pack("{so so so so}", "role", to_json(scene.role), "call", to_json(scene.call), "place", own_frame(scene.frames), "stack", array_of(scene.frames));
+    return json_pack("{so so so so}", "role", to_json(scene.role), "call", to_json(scene.call),
+                     "place", own_frame(scene.frames), "stack", array_of(scene.frames));
   };
-  return json_pack("{so so so so}", "kind", to_json(fault.kind), "details", to_json(fault.details), "ranks", array_of(fault.ranks), "stacks", array_of(fault.scenes, scene_json));
+  return json_pack("{so so so so}", "kind", to_json(fault.kind), "details", to_json(fault.details),
+                   "ranks", array_of(fault.ranks), "stacks", array_of(fault.scenes, scene_json));
 }
 
 json_t* trace_json(const RankTrace& rank) {

@@ -19,18 +19,20 @@ void print_profile(const Findings& findings, std::optional<size_t> top, std::str
   out += "\nWhere the time went\n";
   for (const std::string& line : describe_time(statistics)) out += wrapped(line, 2);
   const size_t shown = top.value_or(kFewFunctions);
-  if (const Table table = table_of_functions(profile, shown); !table.rows.empty()) out += table.as_text();
+  if (const Table table = table_of_functions(profile, shown); !table.rows.empty())
+    out += table.as_text();
   for (const std::string& line : describe_forwarding(profile, shown)) out += wrapped(line, 2);
   if (findings.call_sites.empty()) return;
-  append(out, "\nThe costliest calls\n", table_of_call_sites(profile, findings.call_sites, top.value_or(kFewLines)).as_text());
+  append(out, "\nThe costliest calls\n",
+         table_of_call_sites(profile, findings.call_sites, top.value_or(kFewLines)).as_text());
 }
 
 void print_routes(const Statistics& statistics, std::string& out) {
   out += "\nWhere the bytes went\n";
   if (statistics.ranks.empty()) out += "  Unknown: no rank lived to write its statistics\n";
   for (const Route& route : routes_of(statistics)) {
-    out += hanging(formatted("  %-14s %9s  ", route.name.c_str(), route.amount().c_str()),
-                   route.why);
+    out +=
+        hanging(formatted("  %-14s %9s  ", route.name.c_str(), route.amount().c_str()), route.why);
   }
 }
 

@@ -20,7 +20,8 @@ bool parse_faults(std::string_view text, uint32_t rank, std::vector<RecordedFaul
     }
     for (const json_t* scene : items_at(root.get(), "stacks")) {
       fault.ranks.insert(count_at(scene, "rank"));
-      fault.scenes.push_back({string_at(scene, "role"), string_at(scene, "call"), frames_in(scene)});
+      fault.scenes.push_back(
+          {string_at(scene, "role"), string_at(scene, "call"), frames_in(scene)});
     }
     if (fault.ranks.empty()) fault.ranks.insert(rank);
     faults.push_back(std::move(fault));
@@ -49,7 +50,8 @@ std::vector<std::string> describe_faults(const std::vector<Fault>& faults) {
   std::vector<std::string> lines;
   for (const Fault& fault : faults) {
     lines.push_back(concat(fault.kind, " on ", ranks_text(fault.ranks), ": ", fault.details));
-    for (const auto& scene : fault.scenes) lines.push_back(concat("  ", scene.role, " ", scene.call, " in ", place_of(scene.frames)));
+    for (const auto& scene : fault.scenes)
+      lines.push_back(concat("  ", scene.role, " ", scene.call, " in ", place_of(scene.frames)));
   }
   return lines;
 }

@@ -112,10 +112,17 @@ Result<Input> identify(const std::string& folder, const std::string& name) {
                  {has_id, is_named("stats.*"),
                   uint64_t{1000000000} * status.st_mtim.tv_sec + status.st_mtim.tv_nsec}};
   }
-  if (const Words parts = split(name, "."); parts.size() == 4 && is_named("findings.[0-9]*.jsonl")) {
+  if (const Words parts = split(name, ".");
+      parts.size() == 4 && is_named("findings.[0-9]*.jsonl")) {
     if (stat(path.c_str(), &status) != 0) return Failure{std::strerror(errno)};
     const uint32_t rank = std::strtoul(parts[1].c_str(), nullptr, 10);
-    return Input{name, Content::kFaults, harmless(parts[2]), rank, rank + 1, 0, {true, true, uint64_t{1000000000} * status.st_mtime}};
+    return Input{name,
+                 Content::kFaults,
+                 harmless(parts[2]),
+                 rank,
+                 rank + 1,
+                 0,
+                 {true, true, uint64_t{1000000000} * status.st_mtime}};
   }
   const auto start = read_start(path, sizeof(trace::FileHeader), status);
   auto header = start ? parse_header(*start) : start.failure();
@@ -159,7 +166,8 @@ std::vector<std::string> read_input(const std::string& path, const Input& input,
   if (input.content == Content::kFaults) {
     const auto text = read_start(path, 256 * kMiB, status);
     if (!text) return {text.failure().reason};
-    if (!parse_faults(*text, input.rank, job.faults)) return {"some of its lines are cut or damaged"};
+    if (!parse_faults(*text, input.rank, job.faults))
+      return {"some of its lines are cut or damaged"};
     return {};
   }
   if (input.content == Content::kStatistics) {

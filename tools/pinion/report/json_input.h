@@ -19,7 +19,9 @@ inline std::string string_in(const json_t* value) {
   return harmless({json_string_value(value), json_string_length(value)});
 }
 
-inline std::string string_at(const json_t* object, const char* key) { return string_in(json_object_get(object, key)); }
+inline std::string string_at(const json_t* object, const char* key) {
+  return string_in(json_object_get(object, key));
+}
 
 inline uint64_t count_at(const json_t* object, const char* key) {
   return std::max<json_int_t>(json_integer_value(json_object_get(object, key)), 0);
@@ -47,7 +49,8 @@ inline std::string bytes_at(const json_t* object, const char* key) {
 inline RecordedStack frames_in(const json_t* object) {
   RecordedStack stack;
   for (const json_t* frame : items_at(object, "frames")) {
-    stack.push_back({bytes_at(frame, "module"), count_at(frame, "modified"), count_at(frame, "offset"), string_at(frame, "function")});
+    stack.push_back({bytes_at(frame, "module"), count_at(frame, "modified"),
+                     count_at(frame, "offset"), string_at(frame, "function")});
   }
   return stack;
 }

@@ -95,7 +95,8 @@ RankTime Profile::total() const {
 }
 
 std::pair<uint32_t, uint32_t> Profile::extremes() const {
-  const auto [least, most] = std::ranges::minmax_element(ranks, {}, [](const auto& rank) { return rank.second.mpi_ns; });
+  const auto [least, most] =
+      std::ranges::minmax_element(ranks, {}, [](const auto& rank) { return rank.second.mpi_ns; });
   return {least->first, most->first};
 }
 

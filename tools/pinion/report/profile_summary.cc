@@ -15,7 +15,8 @@ using Named = std::pair<std::string, FunctionProfile>;
 std::vector<Named> costliest(const Profile& profile, size_t top) {
   std::vector<Named> functions(profile.functions.begin(), profile.functions.end());
   std::erase_if(functions, [](const Named& each) { return is_outside_run(each.first); });
-  std::ranges::stable_sort(functions, std::greater(), [](const Named& each) { return each.second.ns; });
+  std::ranges::stable_sort(functions, std::greater(),
+                           [](const Named& each) { return each.second.ns; });
   functions.resize(std::min(top, functions.size()));
   return functions;
 }
@@ -24,7 +25,8 @@ std::string performer_of(const FunctionProfile& function, bool is_open) {
   uint64_t forwarded = 0;
   for (const auto& [reason, part] : function.forwarded) forwarded += part.calls;
   if (forwarded == 0) return is_open ? "unknown" : "Pinion";
-  return forwarded == function.calls ? "host MPI" : share_text(forwarded, function.calls) + " host MPI";
+  return forwarded == function.calls ? "host MPI"
+                                     : share_text(forwarded, function.calls) + " host MPI";
 }
 
 }  // namespace
@@ -33,14 +35,17 @@ std::vector<CallSite> find_call_sites(const Profile& profile, Symbolizer& symbol
   std::map<std::pair<std::string, std::string>, CallSite> by_line;
   for (const auto& [site, time] : profile.samples) {
     const Stack stack = symbolizer.resolve(site.second);
-    CallSite& merged = by_line.try_emplace({site.first, place_of(stack)}, CallSite{site.first, stack, {}}).first->second;
+    CallSite& merged =
+        by_line.try_emplace({site.first, place_of(stack)}, CallSite{site.first, stack, {}})
+            .first->second;
     merged.time.ns += time.ns;
     merged.time.ranks.insert(time.ranks.begin(), time.ranks.end());
   }
   std::vector<CallSite> sites;
   sites.reserve(by_line.size());
   for (auto& [line, site] : by_line) sites.push_back(std::move(site));
-  std::ranges::stable_sort(sites, std::greater(), [](const CallSite& site) { return site.time.ns; });
+  std::ranges::stable_sort(sites, std::greater(),
+                           [](const CallSite& site) { return site.time.ns; });
   return sites;
 }
 
@@ -48,7 +53,8 @@ std::vector<std::string> describe_time(const Statistics& statistics) {
   const Profile& profile = statistics.profile;
   if (profile.empty()) return {};
   const RankTime total = profile.total();
-  std::string share = concat("MPI took ", share_text(total.mpi_ns, total.run_ns), " of the run of ", time_text(total.run_ns / profile.ranks.size()));
+  std::string share = concat("MPI took ", share_text(total.mpi_ns, total.run_ns), " of the run of ",
+                             time_text(total.run_ns / profile.ranks.size()));
   if (profile.ranks.size() > 1) {
     const auto share_on = [&](uint32_t rank) {
       const RankTime& time = profile.ranks.at(rank);
@@ -59,21 +65,34 @@ std::vector<std::string> describe_time(const Statistics& statistics) {
   }
   std::vector<std::string> lines = {share};
   if (!statistics.unfinished.empty()) {
-    lines.push_back(concat("The job was killed or still runs: the figures of ", ranks_text(statistics.unfinished), " end shortly before that"));
+    lines.push_back(concat("The job was killed or still runs: the figures of ",
+                           ranks_text(statistics.unfinished), " end shortly before that"));
   }
   for (const auto& [function, open] : profile.open_calls) {
-    lines.push_back(concat("Last seen in ", function, ", for up to ", time_text(open.longest_ns), ": ", ranks_text(open.ranks)));
+    lines.push_back(concat("Last seen in ", function, ", for up to ", time_text(open.longest_ns),
+                           ": ", ranks_text(open.ranks)));
   }
   return lines;
 }
 
 Table table_of_functions(const Profile& profile, size_t top) {
-  Table table{{{"function"}, {"calls", true}, {"sent", true}, {"time", true}, {"of run", true}, {"max/mean", true}, {"run by"}}};
+  Table table{{{"function"},
+               {"calls", true},
+               {"sent", true},
+               {"time", true},
+               {"of run", true},
+               {"max/mean", true},
+               {"run by"}}};
   for (const auto& [name, function] : costliest(profile, top)) {
-    const double imbalance = function.ns == 0 ? 1 : static_cast<double>(function.most_ns) * profile.ranks.size() / function.ns;
-    table.rows.push_back({name, count_text(function.calls), function.bytes ? size_text(*function.bytes) : "-", time_text(function.ns),
-                          share_text(function.ns, profile.total().run_ns), formatted("%.1f", imbalance),
-                          performer_of(function, profile.open_calls.contains(name) && function.calls == profile.open_calls.at(name).ranks.size())});
+    const double imbalance = function.ns == 0 ? 1
+                                              : static_cast<double>(function.most_ns) *
+                                                    profile.ranks.size() / function.ns;
+    table.rows.push_back(
+        {name, count_text(function.calls), function.bytes ? size_text(*function.bytes) : "-",
+         time_text(function.ns), share_text(function.ns, profile.total().run_ns),
+         formatted("%.1f", imbalance),
+         performer_of(function, profile.open_calls.contains(name) &&
+                                    function.calls == profile.open_calls.at(name).ranks.size())});
   }
   return table;
 }
@@ -82,7 +101,8 @@ Table table_of_call_sites(const Profile& profile, const std::vector<CallSite>& s
   Table table{{{"time", true}, {"of run", true}, {"call"}}};
   for (const CallSite& site : std::span(sites).first(std::min(top, sites.size()))) {
     table.rows.push_back({time_text(site.time.ns), share_text(site.time.ns, profile.total().run_ns),
-                          concat(site.function, " in ", place_of(site.stack), ", on ", ranks_text(site.time.ranks))});
+                          concat(site.function, " in ", place_of(site.stack), ", on ",
+                                 ranks_text(site.time.ranks))});
   }
   return table;
 }
@@ -94,7 +114,8 @@ std::vector<std::string> describe_forwarding(const Profile& profile, size_t top)
   }
   std::vector<std::string> lines;
   lines.reserve(by_reason.size());
-  for (const auto& [reason, names] : by_reason) lines.push_back(concat("Why the host MPI ran ", joined(names, ", "), ": ", reason));
+  for (const auto& [reason, names] : by_reason)
+    lines.push_back(concat("Why the host MPI ran ", joined(names, ", "), ": ", reason));
   return lines;
 }
 

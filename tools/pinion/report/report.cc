@@ -119,7 +119,8 @@ int run(std::span<char* const> arguments) {
   findings.faults = merge_faults(job.faults, symbolizer);
   findings.advice = advise_on_sites(job, findings.sites);
   for (Advice& advice : advise_on_statistics(job)) findings.advice.push_back(std::move(advice));
-  for (Advice& advice : advise_on_profile(job.statistics)) findings.advice.push_back(std::move(advice));
+  for (Advice& advice : advise_on_profile(job.statistics))
+    findings.advice.push_back(std::move(advice));
   if (request.output == Output::kFolded || request.output == Output::kHtml) {
     findings.paths = find_paths(job.tally, symbolizer);
   }

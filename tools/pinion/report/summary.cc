@@ -18,7 +18,8 @@ std::string why_of(const Statistics& statistics, const std::string& topic) {
   if (at == statistics.setup.end()) return "";
   std::string sentence = statistics.sentence(topic);
   if (at->second.size() == 1) return with_units(sentence);
-  return concat(with_units(sentence), " (", ranks_text(at->second.at(sentence)), "; --json has the others)");
+  return concat(with_units(sentence), " (", ranks_text(at->second.at(sentence)),
+                "; --json has the others)");
 }
 
 std::string why_forwarded(const Statistics& statistics) {
@@ -29,7 +30,8 @@ std::string why_forwarded(const Statistics& statistics) {
   }
   if (world.empty()) return "a program with sessions is forwarded";
   if (world != "carried") return "MPI_COMM_WORLD is " + world;
-  if (statistics.profile.bytes_of_other_forwarded_calls() > 0) return "in calls that Pinion leaves to it, as above";
+  if (statistics.profile.bytes_of_other_forwarded_calls() > 0)
+    return "in calls that Pinion leaves to it, as above";
   return statistics["bytes_forwarded"] == 0
              ? "MPI_COMM_WORLD is carried by Pinion"
              : "on communicators that Pinion does not carry, such as intercommunicators";
@@ -152,8 +154,10 @@ std::vector<Route> routes_of(const Statistics& statistics) {
   std::vector<Route> routes = {
       {"shared memory", statistics["bytes_sent_shm"], why_of(statistics, "shm")},
       {"verbs", statistics["bytes_sent_verbs"], why_of(statistics, "verbs")},
-      {"the host MPI", statistics["bytes_forwarded"] + statistics.profile.bytes_of_other_forwarded_calls(),
-       why_forwarded(statistics) + (statistics.profile.empty() ? "; collectives that the host runs are not counted" : ""),
+      {"the host MPI",
+       statistics["bytes_forwarded"] + statistics.profile.bytes_of_other_forwarded_calls(),
+       why_forwarded(statistics) +
+           (statistics.profile.empty() ? "; collectives that the host runs are not counted" : ""),
        !statistics.profile.empty()}};
   std::stable_sort(routes.begin(), routes.end(),
                    [](const Route& a, const Route& b) { return a.bytes > b.bytes; });

@@ -81,10 +81,13 @@ Stack Symbolizer::resolve(StackId id) {
 // The file that ran is known by its time.
 std::unique_ptr<ObjectFile> Symbolizer::search(const RecordedFrame& recorded) const {
   std::vector<std::string> paths = {recorded.module};
-  for (const std::string& folder : debug_folders_) paths.push_back(concat(folder, "/", file_name(recorded.module)));
+  for (const std::string& folder : debug_folders_)
+    paths.push_back(concat(folder, "/", file_name(recorded.module)));
   for (const std::string& path : paths) {
     struct stat status {};
-    if (stat(path.c_str(), &status) != 0 || static_cast<uint64_t>(status.st_mtime) != recorded.modified) continue;
+    if (stat(path.c_str(), &status) != 0 ||
+        static_cast<uint64_t>(status.st_mtime) != recorded.modified)
+      continue;
     if (auto file = ObjectFile::open(path, debug_folders_)) return std::move(*file);
   }
   return nullptr;

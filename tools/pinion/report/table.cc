@@ -13,15 +13,18 @@ std::string Table::as_text() const {
   lines.insert(lines.end(), rows.begin(), rows.end());
   std::vector<int> widths(columns.size());
   for (const auto& cells : lines) {
-    for (size_t at = 0; at < cells.size(); ++at) widths[at] = std::max<int>(widths[at], cells[at].size());
+    for (size_t at = 0; at < cells.size(); ++at)
+      widths[at] = std::max<int>(widths[at], cells[at].size());
   }
   std::string out;
   for (const auto& cells : lines) {
     std::string line;
     for (size_t at = 0; at < cells.size(); ++at) {
-      const bool wraps = at + 1 == cells.size() && !columns[at].is_number && line.size() < kWidestLead;
+      const bool wraps =
+          at + 1 == cells.size() && !columns[at].is_number && line.size() < kWidestLead;
       line = wraps ? hanging(line + "  ", cells[at])
-                   : line + formatted("  %*s", columns[at].is_number ? widths[at] : -widths[at], cells[at].c_str());
+                   : line + formatted("  %*s", columns[at].is_number ? widths[at] : -widths[at],
+                                      cells[at].c_str());
     }
     append(out, line.substr(0, line.find_last_not_of(" \n") + 1), "\n");
   }
@@ -29,7 +32,9 @@ std::string Table::as_text() const {
 }
 
 std::string Table::as_html() const {
-  const auto kind = [&](size_t at) { return columns[at].is_number ? "number" : at == 0 ? "name" : nullptr; };
+  const auto kind = [&](size_t at) {
+    return columns[at].is_number ? "number" : at == 0 ? "name" : nullptr;
+  };
   std::string out = "<table><tr>";
   for (size_t at = 0; at < columns.size(); ++at) out += element("th", columns[at].title, kind(at));
   for (const auto& cells : rows) {

@@ -20,7 +20,8 @@ std::string html_escaped(std::string_view text) {
 }
 
 std::string element(const char* tag, const std::string& text, const char* kind) {
-  return concat("<", tag, kind != nullptr ? concat(" class=\"", kind, "\"") : "", ">", html_escaped(text), "</", tag, ">");
+  return concat("<", tag, kind != nullptr ? concat(" class=\"", kind, "\"") : "", ">",
+                html_escaped(text), "</", tag, ">");
 }
 
 std::string with_units(std::string sentence) {
@@ -28,7 +29,8 @@ std::string with_units(std::string sentence) {
   for (size_t end = 0; (end = sentence.find(kUnit, end + 1)) != sentence.npos;) {
     const size_t start = sentence.find_last_not_of("0123456789", end - 1) + 1;
     if (start == end) continue;
-    sentence.replace(start, end + kUnit.size() - start, size_text(std::strtoull(&sentence[start], nullptr, 10)));
+    sentence.replace(start, end + kUnit.size() - start,
+                     size_text(std::strtoull(&sentence[start], nullptr, 10)));
     end = start;
   }
   return sentence;

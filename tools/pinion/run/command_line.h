@@ -24,7 +24,8 @@ enum class Kind {
   kUnknownLauncher,
 };
 
-// Where neither its name nor its folder tells which MPI a launcher is of, it is asked for its version.
+// Where neither its name nor its folder tells which MPI a launcher is of, it is asked for its
+// version.
 Kind kind_of(const std::string& command);
 
 // Or any other word before the program.

@@ -34,15 +34,19 @@ std::string* mca_parameter(std::vector<Group>& groups, const std::string& name) 
 bool may_configure_list(const std::string& prefix) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string name = name_in(*entry);
-    if (name.starts_with("OPAL_") || (name.starts_with("OMPI_MCA_mca_") && name.find("file") != name.npos)) return true;
+    if (name.starts_with("OPAL_") ||
+        (name.starts_with("OMPI_MCA_mca_") && name.find("file") != name.npos))
+      return true;
   }
-  Words files = matching_paths((prefix == "/usr" ? "/etc/openmpi" : prefix + "/etc") + "/openmpi-mca-params*.conf");
+  Words files = matching_paths((prefix == "/usr" ? "/etc/openmpi" : prefix + "/etc") +
+                               "/openmpi-mca-params*.conf");
   if (files.empty()) return true;
   files.push_back(variable("HOME") + "/.openmpi/mca-params.conf");
   return std::ranges::any_of(files, [](const std::string& path) {
     std::ifstream file(path);
     for (std::string line; std::getline(file, line);) {
-      if (line.find("mca_base_") < line.find('#') && line.find("component_") == line.npos) return true;
+      if (line.find("mca_base_") < line.find('#') && line.find("component_") == line.npos)
+        return true;
     }
     return false;
   });

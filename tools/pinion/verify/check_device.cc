@@ -24,7 +24,8 @@ bool start_gpu(int local_rank) {
   return dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL) != nullptr && call_driver("cuInit", 0U) &&
          call_driver("cuDeviceGetCount", &count) && count > 0 &&
          call_driver("cuDeviceGet", &device, local_rank % count) &&
-         call_driver("cuDevicePrimaryCtxRetain", &context, device) && call_driver("cuCtxSetCurrent", context);
+         call_driver("cuDevicePrimaryCtxRetain", &context, device) &&
+         call_driver("cuCtxSetCurrent", context);
 }
 
 class DeviceBuffer {
@@ -51,14 +52,17 @@ void pass_between_devices(Step& step, int distance, size_t size) {
   const World& world = step.world;
   const DeviceBuffer out(size);
   const DeviceBuffer in(size);
-  for (const auto& [from_device, to_device] : {std::pair{true, true}, {true, false}, {false, true}}) {
+  for (const auto& [from_device, to_device] :
+       {std::pair{true, true}, {true, false}, {false, true}}) {
     const Bytes sent = step.next_message(size);
     Bytes received(size);
     out.write(sent.data());
-    world.shift(distance, from_device ? out.address : sent.data(), to_device ? in.address : received.data(), size);
+    world.shift(distance, from_device ? out.address : sent.data(),
+                to_device ? in.address : received.data(), size);
     if (to_device) in.read(received.data());
     step.expect_from(world.beside(-distance), received.data(), size,
-                     formatted("from %s to %s memory", from_device ? "GPU" : "host", to_device ? "GPU" : "host"));
+                     formatted("from %s to %s memory", from_device ? "GPU" : "host",
+                               to_device ? "GPU" : "host"));
   }
 }
 
@@ -68,9 +72,11 @@ void reduce_on_devices(Step& step, size_t count) {
   const DeviceBuffer in(count * sizeof(int));
   std::vector<int> values(count, 3);
   out.write(values.data());
-  World::call("MPI_Allreduce", out.address, in.address, count, world.integer, world.add, world.comm);
+  World::call("MPI_Allreduce", out.address, in.address, count, world.integer, world.add,
+              world.comm);
   in.read(values.data());
-  step.expect(values == std::vector<int>(count, 3 * world.size), formatted("in MPI_Allreduce of %zu integers on the GPU", count));
+  step.expect(values == std::vector<int>(count, 3 * world.size),
+              formatted("in MPI_Allreduce of %zu integers on the GPU", count));
 }
 
 }  // namespace

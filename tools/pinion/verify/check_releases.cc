@@ -21,7 +21,8 @@ constexpr size_t kHalf = 512 * kKiB;
 constexpr size_t kBuffer = 2 * kHalf;
 
 void* map_near(void* address, int more_flags = 0) {
-  return mmap(address, kBuffer, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | more_flags, -1, 0);
+  return mmap(address, kBuffer, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | more_flags,
+              -1, 0);
 }
 
 // Each takes the old buffer, or null at first, and returns the new one.
@@ -41,7 +42,8 @@ void* renew_by_fixed_mmap(const World&, void* old) { return map_near(old, old ? 
 void* renew_by_mremap(const World&, void* old) {
   if (old == nullptr) return map_near(nullptr);
   // The system call, since some MPIs replace the function by one that cannot move onto an address.
-  return pointer_to(syscall(SYS_mremap, map_near(nullptr), kBuffer, kBuffer, MREMAP_MAYMOVE | MREMAP_FIXED, old));
+  return pointer_to(
+      syscall(SYS_mremap, map_near(nullptr), kBuffer, kBuffer, MREMAP_MAYMOVE | MREMAP_FIXED, old));
 }
 
 void* renew_by_madvise(const World&, void* old) {
@@ -75,11 +77,14 @@ struct Way {
   void* (*renew)(const World&, void*);
 };
 
-constexpr std::array kWays = {
-    Way{"munmap", renew_by_munmap},   Way{"munmap as a system call", renew_by_system_call},
-    Way{"a fixed mmap", renew_by_fixed_mmap}, Way{"mremap", renew_by_mremap},
-    Way{"madvise", renew_by_madvise}, Way{"shmdt", renew_by_shmdt},
-    Way{"free", renew_by_free},       Way{"MPI_Free_mem", renew_by_free_mem}};
+constexpr std::array kWays = {Way{"munmap", renew_by_munmap},
+                              Way{"munmap as a system call", renew_by_system_call},
+                              Way{"a fixed mmap", renew_by_fixed_mmap},
+                              Way{"mremap", renew_by_mremap},
+                              Way{"madvise", renew_by_madvise},
+                              Way{"shmdt", renew_by_shmdt},
+                              Way{"free", renew_by_free},
+                              Way{"MPI_Free_mem", renew_by_free_mem}};
 
 }  // namespace
 

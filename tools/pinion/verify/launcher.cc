@@ -57,7 +57,8 @@ class Listener {
   bool take(std::string_view piece) {
     const size_t before = transcript.lines.size();
     pending_ += piece;
-    for (size_t end = 0; (end = pending_.find('\n')) != std::string::npos; pending_.erase(0, end + 1)) {
+    for (size_t end = 0; (end = pending_.find('\n')) != std::string::npos;
+         pending_.erase(0, end + 1)) {
       take_line(std::string_view(pending_).substr(0, end));
     }
     return transcript.lines.size() > before;
@@ -78,9 +79,12 @@ class Listener {
 
   // Pinion's first line says most. Otherwise the first with words does: what follows is advice.
   void note(std::string_view line) {
-    const bool has_words = std::ranges::any_of(line, [](unsigned char c) { return std::isalpha(c); });
-    const bool is_pinions = line.starts_with("pinion: ") && !transcript.last_words.starts_with("pinion: ");
-    if (is_pinions || (has_words && transcript.last_words.empty())) transcript.last_words = harmless(line);
+    const bool has_words =
+        std::ranges::any_of(line, [](unsigned char c) { return std::isalpha(c); });
+    const bool is_pinions =
+        line.starts_with("pinion: ") && !transcript.last_words.starts_with("pinion: ");
+    if (is_pinions || (has_words && transcript.last_words.empty()))
+      transcript.last_words = harmless(line);
   }
 
   const std::function<void(const std::string&)>& on_step_;
@@ -102,7 +106,8 @@ void end_launcher(pid_t launcher) {
 std::vector<Words> Transcript::all(std::string_view kind, size_t count) const {
   std::vector<Words> found;
   for (const Words& line : lines) {
-    if (line[0] == kind && line.size() == count + 1) found.emplace_back(line.begin() + 1, line.end());
+    if (line[0] == kind && line.size() == count + 1)
+      found.emplace_back(line.begin() + 1, line.end());
   }
   return found;
 }
@@ -122,14 +127,16 @@ Result<Launcher> Launcher::find(const Words& command, const std::string& program
     }
     if (const auto path = in_program ? std::nullopt : run::find_program(word)) {
       in_program = !examine_program(*path, seconds).mpi.empty();
-      if (in_program && &word == command.data()) return Failure{word + " is an MPI program; put a launcher before it, such as mpirun -n 2"};
+      if (in_program && &word == command.data())
+        return Failure{word + " is an MPI program; put a launcher before it, such as mpirun -n 2"};
       if (in_program) named = word;
     }
     if (!in_program) launcher.groups_.back().push_back(word);
   }
   const auto path = run::find_program(named);
   if (!named.empty() && !path) return Failure{"the program " + named + " was not found"};
-  const auto mpi = path ? usable(named, examine_program(*path, seconds)) : mpi_of_launcher(command, seconds);
+  const auto mpi =
+      path ? usable(named, examine_program(*path, seconds)) : mpi_of_launcher(command, seconds);
   if (!mpi) return mpi.failure();
   launcher.mpi_ = *mpi;
   return launcher;
@@ -141,7 +148,8 @@ void Launcher::become_job(const Job& job) const {
   for (const Words& group : groups_) {
     if (!command.empty()) command.emplace_back(":");
     command.insert(command.end(), group.begin(), group.end());
-    command.insert(command.end(), {self, "verify", kRankFlag, job.task, mpi_.abi == "MPICH" ? "mpich" : "openmpi", mpi_.mpi});
+    command.insert(command.end(), {self, "verify", kRankFlag, job.task,
+                                   mpi_.abi == "MPICH" ? "mpich" : "openmpi", mpi_.mpi});
   }
   unsetenv("PINION_TRACE");
   setenv("PINION_STATS", job.statistics.c_str(), 1);
@@ -150,7 +158,8 @@ void Launcher::become_job(const Job& job) const {
     command = run::Launch::prepare(command, *job.preload).command;
   } else {
     Words others = split(variable("LD_PRELOAD"), ": ");
-    std::erase_if(others, [](const std::string& path) { return file_name(path) == "libpinion.so"; });
+    std::erase_if(others,
+                  [](const std::string& path) { return file_name(path) == "libpinion.so"; });
     setenv("LD_PRELOAD", joined(others, ":").c_str(), 1);
   }
   become(command);
@@ -158,7 +167,8 @@ void Launcher::become_job(const Job& job) const {
   _exit(127);
 }
 
-Transcript Launcher::run(const Job& job, const std::function<void(const std::string&)>& on_step) const {
+Transcript Launcher::run(const Job& job,
+                         const std::function<void(const std::string&)>& on_step) const {
   std::array ends = {-1, -1};
   signal(SIGCHLD, SIG_DFL);
   fflush(nullptr);
@@ -181,8 +191,11 @@ Transcript Launcher::run(const Job& job, const std::function<void(const std::str
   for (bool has_ended = false;;) {
     std::array<char, 4096> piece{};
     pollfd readable{output.get(), POLLIN, 0};
-    const ssize_t size = poll(&readable, 1, has_ended ? 0 : 200) > 0 ? read(output.get(), piece.data(), piece.size()) : -1;
-    if (size > 0 && listener.take({piece.data(), static_cast<size_t>(size)})) last_heard = Clock::now();
+    const ssize_t size = poll(&readable, 1, has_ended ? 0 : 200) > 0
+                             ? read(output.get(), piece.data(), piece.size())
+                             : -1;
+    if (size > 0 && listener.take({piece.data(), static_cast<size_t>(size)}))
+      last_heard = Clock::now();
     if (size <= 0 && has_ended) break;
     if (size == 0) poll(nullptr, 0, 5);
     has_ended = has_ended || waitpid(child, &status, WNOHANG) != 0;

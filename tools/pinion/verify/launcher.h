@@ -25,7 +25,7 @@ class Launcher {
 
   struct Job {
     const char* task;
-    const Preload* preload;  // Null for the host MPI alone.
+    const Preload* preload;    // Null for the host MPI alone.
     std::string statistics{};  // Their folder.
   };
   // It ends a job that says nothing for the given seconds. `on_step` is told of each step.

@@ -22,15 +22,18 @@ std::string version_of_mpi() {
   int length = 0;
   World::call("MPI_Get_library_version", text.data(), &length);
   const Words lines = split(text.data(), "\n");
-  return lines.empty() ? "" : joined(split(lines[0].substr(0, lines[0].find(", package")), " \t"), " ");
+  return lines.empty() ? ""
+                       : joined(split(lines[0].substr(0, lines[0].find(", package")), " \t"), " ");
 }
 
-// The rank's statistics show that Pinion was there, and what it carried. The folder is on this node.
+// The rank's statistics show that Pinion was there, and what it carried. The folder is on this
+// node.
 void tell_statistics(int rank) {
   const std::string folder = variable("PINION_STATS");
   if (folder.empty()) return;
   const std::string path = formatted("%s/stats.%d.json", folder.c_str(), rank);
-  auto statistics = report::parse_statistics((std::ostringstream() << std::ifstream(path).rdbuf()).str());
+  auto statistics =
+      report::parse_statistics((std::ostringstream() << std::ifstream(path).rdbuf()).str());
   unlink(path.c_str());
   rmdir(folder.c_str());
   if (!statistics) return;
@@ -78,7 +81,8 @@ void Step::expect(bool is_right, const std::string& what) {
 
 void Step::expect_from(int sender, const void* received, size_t size, const std::string& what) {
   expect(size == 0 || std::memcmp(message_of(sender, size).data(), received, size) == 0,
-         formatted("in %s from rank %d%s%s", size_text(size).c_str(), sender, what.empty() ? "" : ", ", what.c_str()));
+         formatted("in %s from rank %d%s%s", size_text(size).c_str(), sender,
+                   what.empty() ? "" : ", ", what.c_str()));
 }
 
 void Step::skip(const std::string& why) const {
@@ -93,13 +97,15 @@ int be_rank(const Words& words) {
     return 1;
   }
   const World& world = *joined_world;
-  if (world.rank == 0) say({kHello, std::to_string(world.size), std::to_string(world.node_count()), version_of_mpi()});
+  if (world.rank == 0)
+    say({kHello, std::to_string(world.size), std::to_string(world.node_count()), version_of_mpi()});
   if (words[0] == kTime) time_patterns(world);
   if (words[0] == kCheck) {
     using Check = std::pair<const char*, void (*)(Step&)>;
-    for (const auto& [name, check] : {Check{kPayloads, check_payloads}, Check{kReleases, check_releases},
-                                      Check{kDatatypes, check_datatypes}, Check{kCollectives, check_collectives},
-                                      Check{kDevice, check_device}}) {
+    for (const auto& [name, check] :
+         {Check{kPayloads, check_payloads}, Check{kReleases, check_releases},
+          Check{kDatatypes, check_datatypes}, Check{kCollectives, check_collectives},
+          Check{kDevice, check_device}}) {
       Step step(world, name);
       check(step);
     }

@@ -26,7 +26,8 @@ double Timing::host_time() const { return median_of(host); }
 double Timing::own_time() const { return median_of(own); }
 
 bool Timing::is_clear() const {
-  return std::ranges::max(own) < std::ranges::min(host) || std::ranges::max(host) < std::ranges::min(own);
+  return std::ranges::max(own) < std::ranges::min(host) ||
+         std::ranges::max(host) < std::ranges::min(own);
 }
 
 bool Results::is_right() const { return std::ranges::none_of(checks, has_failed); }
@@ -35,7 +36,8 @@ std::vector<std::pair<std::string, double>> Results::speed_ups() const {
   std::vector<std::pair<std::string, double>> means;
   for (auto first = timings.begin(), end = first; first != timings.end(); first = end) {
     double sum = 0;
-    for (; end != timings.end() && end->group == first->group; ++end) sum += std::log(end->speed_up());
+    for (; end != timings.end() && end->group == first->group; ++end)
+      sum += std::log(end->speed_up());
     means.emplace_back(first->group, std::exp(sum / (end - first)));
   }
   return means;
@@ -49,7 +51,9 @@ std::string Results::verdict() const {
   Words parts;
   for (const auto& [group, mean] : speed_ups()) {
     const std::string where = group == kCollectives ? "in collectives" : group;
-    parts.push_back(mean < kNoise && mean > 1 / kNoise ? "about the same " + where : formatted("%.2f times %s", mean, where.c_str()));
+    parts.push_back(mean < kNoise && mean > 1 / kNoise
+                        ? "about the same " + where
+                        : formatted("%.2f times %s", mean, where.c_str()));
   }
   if (parts.empty()) return "Pinion is right here. It was not timed.";
   return "Pinion is right here. Its speed, against the host MPI's: " + joined(parts, ", ") + ".";
@@ -57,15 +61,20 @@ std::string Results::verdict() const {
 
 std::vector<Setting> Results::settings() const {
   if (!is_right()) {
-    const auto is_other = [](const CheckResult& check) { return has_failed(check) && check.name != kReleases; };
-    if (std::ranges::none_of(checks, is_other) && std::ranges::count(variables, "PINION_DEREG=eager") == 0) {
+    const auto is_other = [](const CheckResult& check) {
+      return has_failed(check) && check.name != kReleases;
+    };
+    if (std::ranges::none_of(checks, is_other) &&
+        std::ranges::count(variables, "PINION_DEREG=eager") == 0) {
       return {{"PINION_DEREG", "eager", "Keep no memory registered; then verify again."}};
     }
     return {{"PINION_ENABLE", "off", "Leave everything to the host MPI."}};
   }
   const auto means = speed_ups();
   const std::map<std::string, double> by_group(means.begin(), means.end());
-  const auto mean_of = [&](const char* group) { return by_group.contains(group) ? by_group.at(group) : 1; };
+  const auto mean_of = [&](const char* group) {
+    return by_group.contains(group) ? by_group.at(group) : 1;
+  };
   const auto is_slower = [&](const char* group) { return mean_of(group) < 1 / kNoise; };
   const bool gains_between = bytes_by_verbs > 0 && mean_of(kBetweenNodes) > kNoise;
   if (bytes_by_shm + bytes_by_verbs == 0) return {};
@@ -74,10 +83,12 @@ std::vector<Setting> Results::settings() const {
   }
   std::vector<Setting> chosen;
   if (bytes_by_verbs > 0 && is_slower(kBetweenNodes)) {
-    chosen.push_back({"PINION_LANES", "shm", "Leave traffic between nodes to the host MPI, which is faster there."});
+    chosen.push_back({"PINION_LANES", "shm",
+                      "Leave traffic between nodes to the host MPI, which is faster there."});
   }
   if (is_slower(kCollectives) && std::ranges::count(variables, "PINION_COLLECTIVES=host") == 0) {
-    chosen.push_back({"PINION_COLLECTIVES", "host", "Leave collectives to the host MPI, which is faster at them."});
+    chosen.push_back({"PINION_COLLECTIVES", "host",
+                      "Leave collectives to the host MPI, which is faster at them."});
   }
   return chosen;
 }

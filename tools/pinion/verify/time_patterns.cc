@@ -25,8 +25,9 @@ class Timer {
 
   // Rank 0 and the first rank that is on its node, or is not.
   void time_pair(bool within_node) {
-    const auto found = std::find_if(world_.nodes.begin() + 1, world_.nodes.end(),
-                                    [&](uint64_t node) { return (node == world_.nodes[0]) == within_node; });
+    const auto found =
+        std::find_if(world_.nodes.begin() + 1, world_.nodes.end(),
+                     [&](uint64_t node) { return (node == world_.nodes[0]) == within_node; });
     if (found == world_.nodes.end()) return;
     const int partner = found - world_.nodes.begin();
     if (world_.rank == 0 || world_.rank == partner) {
@@ -43,16 +44,23 @@ class Timer {
     other_ = kAll;
     const World& w = world_;
     for (const size_t size : kSizes) {
-      measure("MPI_Allreduce", size, 1, World::bound("MPI_Allreduce", out_.data(), in_.data(), size / sizeof(int), w.integer, w.add, w.comm));
+      measure("MPI_Allreduce", size, 1,
+              World::bound("MPI_Allreduce", out_.data(), in_.data(), size / sizeof(int), w.integer,
+                           w.add, w.comm));
     }
     for (const size_t size : kSizes) {
-      const auto from = [&](int root) { return World::bound("MPI_Bcast", out_.data(), size, w.byte, root, w.comm); };
+      const auto from = [&](int root) {
+        return World::bound("MPI_Bcast", out_.data(), size, w.byte, root, w.comm);
+      };
       // The roots take turns, so that neither runs ahead.
-      measure("MPI_Bcast", size, 2, [first = from(0), last = from(w.size - 1)] { first(), last(); });
+      measure("MPI_Bcast", size, 2,
+              [first = from(0), last = from(w.size - 1)] { first(), last(); });
     }
     for (const size_t size : kSizes) {
       if (size * w.size > kRoom) break;
-      measure("MPI_Alltoall", size, 1, World::bound("MPI_Alltoall", out_.data(), size, w.byte, in_.data(), size, w.byte, w.comm));
+      measure("MPI_Alltoall", size, 1,
+              World::bound("MPI_Alltoall", out_.data(), size, w.byte, in_.data(), size, w.byte,
+                           w.comm));
     }
   }
 
@@ -63,15 +71,19 @@ class Timer {
     return World::bound("MPI_Send", data, size, world_.byte, other_, 0, world_.comm);
   }
   auto receive(void* data, size_t size) const {
-    return World::bound("MPI_Recv", data, size, world_.byte, other_, 0, world_.comm, world_.no_status);
+    return World::bound("MPI_Recv", data, size, world_.byte, other_, 0, world_.comm,
+                        world_.no_status);
   }
 
+  // A rank sends back what it has received, so the data is never in the other core already.
   void ping_pong(size_t size) {
-    measure("ping-pong", size, 2, [leads = world_.rank == 0, out = send(out_.data(), size), in = receive(in_.data(), size)] {
-      if (leads) out();
-      in();
-      if (!leads) out();
-    });
+    measure(
+        "ping-pong", size, 2,
+        [leads = world_.rank == 0, out = send(in_.data(), size), in = receive(in_.data(), size)] {
+          if (leads) out();
+          in();
+          if (!leads) out();
+        });
   }
 
   // Windows of nonblocking messages one way, each with an empty answer.
@@ -80,8 +92,9 @@ class Timer {
     const bool leads = world_.rank == 0;
     std::vector<char> requests(window * world_.handle_size);
     const auto start = [&](size_t index) {
-      return World::bound(leads ? "MPI_Isend" : "MPI_Irecv", (leads ? out_ : in_).data() + index * size, size,
-                          world_.byte, other_, 0, world_.comm, &requests[index * world_.handle_size]);
+      return World::bound(leads ? "MPI_Isend" : "MPI_Irecv",
+                          (leads ? out_ : in_).data() + index * size, size, world_.byte, other_, 0,
+                          world_.comm, &requests[index * world_.handle_size]);
     };
     std::vector<decltype(start(0))> starts;
     starts.reserve(window);
@@ -123,7 +136,8 @@ class Timer {
     for (uint64_t& time : times) time = batch(rounds);
     std::ranges::sort(times);
     const double each = static_cast<double>(times[times.size() / 2]) / rounds / operations;
-    if (world_.rank == 0) say({kTiming, group_, pattern, std::to_string(size), std::to_string(each)});
+    if (world_.rank == 0)
+      say({kTiming, group_, pattern, std::to_string(size), std::to_string(each)});
   }
 
   const World& world_;

@@ -33,20 +33,25 @@ struct Request {
   Words command;
 };
 
-std::optional<Failure> set_option(const std::string& name, const std::string& value, Request& request) {
+std::optional<Failure> set_option(const std::string& name, const std::string& value,
+                                  Request& request) {
   constexpr size_t kMostRounds = 99;
   if (value.empty() || value.starts_with("--")) return Failure{name + " needs a value"};
   if (name == "--html") request.page = value;
   if (name == "--program") request.program = value;
   if (name == "--timeout") {
     const auto seconds = parse_seconds(value);
-    if (!seconds) return Failure{formatted("--timeout takes seconds from 1 to %zu, not \"%s\"", kMostSeconds, value.c_str())};
+    if (!seconds)
+      return Failure{formatted("--timeout takes seconds from 1 to %zu, not \"%s\"", kMostSeconds,
+                               value.c_str())};
     request.seconds = *seconds;
   }
   if (name == "--rounds") {
     const char* end = value.data() + value.size();
-    if (std::from_chars(value.data(), end, request.rounds) != std::from_chars_result{end, {}} || request.rounds > kMostRounds) {
-      return Failure{formatted("--rounds takes a count from 0 to %zu, not \"%s\"", kMostRounds, value.c_str())};
+    if (std::from_chars(value.data(), end, request.rounds) != std::from_chars_result{end, {}} ||
+        request.rounds > kMostRounds) {
+      return Failure{formatted("--rounds takes a count from 0 to %zu, not \"%s\"", kMostRounds,
+                               value.c_str())};
     }
   }
   return std::nullopt;
@@ -61,25 +66,31 @@ Result<Request> parse_request(Arguments arguments) {
     if (word == "--") break;
     if (word == "--json") {
       request.as_json = true;
-    } else if (name == "--html" || name == "--program" || name == "--rounds" || name == "--timeout") {
-      const std::string value = name != word ? word.substr(name.size() + 1) : at < arguments.size() ? arguments[at++] : "";
+    } else if (name == "--html" || name == "--program" || name == "--rounds" ||
+               name == "--timeout") {
+      const std::string value = name != word            ? word.substr(name.size() + 1)
+                                : at < arguments.size() ? arguments[at++]
+                                                        : "";
       if (auto failure = set_option(name, value, request)) return *failure;
     } else {
       return Failure{"unknown option " + word + "; see pinion verify --help"};
     }
   }
   request.command.assign(arguments.begin() + at, arguments.end());
-  if (request.command.empty()) return Failure{"name a launcher, as in: pinion verify -- mpirun -n 2"};
+  if (request.command.empty())
+    return Failure{"name a launcher, as in: pinion verify -- mpirun -n 2"};
   return request;
 }
 
 std::string describe_accident(const Transcript& job) {
-  return "the job " + job.accident + (job.last_words.empty() ? "" : ", after \"" + job.last_words + '"');
+  return "the job " + job.accident +
+         (job.last_words.empty() ? "" : ", after \"" + job.last_words + '"');
 }
 
 class Verification {
  public:
-  Verification(const Launcher& launcher, const Preload& preload, size_t rounds) : launcher_(launcher), preload_(preload) {
+  Verification(const Launcher& launcher, const Preload& preload, size_t rounds)
+      : launcher_(launcher), preload_(preload) {
     results.library = launcher.library();
     results.rounds = rounds;
     for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -96,7 +107,9 @@ class Verification {
         if (auto failure = time(preloaded)) return failure;
       }
     }
-    std::erase_if(results.timings, [&](const Timing& row) { return !results.is_right() || row.host.empty() || row.own.empty(); });
+    std::erase_if(results.timings, [&](const Timing& row) {
+      return !results.is_right() || row.host.empty() || row.own.empty();
+    });
     return std::nullopt;
   }
 
@@ -109,7 +122,8 @@ class Verification {
     const size_t jobs = std::max(++jobs_begun_, 2 + 2 * results.rounds);
     const auto show = [&](const std::string& step) {
       if (!is_shown) return;
-      fprintf(stderr, "\r\033[Kpinion: job %zu of %zu, %s: %s", jobs_begun_, jobs, job.preload ? "with Pinion" : "the host MPI alone", step.c_str());
+      fprintf(stderr, "\r\033[Kpinion: job %zu of %zu, %s: %s", jobs_begun_, jobs,
+              job.preload ? "with Pinion" : "the host MPI alone", step.c_str());
     };
     show("starting");
     Transcript transcript = launcher_.run(job, show);
@@ -119,23 +133,27 @@ class Verification {
 
   std::optional<Failure> greet() {
     const Transcript job = launch({kGreet, nullptr});
-    if (const auto refusals = job.all(kRefusal, 1); !refusals.empty()) return Failure{"a rank cannot load the MPI: " + refusals[0][0]};
+    if (const auto refusals = job.all(kRefusal, 1); !refusals.empty())
+      return Failure{"a rank cannot load the MPI: " + refusals[0][0]};
     if (!job.accident.empty()) return Failure{"even without Pinion, " + describe_accident(job)};
     const std::vector<Words> hellos = job.all(kHello, 3);
     if (hellos.size() != 1) {
-      return Failure{"the ranks do not form one job with " + results.library + "; name a program that is linked to this launcher's MPI"};
+      return Failure{"the ranks do not form one job with " + results.library +
+                     "; name a program that is linked to this launcher's MPI"};
     }
     results.ranks = std::stoul(hellos[0][0]);
     results.nodes = std::stoul(hellos[0][1]);
     results.version = hellos[0][2];
-    if (results.ranks < 2) return Failure{"the job has one rank; ask the launcher for two or more, as with -n 2"};
+    if (results.ranks < 2)
+      return Failure{"the job has one rank; ask the launcher for two or more, as with -n 2"};
     return std::nullopt;
   }
 
   static std::vector<CheckResult> judge(const Transcript& job) {
     std::vector<CheckResult> checks;
     for (const Words& step : job.all(kStep, 1)) checks.push_back({step[0], Status::kPassed});
-    for (const auto& [kind, status] : {std::pair{kSkip, Status::kSkipped}, {kWrong, Status::kFailed}}) {
+    for (const auto& [kind, status] :
+         {std::pair{kSkip, Status::kSkipped}, {kWrong, Status::kFailed}}) {
       for (const Words& line : job.all(kind, 2)) {
         const auto check = std::ranges::find(checks, line[0], &CheckResult::name);
         if (check == checks.end()) {
@@ -146,7 +164,8 @@ class Verification {
       }
     }
     if (job.accident.empty()) return checks;
-    if (checks.empty() || !job.all(kEnd, 0).empty()) checks.push_back({checks.empty() ? "MPI_Init" : "MPI_Finalize", Status::kFailed});
+    if (checks.empty() || !job.all(kEnd, 0).empty())
+      checks.push_back({checks.empty() ? "MPI_Init" : "MPI_Finalize", Status::kFailed});
     checks.back() = {checks.back().name, Status::kFailed, describe_accident(job)};
     return checks;
   }
@@ -168,7 +187,9 @@ class Verification {
       blame_host();
     } else if (carried.empty()) {
       return Failure{"no rank shows that Pinion ran: " +
-                     (job.last_words.empty() ? "it is switched off, or the launcher drops LD_PRELOAD" : job.last_words)};
+                     (job.last_words.empty()
+                          ? "it is switched off, or the launcher drops LD_PRELOAD"
+                          : job.last_words)};
     }
     return std::nullopt;
   }
@@ -177,8 +198,11 @@ class Verification {
   void blame_host() {
     for (const CheckResult& alone : judge(launch({kCheck, nullptr}))) {
       const auto own = std::ranges::find(results.checks, alone.name, &CheckResult::name);
-      if (own == results.checks.end() || own->status != Status::kFailed || alone.status == Status::kSkipped) continue;
-      own->detail += alone.status == Status::kFailed ? "; it fails without Pinion too" : "; it passes without Pinion";
+      if (own == results.checks.end() || own->status != Status::kFailed ||
+          alone.status == Status::kSkipped)
+        continue;
+      own->detail += alone.status == Status::kFailed ? "; it fails without Pinion too"
+                                                     : "; it passes without Pinion";
     }
   }
 
@@ -191,7 +215,8 @@ class Verification {
     for (const Words& line : job.all(kTiming, 4)) {
       const Timing wanted{line[0], line[1], std::stoul(line[2])};
       auto row = std::ranges::find_if(results.timings, [&](const Timing& each) {
-        return each.group == wanted.group && each.pattern == wanted.pattern && each.bytes == wanted.bytes;
+        return each.group == wanted.group && each.pattern == wanted.pattern &&
+               each.bytes == wanted.bytes;
       });
       if (row == results.timings.end()) row = results.timings.insert(row, wanted);
       (preloaded ? row->own : row->host).push_back(std::stod(line[3]));
@@ -212,10 +237,12 @@ int refuse(const Failure& failure) {
 }  // namespace
 
 int run(Arguments arguments) {
-  if (!arguments.empty() && std::string_view(arguments[0]) == kRankFlag) return be_rank({arguments.begin() + 1, arguments.end()});
+  if (!arguments.empty() && std::string_view(arguments[0]) == kRankFlag)
+    return be_rank({arguments.begin() + 1, arguments.end()});
   auto request = parse_request(arguments);
   if (!request) return refuse(request.failure());
-  if (const std::string error = parse_options(environ).error; !error.empty()) return refuse({error});
+  if (const std::string error = parse_options(environ).error; !error.empty())
+    return refuse({error});
   if (!request->page.empty() && access(folder_of(request->page).c_str(), W_OK) != 0) {
     return refuse(Failure::from_errno(("cannot write " + request->page).c_str()));
   }

@@ -22,16 +22,20 @@ Result<World> World::join(const std::string& library, bool is_open_mpi) {
   world.no_info = handle("ompi_mpi_info_null", mpi::mpich::Handles::no_info);
   world.integer = handle("ompi_mpi_int", 0x4c000405);
   world.add = handle("ompi_mpi_op_sum", 0x58000003);
-  world.no_status = is_open_mpi ? word(mpi::openmpi::status_ignore()) : word(mpi::mpich::status_ignore());
+  world.no_status =
+      is_open_mpi ? word(mpi::openmpi::status_ignore()) : word(mpi::mpich::status_ignore());
   world.any_source = is_open_mpi ? mpi::openmpi::kAnySource : mpi::mpich::kAnySource;
-  world.handle_size = is_open_mpi ? sizeof(mpi::openmpi::RequestHandle) : sizeof(mpi::mpich::RequestHandle);
+  world.handle_size =
+      is_open_mpi ? sizeof(mpi::openmpi::RequestHandle) : sizeof(mpi::mpich::RequestHandle);
 
   call("MPI_Init", nullptr, nullptr);
   call("MPI_Comm_rank", world.comm, &world.rank);
   call("MPI_Comm_size", world.comm, &world.size);
-  const uint64_t node = std::hash<std::string>()(read_short_file("/proc/sys/kernel/random/boot_id"));
+  const uint64_t node =
+      std::hash<std::string>()(read_short_file("/proc/sys/kernel/random/boot_id"));
   world.nodes.resize(world.size);
-  call("MPI_Allgather", &node, sizeof node, world.byte, world.nodes.data(), sizeof node, world.byte, world.comm);
+  call("MPI_Allgather", &node, sizeof node, world.byte, world.nodes.data(), sizeof node, world.byte,
+       world.comm);
   return world;
 }
 
@@ -45,10 +49,13 @@ std::vector<int> World::distances() const {
 
 int World::node_count() const { return std::set(nodes.begin(), nodes.end()).size(); }
 
-int World::local_rank() const { return std::count(nodes.begin(), nodes.begin() + rank, nodes[rank]); }
+int World::local_rank() const {
+  return std::count(nodes.begin(), nodes.begin() + rank, nodes[rank]);
+}
 
 void World::shift(int distance, const void* out, void* in, int bytes) const {
-  call("MPI_Sendrecv", out, bytes, byte, beside(distance), 0, in, bytes, byte, beside(-distance), 0, comm, no_status);
+  call("MPI_Sendrecv", out, bytes, byte, beside(distance), 0, in, bytes, byte, beside(-distance), 0,
+       comm, no_status);
 }
 
 int World::sum(int value) const {

@@ -1,5 +1,5 @@
-// MPI for a program that was built without one. The library is opened at run time, and each argument
-// is passed as a word, which holds a handle of either ABI.
+// MPI for a program that was built without one. The library is opened at run time, and each
+// argument is passed as a word, which holds a handle of either ABI.
 #pragma once
 
 #include <dlfcn.h>
@@ -31,7 +31,9 @@ class World {
   };
   template <class... Arguments>
   static auto bound(const char* name, Arguments... arguments) {
-    return [=, function = Function<Arguments...>{dlsym(RTLD_DEFAULT, name)}] { function(arguments...); };
+    return [=, function = Function<Arguments...>{dlsym(RTLD_DEFAULT, name)}] {
+      function(arguments...);
+    };
   }
   template <class... Arguments>
   static void call(const char* name, Arguments... arguments) {
