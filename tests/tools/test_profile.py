@@ -6,7 +6,7 @@ from reports import findings, kinds_of_advice, report, write_statistics
 
 
 def profiled(host):
-    return program(host, "profiled.c", "-g")
+    return program(host, "profiled.c", "-O0", "-g")
 
 
 def functions_of(found):

@@ -8,6 +8,7 @@ import bench_growth
 import bench_imb
 import bench_memory
 import bench_mixed
+import bench_observers
 import bench_report
 import bench_routes
 import bench_rows
@@ -30,6 +31,7 @@ PARTS: dict[str, Callable[[int], None]] = {
     "scaling": bench_applications.report,
     "applications": bench_stock.report_applications,
     "memory": bench_memory.report,
+    "observers": bench_observers.report,
     "report": bench_report.report,
 }
 
