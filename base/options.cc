@@ -173,7 +173,7 @@ constexpr std::array kTable = {
                "also its statistics. pinion report reads them.",
                [](Text t, Options& o) { return set_folder(o.trace, t); }},
     OptionSpec{
-        "PINION_CHECK", "on, strict, off (also 1, true, yes and 0, false, no)", "off",
+        "PINION_CHECK", "on, off, strict (also 1, true, yes and 0, false, no)", "off",
         "Finds deadlocks, datatypes and collectives that differ between ranks, misused buffers "
         "and changed payloads. Findings go to stderr, with backtraces. With strict, a finding "
         "also makes the exit status non-zero.",

@@ -103,6 +103,7 @@ RULES = {
     r"bazel build ": RunBy(bazel_targets),
     r"module (use|load) ": RunBy(module_command),
     r"pinion run .*-- srun ": RunBy(job_under_slurm),
+    r"\S*pinion verify ": Skip("it takes times, for half a minute; test_verify.py runs it briefly"),
     r"srun .*pinion doctor": Skip("it needs Slurm; test_doctor.py runs the command without srun"),
     r"nvcc .*jacobi": RunBy(nvcc_command),
     r"mpirun .*jacobi": Skip("it needs a GPU; tools/gpu-check runs it"),

@@ -87,7 +87,8 @@ Words flags_of(const Subcommand& subcommand) {
 
 // The words among an option's values that are values themselves, unless any word is.
 Words choices_of(const OptionSpec& option) {
-  if (is_switch(option)) return {"on", "off"};
+  const std::string_view values = option.values;
+  if (is_switch(option)) return split(values.substr(0, values.find('(')), " ,");
   const auto is_valid = [&](const std::string& word) {
     return parse_setting(std::string(option.name) + "=" + word).error.empty();
   };

@@ -46,16 +46,20 @@ std::optional<Failure> apply_flag(const std::string& flag, Arguments& rest) {
     return Failure{"unknown option " + printable(name) + "; " + hint};
   }
   const bool has_next = !rest.empty() && !std::string_view(rest[0]).starts_with("--");
+  const auto is_valid = [&](const std::string& text) {
+    return parse_setting(std::string(option.name) + "=" + text).error.empty();
+  };
   std::string value = "on";
   if (equals != std::string::npos) {
     value = flag.substr(equals + 1);
-  } else if (has_next && (!is_switch(option) || (rest.size() > 1 && parse_switch(rest[0])))) {
+  } else if (has_next &&
+             (!is_switch(option) || (rest.size() > 1 && *rest[0] != 0 && is_valid(rest[0])))) {
     value = rest[0];
     rest = rest.subspan(1);
   } else if (!is_switch(option)) {
     return Failure{name + " needs a value: " + option.values};
   }
-  if (!parse_setting(std::string(option.name) + "=" + value).error.empty()) {
+  if (!is_valid(value)) {
     return Failure{name + " \"" + printable(value) +
                    "\" is not valid; valid values: " + option.values};
   }
