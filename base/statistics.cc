@@ -79,6 +79,11 @@ std::string statistics_json(const Identity& identity, const Notes& notes, const 
          "\n  },\n  \"counters\": {" + counts + "\n  }" + more + "\n}\n";
 }
 
+void withdraw_statistics(const std::string& folder, const Identity& identity) {
+  const std::string path = folder + "/stats." + std::to_string(identity.rank) + ".json";
+  if (job_in(path) == hexadecimal(identity.job)) unlink(path.c_str());
+}
+
 std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
                                         const Notes& notes, const std::string& more) {
   if (!make_folders(folder)) return Failure::from_errno("cannot make the folder");

@@ -31,4 +31,7 @@ std::string statistics_json(const Identity& identity, const Notes& notes,
 std::optional<Failure> write_statistics(const std::string& folder, const Identity& identity,
                                         const Notes& notes, const std::string& more = {});
 
+// Removes that file, unless it is another job's by now.
+void withdraw_statistics(const std::string& folder, const Identity& identity);
+
 }  // namespace pinion

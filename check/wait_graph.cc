@@ -110,17 +110,15 @@ bool WaitGraph::may_go_on(const BlockedRank& blocked, const Suspects& suspects,
                           std::string& mismatch) {
   const auto is_outside = [&](int rank) { return !suspects.contains(rank); };
   for (const Wait& wait : blocked.waits) {
-    bool is_stuck = false;
     for (const Operation& operation : wait.operations) {
       if (operation.peer != Operation::kAny) {
         if (is_outside(operation.peer)) return true;
-        is_stuck = true;
         continue;
       }
       const auto found = blocked.members.find(operation.context);
       if (found == blocked.members.end() || std::ranges::any_of(found->second, is_outside))
         return true;
-      is_stuck |= operation.kind != Operation::Kind::kCollective;
+      bool is_stuck = operation.kind != Operation::Kind::kCollective;
       const CollectiveCall* own = find_collective(blocked, operation);
       for (int who = 0; !is_stuck && who < std::ssize(found->second); ++who) {
         const BlockedRank& other = suspects.at(found->second[who])->blocked;
@@ -131,8 +129,8 @@ bool WaitGraph::may_go_on(const BlockedRank& blocked, const Suspects& suspects,
           mismatch = "on rank " + std::to_string(blocked.rank) + ", " + difference;
         is_stuck = !has_begun(other, operation) || !difference.empty();
       }
+      if (!is_stuck) return true;
     }
-    if (!is_stuck) return true;
   }
   return false;
 }

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <climits>
+#include <memory>
 
 #include "base/files.h"
 #include "base/json.h"
@@ -49,6 +50,13 @@ class Writer {
 
   // A forked child has no thread, and must not write its parent's file.
   bool is_in_own_process() const { return pid_ == getpid(); }
+
+  // For a session's files, when MPI_Init gives the rank another identity.
+  void withdraw() {
+    stop_.raise();
+    thread_.reset();
+    for (const std::string& folder : folders_) withdraw_statistics(folder, identity_);
+  }
 
   void finish() {
     stop_.raise();
@@ -111,7 +119,8 @@ void schedule_statistics(const Identity& identity, Notes notes) {
   }
   folders.erase(std::unique(folders.begin(), folders.end()), folders.end());
   check::identify_findings(identity, folders.empty() ? "" : folders.back());
-  delete scheduled.exchange(new Writer(identity, std::move(notes), std::move(folders)));
+  if (const std::unique_ptr<Writer> earlier{scheduled.exchange(nullptr)}) earlier->withdraw();
+  scheduled = new Writer(identity, std::move(notes), std::move(folders));
   ever_scheduled = true;
 }
 

@@ -32,6 +32,40 @@ static void one_rank_is_slow(void) {
   }
 }
 
+static void add_slowly(void* in, void* inout, int* count, MPI_Datatype* type) {
+  (void)type;
+  sleep(6);
+  for (int i = 0; i < *count; ++i) ((int*)inout)[i] += ((int*)in)[i];
+}
+
+// The other rank has freed the communicator, and waits on another one.
+static void a_reduction_is_slow(void) {
+  MPI_Comm comm;
+  MPI_Op slow;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Op_create(add_slowly, 1, &slow);
+  MPI_Reduce(values, values + 1, 1, MPI_INT, slow, 0, comm);
+  MPI_Comm_free(&comm);
+  MPI_Op_free(&slow);
+}
+
+static int finish_slowly(MPI_Comm comm, int key, void* value, void* extra) {
+  (void)comm, (void)key, (void)value, (void)extra;
+  one_rank_is_slow();
+  return MPI_SUCCESS;
+}
+
+static void a_callback_of_finalize_is_slow(void) {
+  int key = 0;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish_slowly, &key, NULL);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+}
+
+static void receives_from_a_finished_rank(void) {
+  if (rank == 0) MPI_Recv(values, 1, MPI_INT, 1, 7, WORLD, MPI_STATUS_IGNORE);
+  exit(MPI_Finalize());
+}
+
 static void pass_as(MPI_Datatype sent, int sent_count, MPI_Datatype received, int received_count) {
   if (rank == 0) MPI_Send(values, sent_count, sent, 1, 7, WORLD);
   if (rank == 1) MPI_Recv(values, received_count, received, 0, 7, WORLD, MPI_STATUS_IGNORE);
@@ -68,10 +102,20 @@ static void another_size(void) {
 
 int main(int argc, char** argv) {
   const struct Case cases[] = {
-      CASE(receives_head_to_head),     CASE(sends_head_to_head), CASE(waits_for_another_tag),
-      CASE(receives_during_a_barrier), CASE(one_rank_is_slow),   CASE(integers_as_floats),
-      CASE(types_that_agree),          CASE(another_call),       CASE(another_root),
-      CASE(another_operation),         CASE(another_size),
+      CASE(receives_head_to_head),
+      CASE(sends_head_to_head),
+      CASE(waits_for_another_tag),
+      CASE(receives_during_a_barrier),
+      CASE(one_rank_is_slow),
+      CASE(integers_as_floats),
+      CASE(types_that_agree),
+      CASE(a_reduction_is_slow),
+      CASE(a_callback_of_finalize_is_slow),
+      CASE(receives_from_a_finished_rank),
+      CASE(another_call),
+      CASE(another_root),
+      CASE(another_operation),
+      CASE(another_size),
   };
   return run_cases(argc, argv, MPI_THREAD_SINGLE, cases, LENGTH(cases));
 }

@@ -12,6 +12,7 @@ DEADLOCKS = [
     ("sends_head_to_head", "host", "rank 0 to receive 4 bytes with tag 7"),
     ("waits_for_another_tag", "shm", "a message from any rank with tag 7"),
     ("receives_during_a_barrier", "host", "the other ranks on MPI_COMM_WORLD, in MPI_Barrier"),
+    ("receives_from_a_finished_rank", "shm", "in MPI_Finalize"),
 ]
 MISMATCHES = {
     "another_call": ["MPI_Bcast", "MPI_Reduce"],
@@ -39,8 +40,11 @@ def test_a_deadlock_is_explained_and_ends_the_job(checked, tmp_path, case, lanes
     assert {each["place"]["function"] for each in found["stacks"]} == {case}
 
 
-def test_a_slow_rank_and_types_that_agree_are_no_finding(checked):
-    result = checked("one_rank_is_slow", "types_that_agree", check="strict")
+@pytest.mark.parametrize("case", ["one_rank_is_slow", "a_reduction_is_slow",
+                                  "a_callback_of_finalize_is_slow"])
+@on_one_mpi
+def test_a_slow_rank_and_types_that_agree_are_no_finding(checked, case):
+    result = checked(case, "types_that_agree", check="strict")
     result.assert_cases_passed()
     assert result.total("bytes_sent_shm") > 0
 

@@ -150,6 +150,8 @@ def test_programs_that_defeat_the_preload(doctor, tmp_path):
     for name, words in {**OBSTACLES, "libother.so": "unknown ABI", "missing": "not a file"}.items():
         found.expect(("mpi", name), "failed", words)
     found.expect(("mpi", "sh"), "absent", "links no MPI")
+    assert "within a node:               the host MPI" in \
+        run([PINION, "doctor", "unknown"], tmp_path).out
 
 
 @pytest.mark.parametrize("arguments", [["--jsn"], ["--timeout"], ["--timeout=0"]])

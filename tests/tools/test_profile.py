@@ -18,9 +18,10 @@ def host_path(found):
     return path
 
 
-@pytest.mark.parametrize("collectives", ["node", "host"])
-def test_calls_and_bytes_are_counted_with_who_ran_them(job, host, tmp_path, collectives):
-    job(2, pinion(collectives=collectives), profiled(host), "known_calls").assert_cases_passed()
+@pytest.mark.parametrize("collectives, check", [("node", "off"), ("node", "on"), ("host", "off")])
+def test_calls_and_bytes_are_counted_with_who_ran_them(job, host, tmp_path, collectives, check):
+    variables = pinion(collectives=collectives, check=check)
+    job(2, variables, profiled(host), "known_calls").assert_cases_passed()
     found = findings(tmp_path / "stats")
     send, receive, reduce = (functions_of(found)[f"MPI_{name}"]
                              for name in ("Send", "Recv", "Allreduce"))

@@ -9,8 +9,6 @@
 namespace pinion::mpi::PINION_ABI {
 namespace {
 
-using check::Operation;
-
 // Plain data of a communicator, since the watching thread may not ask the native MPI.
 struct CommunicatorFacts {
   std::string name;
@@ -77,6 +75,7 @@ BlockedThreads& blocked_threads() {
 
 constinit check::DeadlockWatch* deadlock_watch = nullptr;
 constinit thread_local bool is_shown_as_blocked = false;
+constinit BlockedThreads::Entry* wait_in_finalize = nullptr;
 
 void BlockedThreads::learn(Comm comm, uint64_t context) {
   constexpr size_t kMostKept = 4096;
@@ -150,8 +149,12 @@ std::optional<check::BlockedRank> BlockedThreads::look() {
   {
     const std::lock_guard guard(mutex_);
     const auto is_recent = [&](const auto& each) { return now - each.second.since < kLeastWait; };
-    if (by_thread_.empty() || std::ranges::any_of(by_thread_, is_recent) || now < loose_until_ ||
-        can_another_thread_call()) {
+    if (by_thread_.empty() || std::ranges::any_of(by_thread_, is_recent) || now < loose_until_) {
+      return std::nullopt;
+    }
+    // Threads that pass work to each other may all seem asleep at the next look.
+    if (can_another_thread_call()) {
+      ++serial_;
       return std::nullopt;
     }
     blocked.serial = serial_;
@@ -226,6 +229,15 @@ BlockedCall::~BlockedCall() {
 
 void BlockedCall::forget_earlier() {
   if (std::exchange(is_shown_as_blocked, false)) blocked_threads().hide();
+}
+
+void prepare_wait_in_finalize(const check::Site& site, PendingOperations awaited) {
+  if (awaited) wait_in_finalize = new BlockedThreads::Entry{site, std::move(*awaited), {}};
+}
+
+void show_wait_in_finalize() {
+  const std::unique_ptr<BlockedThreads::Entry> entry(std::exchange(wait_in_finalize, nullptr));
+  if (entry && deadlock_watch) blocked_threads().show({entry->site, entry->awaited, Clock::now()});
 }
 
 void note_loose_send(uint64_t bytes) { blocked_threads().add_loose_bytes(bytes); }

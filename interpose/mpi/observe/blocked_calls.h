@@ -40,6 +40,10 @@ class BlockedCall {
   const bool is_shown_;
 };
 
+// MPI_Finalize waits for the other ranks only once the program's callbacks have run.
+void prepare_wait_in_finalize(const check::Site& site, PendingOperations awaited);
+void show_wait_in_finalize();
+
 // For a send that goes on unwatched: a buffered one, or one whose request has been freed.
 void note_loose_send(uint64_t bytes);
 

@@ -24,7 +24,13 @@ Signature read_quickly(Call call, const Words& words) {
   return ArgumentReader(words, kIsLarge[index_of(call)]).next<Signature>();
 }
 
+bool is_known_to_exist(Datatype type) {
+  const EngineGuard guard;
+  return runtime != nullptr && runtime->datatypes.find(type) != nullptr;
+}
+
 uint64_t bytes_of(Amount amount) {
+  if (may_have_lost_types() && !is_known_to_exist(amount.type)) return 0;
   long long size = 0;
   if (amount.count > 0) native.Type_size_x(amount.type, &size);
   return amount.count * size;

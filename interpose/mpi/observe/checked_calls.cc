@@ -281,8 +281,11 @@ int check_with_site(ObservedCall& call) {
   const PendingOperations collective =
       as_list(begun ? PendingOperation::of_collective(*begun) : std::nullopt);
   const bool waits = begun && completion.value_or(Completion::kReturn) == Completion::kReturn;
+  if (call.call == Call::Finalize) {
+    prepare_wait_in_finalize(site, collective);
+    return check_finalize(call);
+  }
   const BlockedCall blocked(call, site, waits ? collective : std::nullopt);
-  if (call.call == Call::Finalize) return check_finalize(call);
   if (waits && begun->needs_all) await_previous_rank(begun->call);
   return completion ? check_operation(call, *completion, site, collective) : call.pass_on();
 }

@@ -171,12 +171,14 @@ class CollectiveLedger {
     const std::lock_guard guard(mutex_);
     Page& page = pages_[context];
     page.is_freed = true;
+    if (!page.recent.empty()) last_of_freed_.push_back(page.recent.back());
+    if (last_of_freed_.size() > kFreedKept) last_of_freed_.pop_front();
     if (page.own.empty()) pages_.erase(context);
   }
 
   std::vector<check::CollectiveCall> recent() {
     const std::lock_guard guard(mutex_);
-    std::vector<check::CollectiveCall> all;
+    std::vector<check::CollectiveCall> all(last_of_freed_.begin(), last_of_freed_.end());
     for (const auto& [context, page] : pages_)
       all.insert(all.end(), page.recent.begin(), page.recent.end());
     return all;
@@ -184,6 +186,7 @@ class CollectiveLedger {
 
  private:
   static constexpr size_t kRecent = 8;
+  static constexpr size_t kFreedKept = 256;
 
   struct Page {
     uint64_t count = 0;
@@ -209,6 +212,7 @@ class CollectiveLedger {
 
   std::mutex mutex_;
   std::map<uint64_t, Page> pages_;
+  std::deque<check::CollectiveCall> last_of_freed_;  // Other ranks may still be in those.
 };
 
 // Never destroyed: programs call MPI from their own destructors.

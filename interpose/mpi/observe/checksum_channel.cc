@@ -26,10 +26,19 @@ void report_changed_payload(const check::Channel& channel,
                 arrival.checksum.size, channel.source, channel.tag);
 }
 
+// The profile must not take the channel's messages for the program's.
+template <Call call, class... Arguments>
+int run_unprofiled(Arguments... arguments) {
+  const bool before = entered_native;
+  const int error = native.run<call>(arguments...);
+  entered_native = before;
+  return error;
+}
+
 // A failure ends a request too.
 bool has_ended(RequestHandle& request, Status* status) {
   int done = 0;
-  return native.run<Call::Test>(&request, &done, status) != kSuccess || done != 0;
+  return run_unprofiled<Call::Test>(&request, &done, status) != kSuccess || done != 0;
 }
 
 }  // namespace
@@ -86,9 +95,9 @@ void ChecksumChannel::send_collective(const Ring& ring, const check::CollectiveC
 void ChecksumChannel::send(transport::Peer to, std::span<const std::byte> bytes) {
   std::list<Note> note(1);
   std::ranges::copy(bytes, note.front().bytes.begin());
-  if (native.run<Call::Isend>(&note.front().bytes, static_cast<int>(bytes.size()), native.byte, to,
-                              kTag, runtime->private_comm.load(),
-                              &note.front().request) != kSuccess) {
+  if (run_unprofiled<Call::Isend>(&note.front().bytes, static_cast<int>(bytes.size()), native.byte,
+                                  to, kTag, runtime->private_comm.load(),
+                                  &note.front().request) != kSuccess) {
     fatal("the host MPI refused the checksum of a message");
   }
   {
@@ -133,9 +142,9 @@ void ChecksumChannel::close(const Link& link, const Status& status,
 }
 
 void ChecksumChannel::listen() {
-  if (native.run<Call::Irecv>(&incoming_.bytes, int{sizeof incoming_.bytes}, native.byte,
-                              kAnySource, kTag, runtime->private_comm.load(),
-                              &incoming_.request) != kSuccess) {
+  if (run_unprofiled<Call::Irecv>(&incoming_.bytes, int{sizeof incoming_.bytes}, native.byte,
+                                  kAnySource, kTag, runtime->private_comm.load(),
+                                  &incoming_.request) != kSuccess) {
     fatal("the host MPI refused to receive checksums");
   }
 }
@@ -158,6 +167,7 @@ void ChecksumChannel::collect() {
 
 // Messages do not overtake, so once a peer has received an empty note it has all earlier ones.
 void ChecksumChannel::flush() {
+  show_wait_in_finalize();
   for (const transport::Peer peer : addressees_) {
     Note& last = outgoing_.emplace_back();
     if (native.run<Call::Issend>(&last.bytes, 0, native.byte, peer, kTag,

@@ -9,6 +9,7 @@ namespace {
 constinit CallTable profiled_targets{};
 constinit std::array<bool, kCalls.size()> is_natives_own{};
 constinit thread_local ProfileTable* own_table = nullptr;
+constinit std::atomic<unsigned> types_freed{0};
 
 // Null if the call is nested, or cannot be counted.
 [[gnu::always_inline]] inline ProfileTable* begin_call(Call call, uintptr_t frame) {
@@ -17,7 +18,9 @@ constinit thread_local ProfileTable* own_table = nullptr;
     table = own_table = ProfileTable::for_this_thread();
     if (table == nullptr) return nullptr;
   }
+  if (call == Call::Type_free) ++types_freed;
   if (frame < table->frame) return nullptr;
+  table->types_freed = types_freed.load(std::memory_order_relaxed);
   table->frame = frame;
   entered_native = false;
   table->call.store(call, std::memory_order_relaxed);
@@ -73,6 +76,8 @@ CallTable profiled_entries(std::index_sequence<each...>) {
 }
 
 }  // namespace
+
+bool may_have_lost_types() { return own_table->types_freed != types_freed; }
 
 void* profiled(Call call, void* target, bool is_own) {
   static const CallTable entries = profiled_entries(std::make_index_sequence<kCalls.size()>());

@@ -32,6 +32,9 @@ struct CallMeasure {
 };
 inline constinit std::array<CallMeasure, kCalls.size()> call_measures{};
 
+// Whether some thread has freed a datatype since this thread's call began.
+bool may_have_lost_types();
+
 // A function that counts `call`, and has `target` perform it. `is_own` is false if that is the
 // native MPI's function itself.
 void* profiled(Call call, void* target, bool is_own);

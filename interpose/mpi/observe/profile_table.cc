@@ -127,6 +127,22 @@ std::string describe_calls(const Rate& rate) {
   return "{" + calls + "\n  }";
 }
 
+uint64_t ticks_of_busiest_thread(const Rate& rate) {
+  uint64_t most = 0;
+  for (const ProfileTable* table = profile().tables; table; table = table->next) {
+    const uint64_t began = table->began;
+    uint64_t sum =
+        began != 0 && began < rate.now() && profile().run_ended == 0 ? rate.now() - began : 0;
+    for (size_t index = 0; index < kCalls.size(); ++index) {
+      const auto call = static_cast<Call>(index);
+      if (call == Call::Init || call == Call::Init_thread || call == Call::Finalize) continue;
+      for (const auto& rows : table->rows) sum += rows[index].ticks.value();
+    }
+    most = std::max(most, sum);
+  }
+  return most;
+}
+
 std::string describe_open_calls(const Rate& rate) {
   std::string open;
   for (const ProfileTable* table = profile().tables; table; table = table->next) {
@@ -177,6 +193,7 @@ ProfileTable* ProfileTable::for_this_thread() {
     while (!own.tables.compare_exchange_weak(table->next, table)) {
     }
   }
+  table->frame = 0;  // Its last thread may have been cancelled in a call.
   pthread_setspecific(own.key, table);
   return table;
 }
@@ -204,6 +221,7 @@ std::string describe_profile() {
   const uint64_t began = own.run_began != 0 ? own.run_began.load() : own.start.count;
   const uint64_t ended = own.run_ended > began ? own.run_ended.load() : rate.now();
   std::string members = ",\n  \"run_nanoseconds\": " + rate(ended - std::min(began, ended)) +
+                        ",\n  \"mpi_nanoseconds\": " + rate(ticks_of_busiest_thread(rate)) +
                         ",\n  \"calls\": " + describe_calls(rate);
   if (own.run_ended == 0) members += ",\n  \"open_calls\": " + describe_open_calls(rate);
   if (trace::recorder()) members += ",\n  \"sites\": " + describe_sites(rate);

@@ -30,7 +30,8 @@ struct ProfileTable {
   // The call that the thread is in. It began at `began`, which is 0 outside any.
   std::atomic<uint64_t> began{0};
   std::atomic<Call> call{};
-  uintptr_t frame = 0;  // The address of that call's frame. A call with a lower one is nested.
+  uintptr_t frame = 0;       // The address of that call's frame. A call with a lower one is nested.
+  unsigned types_freed = 0;  // By all threads, when that call began.
   uint64_t unsampled_ticks = 0;
   uint64_t ticks_per_sample = UINT64_MAX;
   std::atomic<bool> is_taken{true};

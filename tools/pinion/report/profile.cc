@@ -33,6 +33,7 @@ Profile Profile::of_rank(const json_t* statistics, uint32_t rank) {
   if (!json_is_object(calls)) return profile;
   RankTime& time = profile.ranks[rank];
   time.run_ns = count_at(statistics, "run_nanoseconds");
+  time.mpi_ns = std::min(count_at(statistics, "mpi_nanoseconds"), time.run_ns);
   const char* name = nullptr;
   json_t* entry = nullptr;
   json_object_foreach(calls, name, entry) {
@@ -50,10 +51,7 @@ Profile Profile::of_rank(const json_t* statistics, uint32_t rank) {
     profile.open_calls[function] = {{rank}, ns};
     profile.functions[function].add({1, std::nullopt, ns});
   }
-  for (auto& [function, figures] : profile.functions) {
-    figures.most_ns = figures.ns;
-    if (!is_outside_run(function)) time.mpi_ns += figures.ns;
-  }
+  for (auto& [function, figures] : profile.functions) figures.most_ns = figures.ns;
   for (const json_t* site : items_at(statistics, "sites")) {
     SampledTime& sampled = profile.samples[{string_at(site, "function"), frames_in(site)}];
     sampled.ns += count_at(site, "nanoseconds");
@@ -103,7 +101,7 @@ std::pair<uint32_t, uint32_t> Profile::extremes() const {
 uint64_t Profile::bytes_of_other_forwarded_calls() const {
   uint64_t bytes = 0;
   for (const auto& [name, function] : functions) {
-    if (sends_to_one_rank(name)) continue;
+    if (sends_to_one_rank(name) || name.starts_with("MPI_File_")) continue;
     for (const auto& [reason, part] : function.forwarded) bytes += part.bytes.value_or(0);
   }
   return bytes;

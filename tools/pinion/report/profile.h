@@ -29,7 +29,7 @@ struct FunctionProfile : CallTotal {
 // From the end of MPI_Init to the start of MPI_Finalize.
 struct RankTime {
   uint64_t run_ns = 0;
-  uint64_t mpi_ns = 0;
+  uint64_t mpi_ns = 0;  // Of the thread that had most.
 };
 
 // The calls that ranks were in when they last wrote their statistics.
@@ -52,7 +52,7 @@ struct Profile {
   RankTime total() const;
   // The ranks with the least and the most time in MPI.
   std::pair<uint32_t, uint32_t> extremes() const;
-  // What the host MPI sent in collective, one-sided and file calls.
+  // What the host MPI sent in collective and one-sided calls.
   uint64_t bytes_of_other_forwarded_calls() const;
 
   std::map<uint32_t, RankTime> ranks;

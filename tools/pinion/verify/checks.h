@@ -25,6 +25,7 @@ class Step {
   void expect(bool is_right, const std::string& what);
   void expect_from(int sender, const void* received, size_t size, const std::string& what);
   void skip(const std::string& why) const;
+  void conclude() const;
 
   const World& world;
 

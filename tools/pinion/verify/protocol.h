@@ -21,14 +21,15 @@ constexpr const char* kCheck = "check";
 constexpr const char* kTime = "time";
 
 // The first fields, and what follows them.
-constexpr const char* kRefusal = "refusal";  // Why the rank cannot start.
-constexpr const char* kHello = "hello";      // Ranks, nodes, the MPI's version.
-constexpr const char* kStep = "step";        // Its name. The step before it has ended.
-constexpr const char* kWrong = "wrong";      // The step, and what was wrong.
-constexpr const char* kSkip = "skip";        // The step, and why.
-constexpr const char* kTiming = "timing";    // Group, pattern, bytes, nanoseconds.
-constexpr const char* kCarried = "carried";  // A rank's bytes by shared memory and by verbs.
-constexpr const char* kSetup = "setup";      // A topic and a sentence of rank 0's statistics.
+constexpr const char* kRefusal = "refusal";   // Why the rank cannot start.
+constexpr const char* kHello = "hello";       // Ranks, nodes, the MPI's version.
+constexpr const char* kStep = "step";         // Its name. The step before it has ended.
+constexpr const char* kWrong = "wrong";       // The step, and what was wrong.
+constexpr const char* kSomeWrong = "failed";  // The same from rank 0, in case a rank is not heard.
+constexpr const char* kSkip = "skip";         // The step, and why.
+constexpr const char* kTiming = "timing";     // Group, pattern, bytes, nanoseconds.
+constexpr const char* kCarried = "carried";   // A rank's bytes by shared memory and by verbs.
+constexpr const char* kSetup = "setup";       // A topic and a sentence of rank 0's statistics.
 constexpr const char* kEnd = "end";
 
 // The steps of the check.

@@ -89,6 +89,12 @@ void Step::skip(const std::string& why) const {
   if (world.rank == 0) say({kSkip, name_, why});
 }
 
+void Step::conclude() const {
+  const int failures = world.sum(has_failed_);
+  if (failures > 0 && world.rank == 0)
+    say({kSomeWrong, name_, report::counted(failures, "rank") + " got wrong data"});
+}
+
 int be_rank(const Words& words) {
   if (words.size() != 3) return 1;
   const Result<World> joined_world = World::join(words[2], words[1] == "openmpi");
@@ -108,6 +114,7 @@ int be_rank(const Words& words) {
           Check{kDevice, check_device}}) {
       Step step(world, name);
       check(step);
+      step.conclude();
     }
   }
   World::call("MPI_Barrier", world.comm);

@@ -152,8 +152,9 @@ class Verification {
   static std::vector<CheckResult> judge(const Transcript& job) {
     std::vector<CheckResult> checks;
     for (const Words& step : job.all(kStep, 1)) checks.push_back({step[0], Status::kPassed});
-    for (const auto& [kind, status] :
-         {std::pair{kSkip, Status::kSkipped}, {kWrong, Status::kFailed}}) {
+    for (const auto& [kind, status] : {std::pair{kSkip, Status::kSkipped},
+                                       {kWrong, Status::kFailed},
+                                       {kSomeWrong, Status::kFailed}}) {
       for (const Words& line : job.all(kind, 2)) {
         const auto check = std::ranges::find(checks, line[0], &CheckResult::name);
         if (check == checks.end()) {
