@@ -4,9 +4,10 @@ import json
 import shutil
 
 import pytest
+from adapters import on_double
 from command import PINION, make_unfit_programs
 from guest import Guest
-from hosts import LIBRARY, installed
+from hosts import LIBRARY, ROOT, installed
 from jobs import NO_INVALIDATION, fake_driver, plain_program, program, run
 
 on_one_mpi = pytest.mark.only_on("mpich")
@@ -92,6 +93,20 @@ def installation(prefix, library):
         (prefix / folder).mkdir(parents=True)
         shutil.copy(file, prefix / folder)
     return prefix / "bin/pinion"
+
+
+@pytest.mark.only_on("openmpi")
+def test_pairs_within_and_between_nodes_are_told_apart(host, tmp_path):
+    command = installation(tmp_path / "tree", on_double()["LD_PRELOAD"])
+    nodes = plain_program(ROOT / "tools/benchmarks/other_node.c", "-shared", "-fPIC")
+    result = run([command, "verify", "--json", "--rounds=1", "--",
+                  *launcher(host, 3, "env", "NODES=001", f"LD_PRELOAD={nodes}")], tmp_path)
+    result.assert_clean()
+    verdict = json.loads(result.out)
+    assert verdict["nodes"] == 2 and min(verdict["carried_bytes"].values()) > 10 << 20
+    assert list(verdict["speed_ups"]) == ["within a node", "between nodes", "collectives"]
+    is_slower = verdict["speed_ups"]["between nodes"] < 1 / 1.05
+    assert not is_slower or "PINION_LANES" in [each["name"] for each in verdict["settings"]]
 
 
 def test_a_stale_cache_fails_in_the_guest(tmp_path):

@@ -24,11 +24,16 @@ static int own_node(void) {
   return digits ? digits[atoi(rank)] - '0' : each ? atoi(rank) / atoi(each) : 0;
 }
 
+// The library, or the command.
+static int is_pinions(const char* path) {
+  return strcmp(basename(path), "libpinion.so") == 0 || strcmp(basename(path), "pinion") == 0;
+}
+
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int open(const char* path, int flags, ...) {
   Dl_info caller;
   if (strcmp(path, "/proc/sys/kernel/random/boot_id") == 0 &&
-      dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "libpinion")) {
+      dladdr(__builtin_return_address(0), &caller) && is_pinions(caller.dli_fname)) {
     const int file = memfd_create("boot_id", MFD_CLOEXEC);
     dprintf(file, "node %d\n", own_node());
     lseek(file, 0, SEEK_SET);

@@ -8,6 +8,7 @@
 
 #include "transport/fabric/self_lane.h"
 #include "transport/fabric/verbs_start.h"
+#include "transport/shm/handover.h"
 #include "transport/shm/shm_lane.h"
 
 namespace pinion::transport {
@@ -52,7 +53,7 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
   }
   crowding_ = crowding_of(own.processors, node);
 
-  start_shm(bootstrap, infos, file ? std::nullopt : std::optional(file.failure()));
+  start_shm(bootstrap, infos, file);
   for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
     const auto [socket, numa_node, cache] = infos[peer].processors.domains;
     const Peer first = segment_owner_[peer] == kNoSegment ? peer : segment_owner_[peer];
@@ -73,16 +74,42 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
 Fabric::~Fabric() = default;
 
 void Fabric::start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
-                       const std::optional<Failure>& own_failure) {
+                       const Result<shm::SegmentFile>& own_file) {
   std::vector<shm::Neighbour> node;
   for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
-    if (infos[peer].offers_shm() && infos[peer].node == infos[self_].node) {
-      node.push_back({peer, infos[peer].segment.pid});
+    const RankInfo& info = infos[peer];
+    if (info.offers_shm() && info.node.boot_id == infos[self_].node.boot_id) {
+      node.push_back({peer, info.node == infos[self_].node ? info.segment.pid : 0});
     }
   }
-  auto segment =
-      own_failure ? *own_failure : shm::Segment::attach(infos[node[0].peer].segment, node.size());
-  segment_owner_ = bootstrap.gather(segment ? node[0].peer : kNoSegment);
+  Result<Descriptor> file = !own_file ? own_file.failure()
+                            : node[0].pid == 0
+                                ? Failure{"the node's first rank is in another PID namespace"}
+                                : infos[node[0].peer].segment.open();
+  const auto attach = [&]() -> Result<shm::Segment> {
+    return file ? shm::Segment::attach(*file, node.size()) : file.failure();
+  };
+  auto segment = attach();
+  constexpr Peer kWantsHandover = kNoSegment - 1;
+  segment_owner_ = bootstrap.gather(segment             ? node[0].peer
+                                    : own_file && !file ? kWantsHandover
+                                                        : kNoSegment);
+
+  if (std::ranges::count(segment_owner_, kWantsHandover) > 0) {
+    auto mailbox = segment_owner_[self_] == kWantsHandover ? shm::Mailbox::open() : Failure{};
+    const auto mailboxes = bootstrap.gather(mailbox ? mailbox->address : shm::MailboxAddress{});
+    if (own_file && node[0].peer == self_) {
+      for (const shm::Neighbour& neighbour : node)
+        shm::post((*own_file).file, mailboxes[neighbour.peer]);
+    }
+    bootstrap.first_rank_with(false);
+    if (mailbox) {
+      const std::string first_cause = file.failure().reason;
+      file = mailbox->take(infos[node[0].peer].segment);
+      segment = file ? attach() : Failure{first_cause + ", and " + file.failure().reason};
+    }
+    segment_owner_ = bootstrap.gather(segment ? node[0].peer : kNoSegment);
+  }
   if (!segment) return note_failure("shm", choice_.shm, segment.failure());
   shm_lane_ = std::make_unique<shm::ShmLane>(std::move(*segment), node, self_,
                                              crowding_ != Crowding::kNone);

@@ -20,7 +20,8 @@ namespace pinion::transport {
 
 namespace shm {
 class ShmLane;
-}
+struct SegmentFile;
+}  // namespace shm
 
 class Fabric {
  public:
@@ -70,7 +71,7 @@ class Fabric {
   static constexpr Peer kNoSegment = -1;
 
   void start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
-                 const std::optional<Failure>& own_failure);
+                 const Result<shm::SegmentFile>& own_file);
   void start_verbs(Bootstrap& bootstrap, const std::vector<RankInfo>& infos, const Options& options,
                    cache::MemoryDomain& memory, const FindGpu& find_gpu);
   void note_failure(const std::string& lane, bool chosen, const Failure& failure);

@@ -25,14 +25,18 @@ RingShape shape_for(size_t ranks) {
 
 }  // namespace
 
+uint64_t own_namespace(const char* kind) {
+  struct stat status {};
+  return stat((std::string("/proc/self/ns/") + kind).c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
 NodeIdentity NodeIdentity::own() {
   NodeIdentity identity;
   const std::string boot_id = read_short_file("/proc/sys/kernel/random/boot_id");
   if (boot_id.copy(identity.boot_id.data(), identity.boot_id.size()) == 0) {
     gethostname(identity.boot_id.data(), identity.boot_id.size());
   }
-  struct stat status {};
-  if (stat("/proc/self/ns/pid", &status) == 0) identity.pid_namespace = status.st_ino;
+  identity.pid_namespace = own_namespace("pid");
   return identity;
 }
 
@@ -61,22 +65,30 @@ size_t Segment::rings_offset() const { return boards_offset() + ranks_ * Board::
 
 size_t Segment::size() const { return rings_offset() + ranks_ * ranks_ * shape_.footprint(); }
 
-Result<Segment> Segment::attach(const SegmentAddress& address, int ranks) {
-  const std::string path =
-      "/proc/" + std::to_string(address.pid) + "/fd/" + std::to_string(address.fd);
+bool SegmentAddress::is_of(const Descriptor& file) const {
   struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return Failure::from_errno(path.c_str());
-  if (status.st_dev != address.device || status.st_ino != address.inode) {
-    return Failure{path + " is not the first rank's segment"};
-  }
+  return fstat(file.get(), &status) == 0 && status.st_dev == device && status.st_ino == inode;
+}
+
+Result<Descriptor> SegmentAddress::open() const {
+  const std::string path = "/proc/" + std::to_string(pid) + "/fd/" + std::to_string(fd);
+  // Opening some other file, such as a device, could have effects.
+  const Descriptor found(::open(path.c_str(), O_PATH | O_CLOEXEC));
+  if (!found) return Failure::from_errno(path.c_str());
+  if (!is_of(found)) return Failure{path + " is not the first rank's segment"};
+  Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file) return Failure::from_errno(path.c_str());
+  return file;
+}
+
+Result<Segment> Segment::attach(const Descriptor& file, int ranks) {
   Segment segment(ranks);
   rlimit file_size{};
   if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < segment.size()) {
     return Failure{"ulimit -f is below the segment's size"};  // Going on would raise SIGXFSZ.
   }
   // Every rank sets the same size, so none has to wait for another.
-  const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC));
-  if (!file || ftruncate(file.get(), segment.size()) != 0) return Failure::from_errno(path.c_str());
+  if (ftruncate(file.get(), segment.size()) != 0) return Failure::from_errno("ftruncate");
   segment.memory_ = Mapping::shared(file, segment.size());
   if (!segment.memory_) return Failure::from_errno("mmap");
   madvise(segment.memory_.data(), segment.size(), MADV_DONTDUMP);  // A dump would fill every page.

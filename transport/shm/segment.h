@@ -1,9 +1,9 @@
 // The memory that the ranks of a node share: a ring for each ordered pair, and for each rank a
 // SenderList, a Presence, its FlagSets and a Board.
 //
-// It is a memfd of the first rank, which the others open through /proc. So it has no name that
-// another user could open, needs no room in /dev/shm, and leaves nothing behind a killed job. Only
-// the pages that are used ever exist.
+// It is a memfd of the first rank, which the others open through /proc or are handed (handover.h).
+// So it has no name that another user could open, needs no room in /dev/shm, and leaves nothing
+// behind a killed job. Only the pages that are used ever exist.
 #pragma once
 
 #include <array>
@@ -17,6 +17,9 @@
 
 namespace pinion::transport::shm {
 
+// Names this process's namespace of that kind, such as "pid"; or 0.
+uint64_t own_namespace(const char* kind);
+
 // Processes with equal identities run on one kernel and mean the same by a process id.
 struct NodeIdentity {
   std::array<char, 40> boot_id{};
@@ -28,6 +31,10 @@ struct NodeIdentity {
 
 // How another process of the node finds a memfd.
 struct SegmentAddress {
+  bool is_of(const Descriptor& file) const;
+  // For a process of the same PID namespace.
+  Result<Descriptor> open() const;
+
   int32_t pid = 0;
   int32_t fd = -1;
   uint64_t device = 0;
@@ -51,7 +58,7 @@ struct SenderList {
 
 class Segment {
  public:
-  static Result<Segment> attach(const SegmentAddress& address, int ranks);
+  static Result<Segment> attach(const Descriptor& file, int ranks);
 
   RingShape shape() const { return shape_; }
   SenderList sender_list(int receiver) const;

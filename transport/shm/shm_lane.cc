@@ -43,6 +43,7 @@ bool take_ticket(std::atomic<uint64_t>& open_ticket, uint64_t ticket) {
 // Uses pidfd_open where it can, since kill succeeds on a process that has ended until its launcher
 // reaps it. Valgrind before 3.20 warns about pidfd_open.
 bool has_ended(pid_t pid) {
+  if (pid == 0) return false;
   const Descriptor process(under_valgrind() ? -1 : syscall(SYS_pidfd_open, pid, 0));
   pollfd exit{process.get(), POLLIN, 0};
   return process ? ::poll(&exit, 1, 0) > 0 : kill(pid, 0) != 0 && errno == ESRCH;
@@ -276,6 +277,7 @@ bool ShmLane::claim(Peer from, uint64_t ticket) {
 }
 
 bool ShmLane::copy(CrossMemoryCall call, Peer peer, Range local, uintptr_t remote) {
+  if (pair(peer).neighbour.pid == 0) return local.empty();
   const Showing busy(segment_.presence(own_index_).copying);
   while (cross_memory_allowed_ && !local.empty()) {  // One call moves less than 2 GiB.
     const iovec here{pointer_to(local.begin), local.size()};

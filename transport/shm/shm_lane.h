@@ -17,7 +17,7 @@ namespace pinion::transport::shm {
 
 struct Neighbour {
   Peer peer;
-  pid_t pid;
+  pid_t pid;  // 0 if it is in another PID namespace.
 };
 
 class ShmLane final : public NodeLane {

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::array<const char*, kPerformers> kReasons = {
     "",
-    "Pinion leaves this function to the host MPI",
+    "Pinion has no version of its own",
     "Pinion carries nothing in this job",
     "Pinion has neither shared memory nor RDMA to the other rank",
     "an intercommunicator, or a communicator of a session",

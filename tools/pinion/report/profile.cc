@@ -102,7 +102,9 @@ uint64_t Profile::bytes_of_other_forwarded_calls() const {
   uint64_t bytes = 0;
   for (const auto& [name, function] : functions) {
     if (sends_to_one_rank(name) || name.starts_with("MPI_File_")) continue;
-    for (const auto& [reason, part] : function.forwarded) bytes += part.bytes.value_or(0);
+    for (const auto& [reason, part] : function.forwarded) {
+      if (reason != "the communicator has one rank") bytes += part.bytes.value_or(0);
+    }
   }
   return bytes;
 }

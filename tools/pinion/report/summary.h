@@ -11,7 +11,7 @@
 namespace pinion::report {
 
 constexpr const char* kNothingToChange =
-    "Nothing: there is no sign of imbalance, needless registration or a slow fallback";
+    "Nothing: no sign of imbalance, needless registration or a slow fallback";
 
 // As the JSON output spells them.
 const char* name_of(trace::Reason reason);
