@@ -7,7 +7,7 @@ import pytest
 from adapters import on_double
 from command import PINION, make_unfit_programs
 from guest import Guest
-from hosts import LIBRARY, ROOT, installed
+from hosts import BUILT, LIBRARY, ROOT, installed
 from jobs import NO_INVALIDATION, fake_driver, plain_program, program, run
 
 on_one_mpi = pytest.mark.only_on("mpich")
@@ -98,6 +98,7 @@ def installation(prefix, library):
 @pytest.mark.only_on("openmpi")
 def test_pairs_within_and_between_nodes_are_told_apart(host, tmp_path):
     command = installation(tmp_path / "tree", on_double()["LD_PRELOAD"])
+    shutil.copy(BUILT / "tests/fake_verbs/libfake_verbs.so", tmp_path / "tree/lib")
     nodes = plain_program(ROOT / "tools/benchmarks/other_node.c", "-shared", "-fPIC")
     result = run([command, "verify", "--json", "--rounds=1", "--",
                   *launcher(host, 3, "env", "NODES=001", f"LD_PRELOAD={nodes}")], tmp_path)
