@@ -126,7 +126,7 @@ bool WaitGraph::may_go_on(const BlockedRank& blocked, const Suspects& suspects,
         const std::string difference =
             own && theirs ? own->difference_from(*theirs, who, false) : "";
         if (!difference.empty())
-          mismatch = "on rank " + std::to_string(blocked.rank) + ", " + difference;
+          mismatch = "rank " + std::to_string(blocked.rank) + " says that " + difference;
         is_stuck = !has_begun(other, operation) || !difference.empty();
       }
       if (!is_stuck) return true;

@@ -42,6 +42,8 @@ class Writer {
  public:
   Writer(const Identity& identity, Notes notes, std::vector<std::string> folders)
       : identity_(identity), notes_(std::move(notes)), folders_(std::move(folders)) {
+    constexpr int kMostRanksAtOnce = 256;
+    if (identity_.ranks <= kMostRanksAtOnce) write_interim();
     if (!folders_.empty()) thread_.emplace("pinion-stats", [this] { rewrite(); });
   }
   Writer(const Writer&) = delete;
@@ -78,6 +80,10 @@ class Writer {
     return write_statistics(folder, identity_, notes_, more);
   }
 
+  void write_interim() const {
+    for (const std::string& folder : folders_) write(folder, false);
+  }
+
   // The files are at most a twentieth of the run behind. A large job writes at most some hundred a
   // second, for the sake of its file system.
   void rewrite() {
@@ -87,9 +93,7 @@ class Writer {
     const auto pause = [&] {
       return std::max(least, std::min<Clock::duration>((Clock::now() - start) / 20, 60s));
     };
-    for (Clock::duration next = least / 4; !stop_.wait_for(next); next = pause()) {
-      for (const std::string& folder : folders_) write(folder, false);
-    }
+    for (Clock::duration next = least / 4; !stop_.wait_for(next); next = pause()) write_interim();
   }
 
   const pid_t pid_ = getpid();

@@ -89,6 +89,12 @@ static void another_call(void) {
   if (rank != 0) MPI_Reduce(values, values + 1, 1, MPI_INT, MPI_SUM, 1, WORLD);
 }
 
+static void one_call_more(void) {
+  MPI_Comm comm;
+  MPI_Comm_dup(WORLD, &comm);
+  if (rank == 0) MPI_Bcast(values, 1, MPI_INT, 0, comm);
+}
+
 static void another_root(void) { MPI_Bcast(values, 1, MPI_INT, next, WORLD); }
 
 static void another_operation(void) {
@@ -113,6 +119,7 @@ int main(int argc, char** argv) {
       CASE(a_callback_of_finalize_is_slow),
       CASE(receives_from_a_finished_rank),
       CASE(another_call),
+      CASE(one_call_more),
       CASE(another_root),
       CASE(another_operation),
       CASE(another_size),

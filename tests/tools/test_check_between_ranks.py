@@ -16,6 +16,7 @@ DEADLOCKS = [
 ]
 MISMATCHES = {
     "another_call": ["MPI_Bcast", "MPI_Reduce"],
+    "one_call_more": ["MPI_Bcast", "never"],
     "another_root": ["root 0", "root 1"],
     "another_operation": ["MPI_SUM", "MPI_MAX"],
     "another_size": ["4 bytes", "8 bytes"],

@@ -78,6 +78,7 @@ def test_a_fault_is_a_finding(host, tmp_path, fault, words):
     (["--", "mpirun.mpich", "-n", "2", "./unknown"], "unknown ABI"),
     (["--program", "/bin/true", "--", "mpirun.mpich", "-n", "2"], "links no MPI"),
     (["--", "mpirun.mpich", "--no-such-option"], "even without Pinion"),
+    (["--", "mpirun.mpich", "-n", "2", "python3", "solver.py"], "your own program"),
     (["--rounds", "many", "--", "mpirun.mpich"], '"many"'),
     (["--html", "missing/page.html", "--", "mpirun.mpich"], "No such file"),
     (["--rounds=0", "--html", "/dev/full", "--", "mpirun.mpich", "-n", "2"], "No space left"),
@@ -100,7 +101,7 @@ def test_pairs_within_and_between_nodes_are_told_apart(host, tmp_path):
     command = installation(tmp_path / "tree", on_double()["LD_PRELOAD"])
     shutil.copy(BUILT / "tests/fake_verbs/libfake_verbs.so", tmp_path / "tree/lib")
     nodes = plain_program(ROOT / "tools/benchmarks/other_node.c", "-shared", "-fPIC")
-    result = run([command, "verify", "--json", "--rounds=1", "--",
+    result = run([command, "verify", "--json", "--rounds=3", "--",
                   *launcher(host, 3, "env", "NODES=001", f"LD_PRELOAD={nodes}")], tmp_path)
     result.assert_clean()
     verdict = json.loads(result.out)

@@ -176,6 +176,17 @@ class CollectiveLedger {
     if (page.own.empty()) pages_.erase(context);
   }
 
+  void report_omissions() {
+    const std::lock_guard guard(mutex_);
+    for (const auto& [context, page] : pages_) {
+      if (page.theirs.empty() || page.is_out_of_step) continue;
+      check::report(check::Fault::kCollectiveMismatch,
+                    {{"seen in", check::Site::here("MPI_Finalize")}},
+                    "rank %d of a communicator has called %s on it, and this rank never has",
+                    page.previous, page.theirs.front().name.data());
+    }
+  }
+
   std::vector<check::CollectiveCall> recent() {
     const std::lock_guard guard(mutex_);
     std::vector<check::CollectiveCall> all(last_of_freed_.begin(), last_of_freed_.end());
@@ -276,6 +287,8 @@ void on_collective_notice(const check::CollectiveCall& theirs, int who) {
 }
 
 std::vector<check::CollectiveCall> recent_collectives() { return collective_ledger().recent(); }
+
+void report_omitted_collectives() { collective_ledger().report_omissions(); }
 
 void forget_collectives_on(Comm comm) {
   const auto ring = checksum_channel ? checksum_channel->ring_of(comm) : std::nullopt;

@@ -32,6 +32,9 @@ void on_collective_notice(const check::CollectiveCall& theirs, int who);
 // The last few of each communicator.
 std::vector<check::CollectiveCall> recent_collectives();
 
+// At the end, when all notices have come.
+void report_omitted_collectives();
+
 void forget_collectives_on(Comm comm);
 
 }  // namespace pinion::mpi::PINION_ABI

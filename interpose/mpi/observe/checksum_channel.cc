@@ -188,6 +188,7 @@ void ChecksumChannel::conclude() {
   native.run<Call::Cancel>(&incoming_.request);
   native.run<Call::Wait>(&incoming_.request, status_ignore());
   matcher_.conclude();
+  report_omitted_collectives();
 }
 
 }  // namespace pinion::mpi::PINION_ABI

@@ -130,8 +130,9 @@ json_t* call_site_json(const CallSite& site) {
 
 json_t* fault_json(const Fault& fault) {
   const auto scene_json = [](const Fault::Scene& scene) {
-    return json_pack("{so so so so}", "role", to_json(scene.role), "call", to_json(scene.call),
-                     "place", own_frame(scene.frames), "stack", array_of(scene.frames));
+    return json_pack("{so so so so so}", "rank", to_json(scene.rank), "role", to_json(scene.role),
+                     "call", to_json(scene.call), "place", own_frame(scene.frames), "stack",
+                     array_of(scene.frames));
   };
   return json_pack("{so so so so}", "kind", to_json(fault.kind), "details", to_json(fault.details),
                    "ranks", array_of(fault.ranks), "stacks", array_of(fault.scenes, scene_json));

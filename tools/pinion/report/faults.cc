@@ -20,9 +20,11 @@ bool parse_faults(std::string_view text, uint32_t rank, std::vector<RecordedFaul
     }
     for (const json_t* scene : items_at(root.get(), "stacks")) {
       fault.ranks.insert(count_at(scene, "rank"));
-      fault.scenes.push_back(
-          {string_at(scene, "role"), string_at(scene, "call"), frames_in(scene)});
+      fault.scenes.push_back({static_cast<uint32_t>(count_at(scene, "rank")),
+                              string_at(scene, "role"), string_at(scene, "call"),
+                              frames_in(scene)});
     }
+    std::ranges::stable_sort(fault.scenes, {}, &RecordedFault::Scene::rank);
     if (fault.ranks.empty()) fault.ranks.insert(rank);
     faults.push_back(std::move(fault));
   }
@@ -36,7 +38,8 @@ std::vector<Fault> merge_faults(const std::vector<RecordedFault>& faults, Symbol
     Fault fault{recorded.kind, recorded.details, recorded.ranks, {}};
     std::string places = fault.kind;
     for (const auto& scene : recorded.scenes) {
-      fault.scenes.push_back({scene.role, scene.call, symbolizer.resolve(scene.frames)});
+      fault.scenes.push_back(
+          {scene.rank, scene.role, scene.call, symbolizer.resolve(scene.frames)});
       append(places, "\n", scene.call, place_of(fault.scenes.back().frames));
     }
     const auto [at, is_new] = index_by_places.try_emplace(places, merged.size());
@@ -51,7 +54,8 @@ std::vector<std::string> describe_faults(const std::vector<Fault>& faults) {
   for (const Fault& fault : faults) {
     lines.push_back(concat(fault.kind, " on ", ranks_text(fault.ranks), ": ", fault.details));
     for (const auto& scene : fault.scenes)
-      lines.push_back(concat("  ", scene.role, " ", scene.call, " in ", place_of(scene.frames)));
+      lines.push_back(concat("  ", fault.kind == "deadlock" ? ranks_text({scene.rank}) + " " : "",
+                             scene.role, " ", scene.call, " in ", place_of(scene.frames)));
   }
   return lines;
 }

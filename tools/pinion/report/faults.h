@@ -12,6 +12,7 @@ namespace pinion::report {
 template <class Frames>
 struct FaultOf {
   struct Scene {
+    uint32_t rank;
     std::string role;  // Such as "begun by".
     std::string call;
     Frames frames;

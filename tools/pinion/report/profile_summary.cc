@@ -24,7 +24,7 @@ std::vector<Named> costliest(const Profile& profile, size_t top) {
 std::string performer_of(const FunctionProfile& function, bool is_open) {
   uint64_t forwarded = 0;
   for (const auto& [reason, part] : function.forwarded) forwarded += part.calls;
-  if (forwarded == 0) return is_open ? "unknown" : "Pinion";
+  if (forwarded == 0) return is_open ? "(not ended)" : "Pinion";
   return forwarded == function.calls ? "host MPI"
                                      : share_text(forwarded, function.calls) + " host MPI";
 }
@@ -116,6 +116,9 @@ std::vector<std::string> describe_forwarding(const Profile& profile, size_t top)
   lines.reserve(by_reason.size());
   for (const auto& [reason, names] : by_reason)
     lines.push_back(concat("Why the host MPI ran ", joined(names, ", "), ": ", reason));
+  if (const size_t all = costliest(profile, SIZE_MAX).size(); all > top) {
+    lines.push_back(concat("--top ", std::to_string(all), " shows every function"));
+  }
   return lines;
 }
 

@@ -24,7 +24,7 @@ std::vector<std::string> describe_time(const Statistics& statistics);
 Table table_of_functions(const Profile& profile, size_t top);
 Table table_of_call_sites(const Profile& profile, const std::vector<CallSite>& sites, size_t top);
 
-// For each reason, which of those functions went to the host MPI.
+// For each reason, which of those functions went to the host MPI; and whether there are more.
 std::vector<std::string> describe_forwarding(const Profile& profile, size_t top);
 
 }  // namespace pinion::report

@@ -1,5 +1,6 @@
 #include "tools/pinion/report/report.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
@@ -121,6 +122,10 @@ int run(std::span<char* const> arguments) {
   for (Advice& advice : advise_on_statistics(job)) findings.advice.push_back(std::move(advice));
   for (Advice& advice : advise_on_profile(job.statistics))
     findings.advice.push_back(std::move(advice));
+  if (std::ranges::count(findings.faults, "deadlock", &Fault::kind) > 0) {
+    std::erase_if(findings.advice,
+                  [](const Advice& advice) { return std::string_view(advice.kind) == "stuck"; });
+  }
   if (request.output == Output::kFolded || request.output == Output::kHtml) {
     findings.paths = find_paths(job.tally, symbolizer);
   }

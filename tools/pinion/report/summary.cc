@@ -31,7 +31,7 @@ std::string why_forwarded(const Statistics& statistics) {
   if (world.empty()) return "a program with sessions is forwarded";
   if (world != "carried") return "MPI_COMM_WORLD is " + world;
   if (statistics.profile.bytes_of_other_forwarded_calls() > 0)
-    return "in calls that Pinion leaves to it, as above";
+    return "with the collectives and one-sided calls that it ran";
   return statistics["bytes_forwarded"] == 0
              ? "MPI_COMM_WORLD is carried by Pinion"
              : "on communicators that Pinion does not carry, such as intercommunicators";

@@ -28,6 +28,11 @@ Result<Prospect> usable(const std::string& name, const Prospect& prospect) {
   return prospect;
 }
 
+bool is_interpreter(std::string_view word) {
+  const std::string_view name = file_name(word);
+  return name.starts_with("python") || name == "julia" || name == "Rscript";
+}
+
 // A launcher that serves any MPI, such as srun, is taken to go with the mpiexec on the path.
 Result<Prospect> mpi_of_launcher(Words words, size_t seconds) {
   const std::string first = words[0];
@@ -126,6 +131,10 @@ Result<Launcher> Launcher::find(const Words& command, const std::string& program
       continue;
     }
     if (const auto path = in_program ? std::nullopt : run::find_program(word)) {
+      if (&word != command.data() && is_interpreter(word)) {
+        return Failure{word +
+                       " would run your own program; give the launcher and its options alone"};
+      }
       in_program = !examine_program(*path, seconds).mpi.empty();
       if (in_program && &word == command.data())
         return Failure{word + " is an MPI program; put a launcher before it, such as mpirun -n 2"};

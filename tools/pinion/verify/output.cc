@@ -48,9 +48,10 @@ std::string describe_carriage(const Results& results) {
 }
 
 std::string describe_method(const Results& results) {
-  return concat("The time of one message or call: the median of ", counted(results.rounds, "job"),
-                " each, run in turns. A speed-up above 1 means that Pinion is faster; ~ marks one "
-                "within the spread of the jobs.");
+  return concat(
+      "The time of one message or call: the median of ", counted(results.rounds, "job"),
+      " each, run in turns. A speed-up above 1 means that Pinion is faster; ~ marks one "
+      "within the spread of the jobs. Other work on these cores makes the times worthless.");
 }
 
 Table table_of_checks(const Results& results) {
@@ -92,6 +93,9 @@ std::string lines_to_set(const Results& results) {
   for (const Setting& setting : results.settings()) {
     append(shell, "  # ", setting.why, "\n  export ", setting.name, "=", setting.value, "\n");
     append(module, "  setenv ", setting.name, " ", setting.value, "\n");
+  }
+  if (shell.empty() && results.rounds < kTellingRounds) {
+    return formatted("  None: advice on speed needs --rounds %zu or more.\n", kTellingRounds);
   }
   return shell.empty() ? concat("  ", kNoSettings, "\n")
                        : concat(shell, "  # Or in a module file:\n", module);

@@ -77,7 +77,7 @@ std::vector<Setting> Results::settings() const {
   };
   const auto is_slower = [&](const char* group) { return mean_of(group) < 1 / kNoise; };
   const bool gains_between = bytes_by_verbs > 0 && mean_of(kBetweenNodes) > kNoise;
-  if (bytes_by_shm + bytes_by_verbs == 0) return {};
+  if (bytes_by_shm + bytes_by_verbs == 0 || rounds < kTellingRounds) return {};
   if (is_slower(kWithinNode) && !gains_between && mean_of(kCollectives) < kNoise) {
     return {{"PINION_LANES", "host", "Leave all messages to the host MPI, which is faster here."}};
   }

@@ -39,6 +39,9 @@ struct Setting {
   std::string why;
 };
 
+// Fewer timed jobs lead to no setting.
+constexpr size_t kTellingRounds = 3;
+
 struct Results {
   bool is_right() const;
   // The geometric mean of a group's speed-ups, in the order of the timings.
