@@ -21,6 +21,16 @@ def test_fortran(job, host, binding):
     assert result.total("bytes_sent_shm") == 2 * (7 + 3) * 4  # Messages, and reductions.
 
 
+@pytest.mark.only_on("mpich5")
+def test_julia_however_it_names_a_function(job, host):
+    if "JULIA" not in os.environ:
+        pytest.skip("it needs the Julia that tools/matrix installs")
+    result = job(2, pinion(), os.environ["JULIA"], PROGRAMS / "ring.jl",
+                 host.prefix / "lib/libmpi.so.12")
+    result.assert_cases_passed("ring")
+    assert (result.total("bytes_sent_shm"), result.total("bytes_forwarded")) == (2 * 3 * 1000, 0)
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["pinion-first", "profiler-first"])
 def test_a_profiler_stacks(job, host, order):
     preloads = [str(LIBRARY), str(program(host, "profiler.c", "-shared", "-fPIC"))][::order]

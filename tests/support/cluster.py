@@ -57,7 +57,7 @@ PartitionName=test Nodes=node Default=YES
 
 @functools.cache
 def site_tools():
-    """The root under which Debian's Slurm, MUNGE and Environment Modules are unpacked."""
+    """The root under which Debian's Slurm, MUNGE, Environment Modules and Lmod are unpacked."""
     done = subprocess.run([ROOT / "tools/unpack-site-tools"], stdin=subprocess.DEVNULL,
                           capture_output=True, text=True)
     if done.returncode != 0:

@@ -63,6 +63,14 @@ def test_the_tarball(place):
     assert_works_after_a_move(prefix, place, "with a space")
 
 
+def test_the_module_file_under_lmod(place):
+    shell(f"tar -xf {BUILT}/pinion.tar.gz", place)
+    [prefix] = place.iterdir()
+    load = shell(f"env -i HOME={place} PATH=/usr/bin:/bin MODULEPATH={prefix}/share/modules/modulefiles "
+                 f"{site_tools()}/usr/share/lmod/lmod/libexec/lmod bash load pinion", place)
+    assert shell(f"{load}\ncommand -v pinion", place) == f"{prefix}/bin/pinion\n"
+
+
 def test_the_deb(place):
     if not shutil.which("dpkg"):
         pytest.skip("this system has no dpkg")

@@ -23,7 +23,9 @@ matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
     python3-pytest-xdist:xdist.py valgrind:valgrind
     clang:clang libclang-rt-14-dev:clang chromium:chromium)
   command_test_needs=(git:git iproute2:ip man-db:man bash-completion:/usr/share/bash-completion
-    tcl8.6:tclsh8.6 libreadline8:libreadline.so.8 libdbus-1-3:libdbus-1.so.3)
+    tcl8.6:tclsh8.6 libreadline8:libreadline.so.8 libdbus-1-3:libdbus-1.so.3 tcl:tclsh
+    lua5.3:lua5.3 lua-posix:/usr/share/lua/5.3/posix lua-term:/usr/share/lua/5.3/term
+    lua-json:/usr/share/lua/5.3/json.lua lua-filesystem:/usr/share/doc/lua-filesystem)
   application_needs=(cp2k:cp2k.psmp cp2k-data:/usr/share/cp2k lammps:lmp hpcc:hpcc
     lammps-examples:/usr/share/lammps/examples python3-mpi4py:mpi4py.py)
   bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h
