@@ -9,7 +9,8 @@ from jobs import pinion, program
 pytestmark = pytest.mark.only_on("openmpi")
 BY_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
 USER = ["unshare", "--user", "--map-current-user"]
-CONTAINERS = {"user": USER, "user_mount_and_pid": [*USER, "--mount", "--pid", "--fork", "--mount-proc"]}
+CONTAINERS = {"user": USER,
+              "user_mount_and_pid": [*USER, "--mount", "--pid", "--fork", "--mount-proc"]}
 
 
 @pytest.mark.parametrize("name", CONTAINERS)

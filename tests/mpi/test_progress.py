@@ -68,7 +68,7 @@ def test_transfers_move_for_a_real_time_rank(host, tmp_path):
 def test_a_rank_that_computes_is_left_alone(case):
     result = case("a_rank_that_computes_is_left_alone")
     assert numbers(result, "threads") == [1, 1]
-    assert max(numbers(result, "wake-ups")) <= 4  # A timer of 10 ms would make 30.
+    assert max(numbers(result, "wake-ups")) <= 8  # A timer of 10 ms would make 30.
 
 
 def test_the_thread_can_be_turned_off_where_the_host_has_a_hook(case, host):

@@ -21,7 +21,8 @@ def test_wildcards_keep_their_order_across_three_routes(host, tmp_path, variable
     groups = on_three_routes(program(host, "routes.c"), ROUNDS=rounds, **variables)
     result = run(host.launch(*groups), tmp_path)
     result.assert_cases_passed()
-    assert routes_of(result) == [(True, True, True)] * 2 + [(False, True, True), (False, False, True)]
+    assert routes_of(result) == [(True, True, True)] * 2 + \
+        [(False, True, True), (False, False, True)]
     assert result.notes["MPI_COMM_WORLD"].startswith("carried to 2 of the 3 other ranks")
 
 

@@ -19,7 +19,7 @@ def on_nodes(variables, **placement):
 
 
 def on_three_routes(*command, **variables):
-    """Groups for four ranks: 0 and 1 share a node, 2 reaches them by verbs, and 3 has no adapter."""
+    """Four ranks: 0 and 1 share a node, 2 reaches them by verbs, and 3 has no adapter."""
     def node(number, devices=None):
         return on_nodes({**on_double(devices, lanes="auto"), **variables}, NODE=number)
     return (ranks(2, node(0), *command), ranks(1, node(1), *command),

@@ -105,8 +105,8 @@ def test_the_top_entry_is_the_line_above_alloc_mem_and_the_advice_removes_it(gue
     assert (top["call"], top["registered"]["count"]) == ("MPI_Alloc_mem", 2 * (STEPS + 1))
     assert [(leak["blocks"], leak["bytes"]) for leak in found["never_freed"]] == [(2, 2 * PANEL)]
     screen = "\n".join(report(trace).stdout.splitlines()[:30])
-    assert f"get_panel at panels.c:{marked('takes')[1]}" in screen
-    assert "Unset PINION_ALLOC_MEM" in screen
+    assert f"MPI_Alloc_mem at panels.c:{marked('takes')[1]}" in screen
+    assert "Unset PINION_ALLOC_MEM" in screen and "Where the time went" in screen
 
     advised = findings(guest.folder / "advised/trace")
     assert advised["advice"] == [] and advised["totals"]["pinion"]["registered"]["count"] <= 4

@@ -66,7 +66,8 @@ def test_the_tarball(place):
 def test_the_module_file_under_lmod(place):
     shell(f"tar -xf {BUILT}/pinion.tar.gz", place)
     [prefix] = place.iterdir()
-    load = shell(f"env -i HOME={place} PATH=/usr/bin:/bin MODULEPATH={prefix}/share/modules/modulefiles "
+    load = shell(f"env -i HOME={place} PATH=/usr/bin:/bin "
+                 f"MODULEPATH={prefix}/share/modules/modulefiles "
                  f"{site_tools()}/usr/share/lmod/lmod/libexec/lmod bash load pinion", place)
     assert shell(f"{load}\ncommand -v pinion", place) == f"{prefix}/bin/pinion\n"
 

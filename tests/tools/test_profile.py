@@ -49,7 +49,8 @@ def test_a_killed_job_leaves_its_statistics(job, host, tmp_path):
     assert job(2, pinion(), profiled(host), "killed_while_waiting").status != 0
     found = findings(tmp_path / "stats")
     assert found["unfinished"] == [0, 1] and functions_of(found)["MPI_Send"]["bytes"] == 20000
-    assert [(each["function"], each["ranks"]) for each in found["open_calls"]] == [("MPI_Recv", [1])]
+    [waiting] = found["open_calls"]
+    assert (waiting["function"], waiting["ranks"]) == ("MPI_Recv", [1])
     assert kinds_of_advice(found) == ["stuck"]
 
 

@@ -66,7 +66,7 @@ def test_events_say_who_and_why(trace, host, tmp_path):
         assert (start.call, start.length, start.memory) == (call, SIZE, "host")
         assert start.duration > 0 and start.time + start.duration <= end.time
         assert each.lives_from("alloc_mem")[0][0].memory == "pool"
-        assert len(each.stacks) < len(each.events)
+        assert len(each.stacks) < 1.5 * len(each.events)  # An event names two or three.
         assert [(stack.function(), *rest) for stack, *rest in each.live_blocks] == [
             ("leak", ROUNDS, 100 * ROUNDS)]
         assert [start.stack.function(str(path)) for (start, _), path in

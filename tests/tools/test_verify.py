@@ -114,7 +114,8 @@ def test_pairs_within_and_between_nodes_are_told_apart(host, tmp_path):
 def test_a_stale_cache_fails_in_the_guest(tmp_path):
     [host] = [each for each in installed() if each.name == "openmpi"]
     libraries = {"good": LIBRARY, "broken": NO_INVALIDATION["LD_PRELOAD"]}
-    guest = Guest({name: ["env", "PINION_LANES=verbs", str(installation(tmp_path / f"{name}_tree", library)),
+    guest = Guest({name: ["env", "PINION_LANES=verbs",
+                          str(installation(tmp_path / f"{name}_tree", library)),
                           "verify", "--json", "--rounds=0", "--", *launcher(host)]
                    for name, library in libraries.items()}, tmp_path)
     good, broken = (json.loads(guest[name].out) for name in libraries)

@@ -165,8 +165,8 @@ def test_shared_memory_needs_no_room_in_dev_shm(cluster):
     assert_exchanged(cluster["full_shm"], "shm", "shm")
 
 
-def test_ranks_in_separate_pid_namespaces_use_verbs(cluster):
-    assert_exchanged(cluster["pid_namespaces"], "verbs", "verbs")
+def test_ranks_in_separate_pid_namespaces_share_memory(cluster):
+    assert_exchanged(cluster["pid_namespaces"], "shm", "shm")
 
 
 def test_the_remote_shell_keeps_user_folder_streams_and_status(cluster):

@@ -68,8 +68,8 @@ def test_a_handshake_that_is_not_answered_in_time_is_an_error(job, host):
 
 @pytest.mark.only_on("openmpi")
 def test_a_loss_that_no_call_reports_ends_the_job(host, tmp_path):
-    result = run_pair(host, tmp_path, on_double(faults="drop_datagrams=3-", connect_timeout=1), on_double(),
-                      "faults.c", "a_completed_send_cannot_be_delivered")
+    result = run_pair(host, tmp_path, on_double(faults="drop_datagrams=3-", connect_timeout=1),
+                      on_double(), "faults.c", "a_completed_send_cannot_be_delivered")
     [line] = result.said()
     assert result.status != 0 and re.search("lost rank 1: .*handshake.*cannot be delivered", line)
 

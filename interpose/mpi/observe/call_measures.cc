@@ -1,6 +1,6 @@
 #include "interpose/mpi/observe/call_measures.h"
 
-#include <unordered_map>
+#include <map>
 
 #include "base/spin_lock.h"
 #include "interpose/mpi/collectives/topology.h"
@@ -156,7 +156,7 @@ class PersistentRequests {
 
  private:
   SpinLock lock_;
-  std::unordered_map<uint64_t, Entry> by_handle_;
+  std::map<uint64_t, Entry> by_handle_;
 };
 
 PersistentRequests& persistent_requests() {

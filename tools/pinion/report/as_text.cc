@@ -7,7 +7,7 @@
 namespace pinion::report {
 namespace {
 
-// So many leave the advice on the first screen, if only the first has its callers.
+// The text stays short with so many, if only the first has its callers.
 constexpr size_t kFewLines = 3;
 
 constexpr size_t kFewFunctions = 6;
@@ -22,6 +22,10 @@ void print_profile(const Findings& findings, std::optional<size_t> top, std::str
   if (const Table table = table_of_functions(profile, shown); !table.rows.empty())
     out += table.as_text();
   for (const std::string& line : describe_forwarding(profile, shown)) out += wrapped(line, 2);
+}
+
+void print_call_sites(const Findings& findings, std::optional<size_t> top, std::string& out) {
+  const Profile& profile = findings.job.statistics.profile;
   if (findings.call_sites.empty()) return;
   append(out, "\nThe costliest calls\n",
          table_of_call_sites(profile, findings.call_sites, top.value_or(kFewLines)).as_text());
@@ -77,10 +81,11 @@ std::string as_text(const Findings& findings, std::optional<size_t> top) {
   std::string out = headline(findings.job) + "\n";
   print_section("What PINION_CHECK found", describe_faults(findings.faults), out);
   print_profile(findings, top, out);
+  if (findings.faults.empty() || !findings.advice.empty()) print_advice(findings.advice, out);
+  print_call_sites(findings, top, out);
   print_routes(findings.job.statistics, out);
   print_section("What registration cost", describe_cost(findings), out);
   print_sites(findings.sites, top, out);
-  if (findings.faults.empty() || !findings.advice.empty()) print_advice(findings.advice, out);
   print_section("Live at exit", describe_live(findings, top.value_or(kFewLines)), out);
   return out;
 }
