@@ -57,7 +57,7 @@ bool report_deadlock(const WaitGraph& graph, WaitGraph::Deadlock deadlock) {
                             : "ranks " + list_of(deadlock.ranks) + " wait for each other";
   if (!deadlock.mismatch.empty())
     details += ", since their collective calls differ: " + deadlock.mismatch;
-  std::ranges::stable_partition(deadlock.ranks, [&](int rank) {
+  std::stable_partition(deadlock.ranks.begin(), deadlock.ranks.end(), [&](int rank) {
     return graph.at(rank).waits[0].operations[0].kind != Operation::Kind::kCollective;
   });
   std::vector<Exhibit> exhibits;

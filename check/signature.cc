@@ -61,7 +61,7 @@ std::optional<Signature> Signature::of(std::string_view name, size_t size) {
   const auto kind = kind_of(name);
   if (!name.starts_with("MPI_") || !kind || size == 0 || size > UINT8_MAX) return std::nullopt;
   const size_t parts =
-      (name.starts_with("MPI_2") ? 2 : 1) * (name.find("COMPLEX") != name.npos ? 2 : 1);
+      (name.starts_with("MPI_2") ? size_t{2} : 1) * (name.find("COMPLEX") != name.npos ? 2 : 1);
   Signature made;
   made.append(
       {{*kind, static_cast<uint8_t>((size - (has_index ? sizeof(int) : 0)) / parts)}, parts});

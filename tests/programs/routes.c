@@ -123,7 +123,8 @@ static void receive_a_batch(void) {
 
 // All of a round's sends start before any wait, so that every pattern gets its message.
 static void random_wildcards(void) {
-  const int rounds = getenv("ROUNDS") ? atoi(getenv("ROUNDS")) : 4;
+  const char* wanted = getenv("ROUNDS");
+  const int rounds = wanted ? atoi(wanted) : 4;
   CHECK(ranks <= kMostRanks);
   state = rank;
   for (int round = 0; round < rounds; ++round) {

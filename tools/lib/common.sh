@@ -29,7 +29,7 @@ matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
   application_needs=(cp2k:cp2k.psmp cp2k-data:/usr/share/cp2k lammps:lmp hpcc:hpcc
     lammps-examples:/usr/share/lammps/examples python3-mpi4py:mpi4py.py)
   bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h
-    time:/usr/bin/time libfftw3-mpi-dev:fftw3-mpi.h)
+    time:/usr/bin/time libfftw3-dev:fftw3.h libfftw3-mpi-dev:fftw3-mpi.h)
   scaling_needs=(gromacs:gmx_mpi python3-petsc4py:petsc4py.py python3-petsc4py-real:petsc4py.py)
   plot_needs=(gnuplot-nox:gnuplot)
   lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck

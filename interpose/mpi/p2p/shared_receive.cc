@@ -112,8 +112,8 @@ bool SharedReceive::take_native_message() {
 void SharedReceive::post_all() {
   for (;;) {
     EngineGuard guard;
-    SharedReceive* next =
-        unposted_.find([](SharedReceive& each) PINION_NEEDS_LOCK { return each.try_claim(); });
+    SharedReceive* next = unposted_.front();
+    while (next != nullptr && !next->try_claim()) next = next->link_.next;
     guard.unlock();
     if (next == nullptr) return;
     next->post_natively();

@@ -22,9 +22,13 @@ std::string Table::as_text() const {
     for (size_t at = 0; at < cells.size(); ++at) {
       const bool wraps =
           at + 1 == cells.size() && !columns[at].is_number && line.size() < kWidestLead;
-      line = wraps ? hanging(line + "  ", cells[at])
-                   : line + formatted("  %*s", columns[at].is_number ? widths[at] : -widths[at],
-                                      cells[at].c_str());
+      line += "  ";
+      if (wraps) {
+        line = hanging(line, cells[at]);
+      } else {
+        line +=
+            formatted("%*s", columns[at].is_number ? widths[at] : -widths[at], cells[at].c_str());
+      }
     }
     append(out, line.substr(0, line.find_last_not_of(" \n") + 1), "\n");
   }
