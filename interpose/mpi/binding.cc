@@ -18,6 +18,7 @@ const CallTable& implementations_for(const NativeLibrary& native) {
     switch (native.abi()) {
       case Abi::kOpenMpi: return openmpi::implement(native);
       case Abi::kMpich: return mpich::implement(native);
+      case Abi::kStandard: return standard::implement(native);
       case Abi::kUnknown: break;
     }
     return {};
@@ -38,6 +39,12 @@ void log_standing_aside(const std::string& cause) {
 bool is_observing() {
   static const bool observing = start_observing();
   return observing;
+}
+
+void stand_aside(const std::string& cause) {
+  static constinit std::atomic<bool> logged{false};
+  if (!logged.exchange(true)) log_standing_aside(cause);
+  is_observing();
 }
 
 const char* name_of(size_t call, Side side) {
@@ -84,7 +91,7 @@ bool fill_targets(const NativeLibrary& library) {
 // only a definition that was loaded with the program is stored in `targets`.
 void* bind_without_native(Call call, Side side, const void* caller,
                           const std::optional<NativeLibrary>& other) {
-  if (other) stand_aside_for(other->path());
+  if (other) stand_aside(why_unknown(*other));
   const char* name = name_of(index_of(call), side);
   void* next = nullptr;
   Scopes::inspect({}, [&](const Scopes& scopes) { next = Routes(scopes).behind_export(name); });
@@ -104,16 +111,16 @@ void* bind_without_native(Call call, Side side, const void* caller,
 }  // namespace
 
 std::string why_unknown(const NativeLibrary& library) {
-  if (library.abi() == Abi::kUnknown) return unknown_abi_of(library.path());
+  if (library.abi() == Abi::kUnknown) {
+    return library.has_standard_abi()
+               ? library.path() + " has the standard ABI, behind which Pinion knows only MPICH"
+               : unknown_abi_of(library.path());
+  }
   if (implementations_for(library) != CallTable{}) return {};
   return unknown_abi_of("this version of " + library.path());
 }
 
-void stand_aside_for(const std::string& path) {
-  static constinit std::atomic<bool> logged{false};
-  if (!logged.exchange(true)) log_standing_aside(unknown_abi_of(path));
-  is_observing();
-}
+void stand_aside_for(const std::string& path) { stand_aside(unknown_abi_of(path)); }
 
 void* bind(Call call, Side side, const void* caller) {
   const auto library = NativeLibrary::find();

@@ -44,5 +44,8 @@ CallTable implement(const NativeLibrary& library);
 namespace mpich {
 CallTable implement(const NativeLibrary& library);
 }
+namespace standard {
+CallTable implement(const NativeLibrary& library);
+}
 
 }  // namespace pinion::mpi

@@ -35,9 +35,9 @@ Routes::Routes(const Scopes& scopes)
 
 void Routes::decide(std::vector<std::string> names,
                     const std::function<void(const Scopes&, Routes&)>& work) {
-  // kMarkOfOpenMpi and kMarkOfMpich show whether an MPI is in the global scope even where a
-  // profiling tool defines all of its other names first.
-  names.insert(names.end(), {"PMPI_Init", kMarkOfOpenMpi, kMarkOfMpich});
+  // The marks show whether an MPI is in the global scope even where a profiling tool defines
+  // all of its other names first.
+  names.insert(names.end(), {"PMPI_Init", kMarkOfOpenMpi, kMarkOfMpich, kMarkOfStandardMpich});
   std::set<std::string> to_keep;
   std::string unknown_mpi;
   Scopes::inspect(names, [&](const Scopes& scopes) {

@@ -15,6 +15,8 @@ SHARED = "-shared", "-fPIC"
 def test_fortran(job, host, binding):
     if host.tool("bin/impi_info"):
         pytest.skip("Intel MPI's runtime package has no Fortran headers or modules")
+    if host.has_standard_abi:
+        pytest.skip("MPICH has no Fortran bindings for the standard ABI")
     binary = program(host, "bindings.F90", f"-D{binding}", "-fallow-argument-mismatch", "-w")
     result = job(2, pinion(), binary)
     result.assert_clean()
@@ -115,9 +117,13 @@ assert second.pass_round() == 101 - int(os.environ["PMI_RANK"]) and second.finis
     assert "is a second MPI" in result.notes["MPI_COMM_WORLD"]
 
 
-def test_an_unknown_abi_gets_its_calls_untouched(tmp_path):
-    (tmp_path / "mpi.c").write_text("""
-        int MPI_Abi_get_version(int* major, int* minor) { return *minor = 0, *major = 1, 0; }
+@pytest.mark.parametrize("version, mark, cause", [
+    (1, "none", "behind which Pinion knows only MPICH"),
+    (1, "ompi_mpi_comm_world", "behind which Pinion knows only MPICH"),
+    (2, "MPII_Comm_get_attr", "does not know the ABI")])
+def test_an_unknown_abi_gets_its_calls_untouched(tmp_path, version, mark, cause):
+    (tmp_path / "mpi.c").write_text(f"enum {{ VERSION = {version} }}; int {mark};" + """
+        int MPI_Abi_get_version(int* major, int* minor) { return *minor = 0, *major = VERSION, 0; }
         int PMPI_Init(void* count, void* words) { return 0; }
         int PMPI_Initialized(int* flag) { return *flag = 1, 0; }
         int PMPI_Bcast(long a, long b, long c, long d, long e) { return a + b + c + d + e; }
@@ -129,14 +135,4 @@ def test_an_unknown_abi_gets_its_calls_untouched(tmp_path):
     run(["sh", "-c", build], tmp_path).assert_clean()
     result = run(["./a.out"], tmp_path, pinion())
     assert (result.status, result.err) == (15, "")
-    assert "does not know the ABI" in result.notes["MPI_COMM_WORLD"]
-
-
-@pytest.mark.with_tool("bin/mpicc_abi")
-def test_libmpi_abi_runs_untouched(host, tmp_path):
-    compiler = host.tool("bin/mpicc_abi"), "-cc=gcc", PROGRAMS / "traffic.c", *host.link_flags
-    run(compiler, tmp_path).assert_clean()
-    result = run(host.launch(ranks(2, pinion(), "./a.out", 1, 2)), tmp_path)
-    result.assert_clean()
-    assert "digest" in result.out and result.total("bytes_sent_shm") == 0
-    assert "does not know the ABI" in result.notes["MPI_COMM_WORLD"]
+    assert cause in result.notes["MPI_COMM_WORLD"]

@@ -184,6 +184,6 @@ def test_alloc_mem_can_be_left_to_the_host(job, host):
 
 
 def test_the_adapter_agrees_with_the_header(job, host):
-    abi = "openmpi" if host.is_open_mpi else "mpich"
+    abi = "openmpi" if host.is_open_mpi else "standard" if host.has_standard_abi else "mpich"
     flags = "-std=c++20", f"-I{ROOT}", f"-DPINION_ABI={abi}"
     job(1, {}, program(host, "adapter.cc", *flags)).assert_clean()

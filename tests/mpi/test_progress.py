@@ -9,7 +9,7 @@ from adapters import on_double
 from hosts import ranks
 from jobs import pinion, program, run
 
-WITHOUT_HOOK = "mpich", "intelmpi"
+WITHOUT_HOOK = "mpich", "intelmpi", "mpich5-abi"
 CORES = sorted(os.sched_getaffinity(0))
 LANES = {"shm": pinion, "verbs": on_double}
 needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="each rank needs a core of its own")

@@ -8,6 +8,7 @@
 #include "interpose/mpi/abi/abi.h"
 #include "interpose/mpi/abi/predefined.h"
 
+using pinion::mpi::Combiner;
 using namespace pinion::mpi::PINION_ABI;
 
 static_assert(kSuccess == MPI_SUCCESS && kErrCount == MPI_ERR_COUNT && kErrType == MPI_ERR_TYPE);
@@ -16,7 +17,9 @@ static_assert(kErrRequest == MPI_ERR_REQUEST && kErrInStatus == MPI_ERR_IN_STATU
 static_assert(kErrBase == MPI_ERR_BASE && kErrNoMem == MPI_ERR_NO_MEM && kErrArg == MPI_ERR_ARG);
 static_assert(kErrBuffer == MPI_ERR_BUFFER && kErrUnsupported == MPI_ERR_UNSUPPORTED_OPERATION);
 static_assert(kErrPending == MPI_ERR_PENDING);
-#ifdef MPIX_ERR_REVOKED
+#ifdef MPI_ABI_VERSION
+static_assert(!kHasExtensions);
+#elif defined(MPIX_ERR_REVOKED)
 static_assert(kErrRevoked == MPIX_ERR_REVOKED);
 #elif defined(MPI_ERR_REVOKED)
 static_assert(kErrRevoked == MPI_ERR_REVOKED);
@@ -29,7 +32,7 @@ static_assert(kThreadMultiple == MPI_THREAD_MULTIPLE && kOrderC == MPI_ORDER_C);
 static_assert(kDistributeBlock == MPI_DISTRIBUTE_BLOCK && kDistributeNone == MPI_DISTRIBUTE_NONE);
 static_assert(kDefaultDistribution == MPI_DISTRIBUTE_DFLT_DARG);
 
-constexpr bool is(Combiner ours, int theirs) { return static_cast<int>(ours) == theirs; }
+constexpr bool is(Combiner ours, int theirs) { return ours == combiner_of(theirs); }
 static_assert(is(Combiner::kNamed, MPI_COMBINER_NAMED) && is(Combiner::kDup, MPI_COMBINER_DUP));
 static_assert(is(Combiner::kHvector, MPI_COMBINER_HVECTOR));
 static_assert(is(Combiner::kHindexed, MPI_COMBINER_HINDEXED));
@@ -53,14 +56,24 @@ int main(int argc, char** argv) {
   CHECK(reinterpret_cast<void*>(kAutomaticBuffer) == MPI_BUFFER_AUTOMATIC);
 #endif
 #ifdef OPEN_MPI
-#define CHECK_HANDLE(name, kind, symbol, value) CHECK(dlsym(RTLD_DEFAULT, symbol) == MPI_##name);
+#define CHECK_HANDLE(name, kind, symbol, ...) CHECK(dlsym(RTLD_DEFAULT, symbol) == MPI_##name);
 #else
-#define CHECK_HANDLE(name, kind, symbol, value) CHECK(static_cast<int>(value) == MPI_##name);
+#ifdef MPI_ABI_VERSION
+#define CHECK_HANDLE(name, kind, symbol, mpich, value) CHECK((value) == key_of(MPI_##name));
+#else
+#define CHECK_HANDLE(name, kind, symbol, value, standard) CHECK((value) == key_of(MPI_##name));
+#endif
+#define CHECK_OWN(member, name) CHECK(key_of(Handles::member) == key_of(MPI_##name))
+  CHECK_OWN(world, COMM_WORLD), CHECK_OWN(self, COMM_SELF), CHECK_OWN(no_comm, COMM_NULL);
+  CHECK_OWN(byte, BYTE), CHECK_OWN(no_type, DATATYPE_NULL), CHECK_OWN(no_op, NO_OP);
+  CHECK_OWN(no_request, REQUEST_NULL), CHECK_OWN(no_message, MESSAGE_NULL);
+  CHECK_OWN(no_info, INFO_NULL), CHECK_OWN(errors_are_fatal, ERRORS_ARE_FATAL);
+  CHECK_OWN(errors_return, ERRORS_RETURN), CHECK_OWN(errors_abort, ERRORS_ABORT);
 #endif
   PINION_NUMBER_TYPES(CHECK_HANDLE)
   PINION_OPERATORS(CHECK_HANDLE)
   PINION_OTHER_OPERATORS(CHECK_HANDLE)
-#define CHECK_PAIR(name, Value, Index, symbol, value) CHECK_HANDLE(name, , symbol, value)
+#define CHECK_PAIR(name, Value, Index, ...) CHECK_HANDLE(name, , __VA_ARGS__)
   PINION_PAIR_TYPES(CHECK_PAIR)
   for (const bool cancelled : {false, true}) {
     constexpr long long kBytes = (5LL << 32) + (1LL << 31) + 3;

@@ -136,6 +136,8 @@ def test_a_driver_that_crashes_or_hangs(doctor, tmp_path, call, seconds, words):
 
 def test_the_abi_of_an_mpi(doctor, host):
     abi = "the Open MPI ABI" if host.is_open_mpi else "the MPICH ABI"
+    if host.has_standard_abi:
+        abi = "the standard ABI"
     binary = program(host, "messages.c")
     named = doctor(binary)["mpi", str(binary)]
     assert named["status"] == "ok" and abi in named["detail"]

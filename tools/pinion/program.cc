@@ -125,7 +125,7 @@ Prospect examine_dependencies(const std::string& path, size_t seconds, Examine e
   return {};
 }
 
-// Only a build with the standard ABI has the marks of a family and another ABI.
+// A build with the standard ABI may have the marks of a family that Pinion cannot serve through it.
 Prospect glance_at_mpi(const std::string& library, size_t seconds) {
   const ElfFile file(library);
   const bool is_known = (file.defines(mpi::kMarkOfOpenMpi, SHT_DYNSYM) ||
@@ -196,6 +196,7 @@ Prospect examine_mpi(const std::string& library, size_t seconds) {
     switch (host ? host->abi() : mpi::Abi::kUnknown) {
       case mpi::Abi::kOpenMpi: return std::string("Open MPI");
       case mpi::Abi::kMpich: return std::string("MPICH");
+      case mpi::Abi::kStandard: return std::string("standard");
       case mpi::Abi::kUnknown: break;
     }
     return std::string();
@@ -203,9 +204,10 @@ Prospect examine_mpi(const std::string& library, size_t seconds) {
   const Answer abi = in_child(ask, seconds);
   if (!abi) return {.mpi = library, .doubt = "cannot be loaded: " + abi.failure().reason};
   if (!(*abi).empty()) return {.mpi = library, .abi = *abi};
-  return {Obstacle{"has an unknown ABI (" + printable(library) + "), so Pinion stands aside",
-                   "Use Open MPI or an MPI of the MPICH family, and not by libmpi_abi."},
-          library};
+  return {
+      Obstacle{"has an unknown ABI (" + printable(library) + "), so Pinion stands aside",
+               "Use Open MPI or an MPI of the MPICH family. The standard ABI works on MPICH only."},
+      library};
 }
 
 }  // namespace pinion

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Optional
 
@@ -27,6 +27,10 @@ class Host:
     link_flags: tuple[str, ...] = ()
     prefix: Optional[Path] = None  # Of one that is not Debian's.
     settings: tuple[str, ...] = ()  # Variables that the launcher needs.
+
+    @property
+    def has_standard_abi(self) -> bool:
+        return self.compiler.endswith("_abi")
 
     def tool(self, name: str) -> Optional[Path]:
         """A program that is installed beside this MPI."""
@@ -84,12 +88,16 @@ def _host_in(prefix: Path) -> Host:
 
 
 def installed() -> list[Host]:
-    """Debian's two MPIs, and those under the folders that MPI_PREFIXES lists, colon-separated."""
+    """Debian's two MPIs, and those under the folders that MPI_PREFIXES lists, colon-separated.
+    One that also has the standard ABI counts twice."""
     debians = [Host("openmpi", "mpicc.openmpi", "mpirun.openmpi", True, "NPopenmpi"),
                Host("mpich", "mpicc.mpich", "mpirun.mpich", False, "NPmpich2")]
     prefixes = [Path(text) for text in os.environ.get("MPI_PREFIXES", "").split(":") if text]
     hosts = [host for host in debians if shutil.which(host.compiler)]
-    hosts += [_host_in(prefix.resolve()) for prefix in prefixes]
+    for host in (_host_in(prefix.resolve()) for prefix in prefixes):
+        hosts.append(host)
+        if compiler := host.tool("bin/mpicc_abi"):  # The programs beside it have the usual ABI.
+            hosts.append(replace(host, name=f"{host.name}-abi", compiler=str(compiler), prefix=None))
     if not hosts:
         raise SystemExit("no MPI found: name the folder above its bin/mpicc in MPI_PREFIXES")
     return hosts

@@ -7,6 +7,7 @@
 
 #include "interpose/mpi/abi/mpich.h"
 #include "interpose/mpi/abi/openmpi.h"
+#include "interpose/mpi/abi/standard.h"
 
 namespace pinion::mpi::PINION_ABI {
 
@@ -20,42 +21,19 @@ constexpr int kSuccess = 0;
 constexpr int kErrBuffer = 1;
 constexpr int kErrCount = 2;
 constexpr int kErrType = 3;
-constexpr int kAnyTag = -1;
 constexpr int kUndefined = -32766;
-constexpr int kThreadMultiple = 3;
-constexpr int kDistributedGraph = 3;
-constexpr uintptr_t kAutomaticBuffer = -2;
 
-// In the order of MPI_COMBINER_NAMED and its followers.
-enum class Combiner {
-  kNamed = kCombinerNamed,
-  kDup,
-  kContiguous,
-  kVector,
-  kHvectorInteger,
-  kHvector,
-  kIndexed,
-  kHindexedInteger,
-  kHindexed,
-  kIndexedBlock,
-  kStructInteger,
-  kStruct,
-  kSubarray,
-  kDarray,
-  kF90Real,
-  kF90Complex,
-  kF90Integer,
-  kResized,
-  kHindexedBlock,
-  kValueIndex,
-};
+constexpr Combiner combiner_of(int constant) {
+  const auto place = static_cast<size_t>(constant - kCombinerNamed);
+  return place < kCombinerOrder.size() ? kCombinerOrder[place] : Combiner::kUnknown;
+}
 
 template <class Handle>
 uint64_t key_of(Handle handle) {
   if constexpr (std::is_pointer_v<Handle>) {
     return reinterpret_cast<uintptr_t>(handle);
   } else {
-    return static_cast<uint32_t>(handle);
+    return static_cast<std::make_unsigned_t<Handle>>(handle);
   }
 }
 

@@ -5,9 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "interpose/mpi/abi/combiners.h"
+#include "interpose/mpi/abi/implementations.h"
 #include "interpose/mpi/abi/native_library.h"
 
 namespace pinion::mpi::mpich {
+
+using namespace mpich_behaviour;
 
 enum class Comm : int {};
 enum class Datatype : int {};
@@ -21,15 +25,11 @@ enum class Win : int {};
 enum class Session : int {};
 
 struct Status {
-  void set_outcome(size_t size, bool was_cancelled) {
-    bytes_low = static_cast<uint32_t>(size);
-    bytes_high_and_cancelled = static_cast<uint32_t>(size >> 32) << 1 | (was_cancelled ? 1 : 0);
-  }
-  size_t size() const { return size_t{bytes_high_and_cancelled >> 1} << 32 | bytes_low; }
-  bool is_cancelled() const { return (bytes_high_and_cancelled & 1) != 0; }
+  void set_outcome(size_t size, bool was_cancelled) { outcome.set(size, was_cancelled); }
+  size_t size() const { return outcome.size(); }
+  bool is_cancelled() const { return outcome.is_cancelled(); }
 
-  uint32_t bytes_low;
-  uint32_t bytes_high_and_cancelled;
+  StatusOutcome outcome;
   int source;
   int tag;
   int error;
@@ -38,20 +38,19 @@ struct Status {
 inline Status* status_ignore() { return reinterpret_cast<Status*>(1); }
 
 constexpr const char* kAbiName = "MPICH";
+// Whether the handles and error codes in the MPIX_ extensions are known.
+constexpr bool kHasExtensions = true;
 constexpr int kAnySource = -2;
 constexpr int kProcNull = -1;
 constexpr int kRoot = -3;
 constexpr uintptr_t kInPlace = -1;
 constexpr int kGraph = 1;
 constexpr int kCartesian = 2;
+constexpr int kAnyTag = -1;
+constexpr uintptr_t kAutomaticBuffer = -2;
+constexpr int kThreadMultiple = 3;
+constexpr int kDistributedGraph = 3;
 constexpr int kTagUpperBoundKey = 0x64400001;
-
-// A communicator without a handler of its own uses that of MPI_COMM_SELF or MPI_COMM_WORLD.
-constexpr bool kHandlersFallBack = true;
-// MPI_Alltoallv sends no message for an empty block.
-constexpr bool kSkipsEmptyBlocks = true;
-// Whether MPI_Type_get_contents returns a new copy of each derived member, and not its handle.
-constexpr bool kCopiesMemberTypes = false;
 
 constexpr int kErrArg = 12;
 constexpr int kErrTruncate = 14;
@@ -65,21 +64,17 @@ constexpr int kErrUnsupported = 44;
 constexpr int kErrRevoked = 103;
 
 constexpr int kCombinerNamed = 1;
+constexpr auto kCombinerOrder = kOlderCombinerOrder;
 constexpr int kOrderC = 56;
 constexpr int kDistributeBlock = 121;
 constexpr int kDistributeNone = 123;
 constexpr int kDefaultDistribution = -49767;
 
-// It makes Pinion's private communicator, by traffic apart from the program's messages and
-// collectives. The tag is one that every MPI accepts and that a program is unlikely to give the
-// same call.
-constexpr const char* kPrivateCommFunction = "PMPI_Comm_create_group";
-constexpr int kPrivateCommTag = 28777;
-
 // For the entries of predefined.h.
 template <class Handle>
-Handle predefined(const NativeLibrary&, const char* /*symbol*/, int value) {
-  return Handle{value};
+Handle predefined(const NativeLibrary&, const char* /*symbol*/, unsigned value,
+                  uintptr_t /*standard*/) {
+  return static_cast<Handle>(value);
 }
 
 struct Handles {
@@ -90,6 +85,7 @@ struct Handles {
   static constexpr Comm self{0x44000001};
   static constexpr Comm no_comm{0x04000000};
   static constexpr Datatype byte{0x4c00010d};
+  static constexpr Datatype no_type{0x0c000000};
   static constexpr RequestHandle no_request{0x2c000000};
   static constexpr MessageHandle no_message{0x2c000000};
   static constexpr Info no_info{0x1c000000};

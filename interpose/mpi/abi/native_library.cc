@@ -9,17 +9,19 @@ namespace {
 
 // By the object's own symbols: a translating library that merely depends on a known MPI does not
 // have its ABI.
-Abi family_of(const LoadedObject& object) {
-  if (!object.find({"PMPI_Init"})) return Abi::kUnknown;
-  if (object.find({kMarkOfOpenMpi})) return Abi::kOpenMpi;
-  return object.find({kMarkOfMpich}) ? Abi::kMpich : Abi::kUnknown;
+Family family_of(const LoadedObject& object) {
+  if (!object.find({"PMPI_Init"})) return Family::kUnknown;
+  if (object.find({kMarkOfOpenMpi})) return Family::kOpenMpi;
+  const bool is_mpich = object.find({kMarkOfMpich}) || (object.find({kMarkOfStandardMpich}) &&
+                                                        object.find({"MPI_Abi_get_version"}));
+  return is_mpich ? Family::kMpich : Family::kUnknown;
 }
 
 }  // namespace
 
 const LoadedObject* native_among(const Scopes& scopes) {
   for (const LoadedObject* object : after(scopes.pinion(), scopes.all())) {
-    if (family_of(*object) != Abi::kUnknown) return object;
+    if (family_of(*object) != Family::kUnknown) return object;
   }
   return nullptr;
 }
@@ -49,13 +51,21 @@ std::optional<NativeLibrary> NativeLibrary::find() {
 
 std::vector<NativeLibrary> NativeLibrary::find_all() { return find_first(SIZE_MAX); }
 
-Abi NativeLibrary::abi() const {
+int NativeLibrary::standard_version() const {
   int major = 0;
   int minor = 0;
   if (auto* version = reinterpret_cast<int (*)(int*, int*)>(function("MPI_Abi_get_version"))) {
     version(&major, &minor);
   }
-  return major > 0 ? Abi::kUnknown : family_;  // The standard ABI has a version.
+  return major;
+}
+
+Abi NativeLibrary::abi() const {
+  const int version = standard_version();
+  if (version > 0)
+    return version == 1 && family_ == Family::kMpich ? Abi::kStandard : Abi::kUnknown;
+  if (family_ == Family::kOpenMpi) return Abi::kOpenMpi;
+  return family_ == Family::kMpich && function(kMarkOfMpich) ? Abi::kMpich : Abi::kUnknown;
 }
 
 bool NativeLibrary::was_initialized() const {

@@ -9,11 +9,14 @@
 
 namespace pinion::mpi {
 
-enum class Abi { kOpenMpi, kMpich, kUnknown };
+// The implementations of MPI, each with those that descend from it.
+enum class Family { kOpenMpi, kMpich, kUnknown };
+enum class Abi { kOpenMpi, kMpich, kStandard, kUnknown };
 
-// Symbols that only those MPIs define.
+// Symbols that only those MPIs define. MPICH's build with the standard ABI has only the last.
 constexpr const char* kMarkOfOpenMpi = "ompi_mpi_comm_world";
 constexpr const char* kMarkOfMpich = "MPIR_Dup_fn";
+constexpr const char* kMarkOfStandardMpich = "MPII_Comm_get_attr";
 
 // The one MPI of the process that Pinion serves: the first that was loaded after Pinion and is Open
 // MPI or of MPICH's family. Null if there is none yet. It calls nothing, so the library need not
@@ -27,9 +30,12 @@ class NativeLibrary {
   // Every library with PMPI_Init, and that one first.
   static std::vector<NativeLibrary> find_all();
 
-  Abi family() const { return family_; }
-  bool is_of_known_family() const { return family_ != Abi::kUnknown; }
+  Family family() const { return family_; }
+  bool is_of_known_family() const { return family_ != Family::kUnknown; }
+  // kUnknown also for the standard ABI of any MPI but MPICH.
   Abi abi() const;
+  // Whether it has version 1 of the standard ABI of MPI 5.
+  bool has_standard_abi() const { return standard_version() == 1; }
   const std::string& path() const { return path_; }
 
   bool was_initialized() const;
@@ -43,11 +49,12 @@ class NativeLibrary {
   void* variable(const char* name) const;
 
  private:
-  NativeLibrary(std::string path, Abi family) : path_(std::move(path)), family_(family) {}
+  NativeLibrary(std::string path, Family family) : path_(std::move(path)), family_(family) {}
   static std::vector<NativeLibrary> find_first(size_t count);
+  int standard_version() const;
 
   std::string path_;
-  Abi family_;
+  Family family_;
   void* handle_ = nullptr;
 };
 

@@ -4,9 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "interpose/mpi/abi/combiners.h"
+#include "interpose/mpi/abi/implementations.h"
 #include "interpose/mpi/abi/native_library.h"
 
 namespace pinion::mpi::openmpi {
+
+using namespace openmpi_behaviour;
 
 using Comm = struct CommObject*;
 using Datatype = struct DatatypeObject*;
@@ -37,17 +41,18 @@ struct Status {
 inline Status* status_ignore() { return nullptr; }
 
 constexpr const char* kAbiName = "Open MPI";
+constexpr bool kHasExtensions = true;
 constexpr int kAnySource = -1;
 constexpr int kProcNull = -2;
 constexpr int kRoot = -4;
 constexpr uintptr_t kInPlace = 1;
 constexpr int kCartesian = 1;
 constexpr int kGraph = 2;
+constexpr int kAnyTag = -1;
+constexpr uintptr_t kAutomaticBuffer = -2;
+constexpr int kThreadMultiple = 3;
+constexpr int kDistributedGraph = 3;
 constexpr int kTagUpperBoundKey = 0;
-
-constexpr bool kHandlersFallBack = false;
-constexpr bool kSkipsEmptyBlocks = false;
-constexpr bool kCopiesMemberTypes = true;
 
 constexpr int kErrArg = 13;
 constexpr int kErrTruncate = 15;
@@ -61,20 +66,16 @@ constexpr int kErrUnsupported = 52;
 constexpr int kErrRevoked = 77;
 
 constexpr int kCombinerNamed = 0;
+constexpr auto kCombinerOrder = kOlderCombinerOrder;
 constexpr int kOrderC = 0;
 constexpr int kDistributeBlock = 0;
 constexpr int kDistributeNone = 2;
 constexpr int kDefaultDistribution = -1;
 
-// MPI_Comm_create_group, which would make Pinion's private communicator, sends on the parent with
-// the caller's tag, where a wildcard receive of the program would take it. No receive can match a
-// negative tag, which only the internal function accepts.
-constexpr const char* kPrivateCommFunction = "ompi_comm_create_group";
-constexpr int kPrivateCommTag = -3;
-
 // For the entries of predefined.h. Null if this build of the library lacks it.
 template <class Handle>
-Handle predefined(const NativeLibrary& library, const char* symbol, int /*value*/) {
+Handle predefined(const NativeLibrary& library, const char* symbol, unsigned /*mpich*/,
+                  uintptr_t /*standard*/) {
   return static_cast<Handle>(library.variable(symbol));
 }
 
@@ -85,6 +86,7 @@ struct Handles {
         self(static_cast<Comm>(library.variable("ompi_mpi_comm_self"))),
         no_comm(static_cast<Comm>(library.variable("ompi_mpi_comm_null"))),
         byte(static_cast<Datatype>(library.variable("ompi_mpi_byte"))),
+        no_type(static_cast<Datatype>(library.variable("ompi_mpi_datatype_null"))),
         no_request(static_cast<RequestHandle>(library.variable("ompi_request_null"))),
         no_message(static_cast<MessageHandle>(library.variable("ompi_message_null"))),
         no_info(static_cast<Info>(library.variable("ompi_mpi_info_null"))),
@@ -97,6 +99,7 @@ struct Handles {
   Comm self{};
   Comm no_comm{};
   Datatype byte{};
+  Datatype no_type{};
   RequestHandle no_request{};
   MessageHandle no_message{};
   Info no_info{};

@@ -36,15 +36,14 @@ Reductions::Reductions(Datatypes& datatypes) : operations_(kNone) {
   const auto add_operation = [&](size_t place, Op operation) {
     (place == kNone ? operations_.emplace_back() : operations_[place]) = operation;
   };
-#define PINION_ADD_OPERATOR(name, which, symbol, value) \
-  add_operation(static_cast<size_t>(Operator::which), predefined<Op>(library, symbol, value));
-#define PINION_ADD_OTHER(name, place, symbol, value) \
-  add_operation(place, predefined<Op>(library, symbol, value));
-#define PINION_ADD_NUMBERS(name, kind, symbol, value) \
-  add_numbers(datatypes, predefined<Datatype>(library, symbol, value), NumberKind::kind);
-#define PINION_ADD_PAIRS(name, Value, Index, symbol, value) \
-  add_pairs<Value, Index>(datatypes,                        \
-                          predefined<Datatype>(library, symbol, static_cast<int>(value)));
+#define PINION_ADD_OPERATOR(name, which, ...) \
+  add_operation(static_cast<size_t>(Operator::which), predefined<Op>(library, __VA_ARGS__));
+#define PINION_ADD_OTHER(name, place, ...) \
+  add_operation(place, predefined<Op>(library, __VA_ARGS__));
+#define PINION_ADD_NUMBERS(name, kind, ...) \
+  add_numbers(datatypes, predefined<Datatype>(library, __VA_ARGS__), NumberKind::kind);
+#define PINION_ADD_PAIRS(name, Value, Index, ...) \
+  add_pairs<Value, Index>(datatypes, predefined<Datatype>(library, __VA_ARGS__));
   PINION_OPERATORS(PINION_ADD_OPERATOR)
   PINION_OTHER_OPERATORS(PINION_ADD_OTHER)
   PINION_NUMBER_TYPES(PINION_ADD_NUMBERS)
@@ -100,8 +99,8 @@ std::optional<Reductions::Reducer> users_reducer(Datatypes& datatypes, Datatype 
 
 const char* name_of_operation(Op operation) {
   static const std::map<uint64_t, const char*> names = {
-#define PINION_NAMED(name, kind, symbol, value) \
-  {key_of(predefined<Op>(*native.library, symbol, value)), "MPI_" #name},
+#define PINION_NAMED(name, kind, ...) \
+  {key_of(predefined<Op>(*native.library, __VA_ARGS__)), "MPI_" #name},
       PINION_OPERATORS(PINION_NAMED) PINION_OTHER_OPERATORS(PINION_NAMED)
 #undef PINION_NAMED
   };

@@ -5,7 +5,8 @@ namespace pinion::mpi::PINION_ABI {
 Native::Native(const NativeLibrary& loaded)
     : Handles(loaded),
       library(new NativeLibrary(loaded)),
-      create_group_privately(extension<int(Comm, Group, int, Comm*)>(kPrivateCommFunction)),
+      create_group_privately(reinterpret_cast<decltype(create_group_privately)>(
+          loaded.function(kPrivateCommFunction))),
       stream_progress(extension<int(int)>("PMPIX_Stream_progress")),
       opal_progress(extension<void()>("opal_progress")),
       is_revoked(extension<int(Comm, int*)>("PMPIX_Comm_is_revoked")) {

@@ -57,6 +57,8 @@ using DeleteAttribute = int(Object, int key, void* value, void* extra);
   X(File_get_errhandler, (File, Errhandler*))                                                     \
   X(Errhandler_free, (Errhandler*))                                                               \
   X(Comm_get_name, (Comm, char*, int*))                                                           \
+  X(Status_set_elements_x, (Status*, Datatype, long long))                                        \
+  X(Status_set_cancelled, (Status*, int))                                                         \
   X(Get_library_version, (char*, int*))                                                           \
   X(Info_get, (Info, const char*, int, char*, int*))                                              \
   X(Type_create_keyval, (CopyAttribute<Datatype>*, DeleteAttribute<Datatype>*, int*, void*))      \
@@ -135,10 +137,10 @@ struct Native : Handles {
     }
   }
 
-  // A function that only some native MPIs have, or null.
+  // A function beyond the standard, which only some native MPIs have, or null.
   template <class Function>
   Function* extension(const char* name) const {
-    return reinterpret_cast<Function*>(library->function(name));
+    return kHasExtensions ? reinterpret_cast<Function*>(library->function(name)) : nullptr;
   }
 
   bool is_thread_multiple() const {

@@ -16,6 +16,15 @@ bool native_refuses(Call call, Comm alone, Arguments... all_but_the_communicator
   return native.enter(call, all_but_the_communicator..., alone) != kSuccess;
 }
 
+// Whether the native MPI keeps a message's size and its cancellation where the ABI adapter does.
+inline bool has_known_status_layout() {
+  constexpr long long kBytes = 0x123'4567'89ab;
+  Status status{};
+  native.Status_set_elements_x(&status, native.byte, kBytes);
+  native.Status_set_cancelled(&status, 1);
+  return status.size() == kBytes && status.is_cancelled();
+}
+
 // Whether a call can be left its device buffers. A native MPI that takes them does not do so in
 // every call. None is known to for files or MPI_Pack_external. And Open MPI applies operations and
 // copies into windows with the CPU, except in five blocking reductions.
@@ -24,7 +33,7 @@ inline bool native_takes_device_buffers(Call call) {
   const std::string_view name = name_of(is_large_form(call) ? int_form(call) : call);
   const auto has = [&](auto... words) { return ((name.find(words) != name.npos) || ...); };
   if (has("_File_", "_external")) return false;
-  if (native.library->family() != Abi::kOpenMpi) return true;
+  if (native.library->family() != Family::kOpenMpi) return true;
   for (const Call taken :
        {Call::Allreduce, Call::Reduce, Call::Reduce_scatter_block, Call::Scan, Call::Exscan}) {
     if (name == name_of(taken)) return true;

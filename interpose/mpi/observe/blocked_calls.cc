@@ -195,11 +195,12 @@ std::optional<PendingOperation> PendingOperation::of_message(const MessageArgume
                                         : known->to(message.rank, message.tag);
   guard.unlock();
   if (!address) return std::nullopt;
-  static_assert(check::Operation::kAny == transport::kAnyPeer && check::Operation::kAny == kAnyTag);
+  static_assert(check::Operation::kAny == transport::kAnyPeer &&
+                check::Operation::kAny == transport::Envelope::kAny);
   blocked_threads().learn(message.comm, address->envelope.context);
   return PendingOperation{
       {receives ? check::Operation::Kind::kReceive : check::Operation::Kind::kSend,
-       address->envelope.context, address->peer, message.tag, buffer.size},
+       address->envelope.context, address->peer, address->envelope.tag, buffer.size},
       message.comm,
       message.rank};
 }

@@ -30,6 +30,7 @@ bool is_known_to_exist(Datatype type) {
 }
 
 uint64_t bytes_of(Amount amount) {
+  if (amount.type == native.no_type) return 0;  // Not every native MPI refuses it.
   if (may_have_lost_types() && !is_known_to_exist(amount.type)) return 0;
   long long size = 0;
   if (amount.count > 0) native.Type_size_x(amount.type, &size);

@@ -51,8 +51,8 @@ struct Communicator {
 
   // Likewise, with wildcards.
   std::optional<Address> from(int source, int tag) const {
-    static_assert(kAnyTag == transport::Envelope::kAny);
     if (!is_tag(tag) && tag != kAnyTag) return std::nullopt;
+    if (tag == kAnyTag) tag = transport::Envelope::kAny;
     if (has_rank(source)) return Address{{context, source, tag}, members[source]};
     if (source != kAnySource) return std::nullopt;
     return Address{{context, transport::Envelope::kAny, tag}, transport::kAnyPeer};

@@ -18,9 +18,10 @@ std::string MessageFacts::describe() const {
 }
 
 MessageFacts MessageFacts::of_receive(const transport::Transfer& receive) {
-  const int source = receive.envelope.source;
-  return {Role::kReceive, source == transport::Envelope::kAny ? kAnySource : source,
-          receive.envelope.tag, receive.message_size, receive.buffer.size};
+  constexpr int kAny = transport::Envelope::kAny;
+  const transport::Envelope& envelope = receive.envelope;
+  return {Role::kReceive, envelope.source == kAny ? kAnySource : envelope.source,
+          envelope.tag == kAny ? kAnyTag : envelope.tag, receive.message_size, receive.buffer.size};
 }
 
 // The handler of a communicator that has been freed cannot be called any more.

@@ -112,14 +112,11 @@ Layout::Ref layout_of(TypeContents& contents) {
       return Layout::repeat(contents.members[0].layout, contents.count(),
                             contents.members[0].extent);
     case Combiner::kVector: return vector_layout(contents, false);
-    case Combiner::kHvectorInteger:
     case Combiner::kHvector: return vector_layout(contents, true);
     case Combiner::kIndexed: return list_layout(contents, false, false);
     case Combiner::kIndexedBlock: return list_layout(contents, true, false);
     case Combiner::kHindexedBlock: return list_layout(contents, true, true);
-    case Combiner::kHindexedInteger:
     case Combiner::kHindexed:
-    case Combiner::kStructInteger:
     case Combiner::kStruct: return list_layout(contents, false, true);
     case Combiner::kSubarray: return subarray_layout(contents);
     case Combiner::kDarray: return darray_layout(contents);

@@ -21,7 +21,7 @@ struct TypeEnvelope {
       addresses = counts[1];
       types = counts[2];
     }
-    combiner = static_cast<Combiner>(kind);
+    combiner = combiner_of(kind);
   }
 
   bool predefined() const {

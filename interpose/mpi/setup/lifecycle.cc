@@ -10,6 +10,7 @@
 #include "check/threads.h"
 #include "hooks/static_data.h"
 #include "interpose/mpi/abi/implement.h"
+#include "interpose/mpi/native/quirks.h"
 #include "interpose/mpi/requests/wait.h"
 #include "interpose/mpi/runtime/native_progress.h"
 #include "interpose/mpi/setup/job_checker.h"
@@ -203,16 +204,22 @@ Identity start_world_runtime(int rank, int ranks) {
   return exchange_job_info(bootstrap);
 }
 
-// For a native MPI that runs with fault tolerance. Only it knows which operations must fail after a
-// rank has died, and how. Any collective of Pinion's own could meet a dead rank, so there is none.
-Identity leave_job_to_native(int rank, int ranks) {
+// Null if Pinion can carry this job. Under fault tolerance only the native MPI knows which
+// operations must fail after a rank has died, and how.
+const char* why_leave_job_to_native() {
+  if (NativeSettings::read().tolerates_faults) return "the host MPI runs with fault tolerance";
+  return has_known_status_layout() ? nullptr : "Pinion does not know this host MPI's MPI_Status";
+}
+
+// Any collective of Pinion's own could meet a dead rank, so there is none.
+Identity leave_job_to_native(int rank, int ranks, const std::string& cause) {
   if (!process().error.empty()) fatal("%s", process().error.c_str());
   if (rank == 0) log_warnings();
   Comm alone{};
   native.ask<Call::Comm_split>(native.self, 0, 0, &alone);
   native.ask<Call::Comm_set_errhandler>(alone, native.errors_return);
   runtime.replace(start_local_runtime(alone));
-  runtime->notes = {{"MPI_COMM_WORLD", "forwarded (the host MPI runs with fault tolerance)"}};
+  runtime->notes = {{"MPI_COMM_WORLD", "forwarded (" + cause + ")"}};
   return {job_from_launcher(), rank, ranks, was_spawned()};
 }
 
@@ -220,9 +227,9 @@ void start_runtime() {
   int ranks = 0;
   native.Comm_rank(native.world, &process_rank);
   native.Comm_size(native.world, &ranks);
-  const Identity identity = NativeSettings::read().tolerates_faults
-                                ? leave_job_to_native(process_rank, ranks)
-                                : start_world_runtime(process_rank, ranks);
+  const char* cause = why_leave_job_to_native();
+  const Identity identity = cause ? leave_job_to_native(process_rank, ranks, cause)
+                                  : start_world_runtime(process_rank, ranks);
   log_setup(ranks);
   schedule_statistics(identity, runtime->notes);
 

@@ -21,7 +21,9 @@ struct PartitionedInit {
   void describe(CallBuffers& buffers) const {
     buffers.owner = message.comm;
     buffers.partitions = partitions;
-    buffers.add(flow, data, count * partitions, type);
+    // The count is an MPI_Count, except in an MPI that gives the call a large-count form.
+    static const bool is_int = native.library->function("PMPI_Psend_init_c") != nullptr;
+    buffers.add(flow, data, (is_int ? static_cast<int>(count) : count) * partitions, type);
   }
 };
 

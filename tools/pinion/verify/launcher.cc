@@ -157,8 +157,7 @@ void Launcher::become_job(const Job& job) const {
   for (const Words& group : groups_) {
     if (!command.empty()) command.emplace_back(":");
     command.insert(command.end(), group.begin(), group.end());
-    command.insert(command.end(), {self, "verify", kRankFlag, job.task,
-                                   mpi_.abi == "MPICH" ? "mpich" : "openmpi", mpi_.mpi});
+    command.insert(command.end(), {self, "verify", kRankFlag, job.task, mpi_.mpi});
   }
   unsetenv("PINION_TRACE");
   setenv("PINION_STATS", job.statistics.c_str(), 1);

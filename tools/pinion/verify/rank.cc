@@ -96,8 +96,8 @@ void Step::conclude() const {
 }
 
 int be_rank(const Words& words) {
-  if (words.size() != 3) return 1;
-  const Result<World> joined_world = World::join(words[2], words[1] == "openmpi");
+  if (words.size() != 2) return 1;
+  const Result<World> joined_world = World::join(words[1]);
   if (!joined_world) {
     say({kRefusal, joined_world.failure().reason});
     return 1;

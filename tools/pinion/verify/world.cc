@@ -8,25 +8,32 @@
 #include "base/system.h"
 #include "interpose/mpi/abi/mpich.h"
 #include "interpose/mpi/abi/openmpi.h"
+#include "interpose/mpi/abi/standard.h"
 
 namespace pinion::verify {
 
-Result<World> World::join(const std::string& library, bool is_open_mpi) {
+Result<World> World::join(const std::string& library) {
   if (dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) return Failure{dlerror()};
-  const auto handle = [&](const char* symbol, auto mpich_value) {
-    return is_open_mpi ? word(dlsym(RTLD_DEFAULT, symbol)) : word(mpich_value);
-  };
+  const auto native = mpi::NativeLibrary::find();
   World world;
-  world.comm = handle("ompi_mpi_comm_world", mpi::mpich::Handles::world);
-  world.byte = handle("ompi_mpi_byte", mpi::mpich::Handles::byte);
-  world.no_info = handle("ompi_mpi_info_null", mpi::mpich::Handles::no_info);
-  world.integer = handle("ompi_mpi_int", 0x4c000405);
-  world.add = handle("ompi_mpi_op_sum", 0x58000003);
-  world.no_status =
-      is_open_mpi ? word(mpi::openmpi::status_ignore()) : word(mpi::mpich::status_ignore());
-  world.any_source = is_open_mpi ? mpi::openmpi::kAnySource : mpi::mpich::kAnySource;
-  world.handle_size =
-      is_open_mpi ? sizeof(mpi::openmpi::RequestHandle) : sizeof(mpi::mpich::RequestHandle);
+#define PINION_TAKE_ABI(abi)                                                                      \
+  world.comm = word(mpi::abi::Handles(*native).world);                                            \
+  world.byte = word(mpi::abi::Handles(*native).byte);                                             \
+  world.no_info = word(mpi::abi::Handles(*native).no_info);                                       \
+  world.integer =                                                                                 \
+      word(mpi::abi::predefined<mpi::abi::Datatype>(*native, "ompi_mpi_int", 0x4c000405, 0x209)); \
+  world.add =                                                                                     \
+      word(mpi::abi::predefined<mpi::abi::Op>(*native, "ompi_mpi_op_sum", 0x58000003, 0x21));     \
+  world.no_status = word(mpi::abi::status_ignore());                                              \
+  world.any_source = mpi::abi::kAnySource;                                                        \
+  world.handle_size = sizeof(mpi::abi::RequestHandle)
+  switch (native ? native->abi() : mpi::Abi::kUnknown) {
+    case mpi::Abi::kOpenMpi: PINION_TAKE_ABI(openmpi); break;
+    case mpi::Abi::kMpich: PINION_TAKE_ABI(mpich); break;
+    case mpi::Abi::kStandard: PINION_TAKE_ABI(standard); break;
+    case mpi::Abi::kUnknown: return Failure{library + " has an unknown ABI"};
+  }
+#undef PINION_TAKE_ABI
 
   call("MPI_Init", nullptr, nullptr);
   call("MPI_Comm_rank", world.comm, &world.rank);

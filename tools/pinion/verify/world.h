@@ -1,5 +1,5 @@
 // MPI for a program that was built without one. The library is opened at run time, and each
-// argument is passed as a word, which holds a handle of either ABI.
+// argument is passed as a word, which holds a handle of any ABI.
 #pragma once
 
 #include <dlfcn.h>
@@ -18,7 +18,7 @@ using Handle = uintptr_t;
 class World {
  public:
   // Loads the library and initialises MPI.
-  static Result<World> join(const std::string& library, bool is_open_mpi);
+  static Result<World> join(const std::string& library);
 
   // Errors are fatal. The look-up is the global one, which finds Pinion's function if it is there.
   template <class... Arguments>
