@@ -44,7 +44,7 @@ OVER_UCX = (("OMPI_MCA_pml", "ucx"), ("OMPI_MCA_pml_ucx_tls", "any"),
 
 
 def peers() -> list[Stack]:
-    hosts = installed()
+    hosts = [host for host in installed() if not host.has_standard_abi]
     return [Stack(host.name, host) for host in hosts] + [
         Stack("openmpi+ucx", host, OVER_UCX) for host in hosts if host.name == "openmpi"]
 

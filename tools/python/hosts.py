@@ -33,8 +33,10 @@ class Host:
         return self.compiler.endswith("_abi")
 
     def tool(self, name: str) -> Optional[Path]:
-        """A program that is installed beside this MPI."""
-        return next(self.prefix.glob(name), None) if self.prefix else None
+        """A program that is installed beside this MPI. None of those has the standard ABI."""
+        if not self.prefix or self.has_standard_abi:
+            return None
+        return next(self.prefix.glob(name), None)
 
     def compile(self, source: Path, program: Path, *flags: str) -> Path:
         compiler = self.compiler
@@ -96,8 +98,8 @@ def installed() -> list[Host]:
     hosts = [host for host in debians if shutil.which(host.compiler)]
     for host in (_host_in(prefix.resolve()) for prefix in prefixes):
         hosts.append(host)
-        if compiler := host.tool("bin/mpicc_abi"):  # The programs beside it have the usual ABI.
-            hosts.append(replace(host, name=f"{host.name}-abi", compiler=str(compiler), prefix=None))
+        if compiler := host.tool("bin/mpicc_abi"):
+            hosts.append(replace(host, name=f"{host.name}-abi", compiler=str(compiler)))
     if not hosts:
         raise SystemExit("no MPI found: name the folder above its bin/mpicc in MPI_PREFIXES")
     return hosts
