@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from cluster import site_tools
 from guest import as_user
-from hosts import BUILT, ROOT, installed
+from hosts import BUILT, ROOT, installed, output_of
 from jobs import run
 
 FILES = {"bin/pinion", "lib/libpinion.so", "share/man/man1/pinion.1.gz",
@@ -57,9 +57,21 @@ def assert_works_after_a_move(prefix, place, name):
     assert result.total("bytes_forwarded") == 0
 
 
+def assert_needs_only_glibc_2_28(binary):
+    """test_portable.py runs the binaries there."""
+    listing = output_of("readelf", "--dynamic", "--version-info", binary)
+    needed = set(re.findall(r"NEEDED.*\[(lib\w+)", listing))
+    assert {"libc", "libdl", "libpthread"} <= needed <= {"libc", "libdl", "libm", "libpthread",
+                                                         "librt"}
+    versions = re.findall(r"Name: (\S+)", listing.partition("Version needs")[2])
+    assert max(int(re.match(r"GLIBC_2\.(\d+)", each)[1]) for each in versions) <= 28
+
+
 def test_the_tarball(place):
     shell(f"tar -xf {BUILT}/pinion.tar.gz", place)
     [prefix] = place.iterdir()
+    for binary in "bin/pinion", "lib/libpinion.so":
+        assert_needs_only_glibc_2_28(prefix / binary)
     assert_works_after_a_move(prefix, place, "with a space")
 
 
