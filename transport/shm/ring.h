@@ -13,6 +13,7 @@
 #include <span>
 #include <utility>
 
+#include "base/newer_linux.h"
 #include "base/range.h"
 #include "base/system.h"
 #include "transport/lane.h"

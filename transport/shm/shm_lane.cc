@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/log.h"
+#include "base/newer_linux.h"
 #include "base/tools_present.h"
 
 namespace pinion::transport::shm {
