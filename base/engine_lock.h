@@ -103,7 +103,8 @@ class PINION_ANALYSIS(capability("mutex")) EngineLock {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (!spin_.held() && is_biased()) [[likely]]
       return true;
-    owner_inside_.store(false, std::memory_order_relaxed);
+    // A visitor may read this store in place of the last `unlock`'s, so it must release too.
+    owner_inside_.store(false, std::memory_order_release);
     return false;
   }
 
