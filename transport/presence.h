@@ -33,6 +33,16 @@ struct Presence {
            copying.load(std::memory_order_relaxed);
   }
 
+  // Asks peers to ring `program_bell`, and returns what to give to its `wait`. Poll once more
+  // before that. A sender has no fence and so may miss the request: the wait needs a short time
+  // limit.
+  uint32_t ask_to_be_woken() {
+    const uint32_t rings = program_bell.rings();
+    asleep.store(true);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    return rings;
+  }
+
   // Written with every message, and read only by a peer that has waited for a while.
   alignas(2 * kCacheLine) std::atomic<uint8_t> work{0};
   std::atomic<bool> waiting{false};  // The program is in a long wait of Pinion's.

@@ -134,9 +134,7 @@ void Idling::sleep(Clock::time_point now) {
     presence.program_bell.wait(
         *rings_, std::clamp((now - since_) / kSleepsPerWait, kShortestSleep, longest));
   }
-  rings_ = presence.program_bell.rings();
-  presence.asleep.store(true);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+  rings_ = presence.ask_to_be_woken();
 }
 
 }  // namespace pinion::mpi::PINION_ABI
