@@ -66,10 +66,11 @@ class Guest(dict):
     """Each job's Result, with its `seconds` and the (first) kernel's `packets` and `pins`.
 
     A job is a launcher's command. A string in its place is a line for the guest's shell.
+    `aarch64` is a system from tools/guest/prepare-aarch64, which sees only `folder`.
     """
 
-    def __init__(self, jobs, folder, count=1):
-        if platform.machine() != "x86_64":
+    def __init__(self, jobs, folder, count=1, aarch64=""):
+        if platform.machine() != "x86_64" and not aarch64:
             pytest.skip("the guest is an x86-64 machine that runs this machine's programs")
         self.folder = folder
         script = [ALONE if count == 1 else PAIRED, PROLOGUE]
@@ -78,7 +79,8 @@ class Guest(dict):
                           f"(mkdir -m 777 {name}; cd {name}; kernel_counts >before; "
                           f"timeout -k 5 200 {shlex.join(job)} >out 2>err; "
                           "echo $? >status; kernel_counts >after)")
-        settings = {"RDMA_GUEST_OUT": folder, "RDMA_GUEST_COUNT": count}
+        settings = {"RDMA_GUEST_OUT": folder, "RDMA_GUEST_COUNT": count,
+                    "RDMA_GUEST_AARCH64": aarch64}
         if count == 2:
             settings["RDMA_GUEST_CPUS"] = 1  # Emulated processors that share a core crawl.
         with turn(alone=True):

@@ -31,6 +31,9 @@ matrix_home=${XDG_CACHE_HOME:-$HOME/.cache}/pinion/matrix
   bench_needs=(libbenchmark-dev:benchmark/benchmark.h libucx-dev:ucs/memory/rcache.h
     time:/usr/bin/time libfftw3-dev:fftw3.h libfftw3-mpi-dev:fftw3-mpi.h)
   scaling_needs=(gromacs:gmx_mpi python3-petsc4py:petsc4py.py python3-petsc4py-real:petsc4py.py)
+  aarch64_needs=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-system-arm:qemu-system-aarch64
+    qemu-user:qemu-aarch64 cpio:cpio kmod:depmod xz-utils:xz)
+  model_needs=(relacy-dev:relacy/relacy.hpp)
   plot_needs=(gnuplot-nox:gnuplot)
   lint_needs=(clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
     flake8:flake8.py mypy:mypy.py)
