@@ -19,13 +19,15 @@ from hosts import ROOT
 
 ALONE = (
     "*.c", "tests/fuzz/*", "tests/programs/*", "tools/benchmarks/*",  # Programs.
+    "tests/model/*",
     "cuda/driver_absent.cc",  # It defines what its neighbours do.
     # Or the path analysis would follow hundreds of entry points each into the same functions.
     "interpose/mpi/staging/staged_call.cc", "interpose/mpi/observe/observer.cc",
     "interpose/mpi/exports.cc")
 # The path analysis would spend minutes inside GoogleTest's macros and the containers that the
 # doubles are made of, and would see the sources that the fuzzers include twice.
-NOT_ANALYSED = ("*_test.cc", "tests/fake_cuda/*", "tests/fake_verbs/*", "tests/fuzz/*")
+NOT_ANALYSED = ("*_test.cc", "tests/fake_cuda/*", "tests/fake_verbs/*", "tests/fuzz/*",
+                "tests/model/*")
 # A tenth of the usual budget for a function, or the run would take several times as long.
 ANALYSIS_BUDGET = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=22500")
 # This check passes over included files, so a file with something for it gets a run of its own.
