@@ -10,17 +10,12 @@ import pytest
 from command import PINION
 from hosts import BUILT, ROOT
 from jobs import PRELOAD, plain_program, run
-from ways import ALLOCATORS, WAYS, allocator_for, plugin
+from ways import ALLOCATORS, NEVER_CACHED, NEVER_STALE, WAYS, allocator_for, plugin
 
 PINNING = str(BUILT / "tests/pinning/libpinning.so")
 BROKEN = str(BUILT / "tests/pinning/libpinning_no_invalidation.so")
 PROVE_WITNESSES = "--prove-witnesses"  # How `pinion doctor` calls itself under the preload.
 ROUNDS = 20  # Of the loops in neighbours.c.
-
-# Shared memory is never cached, and the kernel leaves pinned pages alone under MADV_FREE.
-NEVER_CACHED = ["madv_remove", "file_truncated", "hole_punched", "file_pages_remapped",
-                "shmdt_detaches"]
-NEVER_STALE = [*NEVER_CACHED, "madv_free"]
 
 # Each allocator gives pages back at once.
 EAGER_PURGE = {"MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0", "MIMALLOC_DECOMMIT_DELAY": 0,

@@ -164,6 +164,12 @@ static int unmap_inline(void* start, size_t size) {
   long result = SYS_munmap;
   __asm__ volatile("syscall" : "+a"(result) : "D"(start), "S"(size) : "rcx", "r11", "memory");
   return result;
+#elif defined(__aarch64__)
+  register long result __asm__("x0") = (long)start;
+  register size_t length __asm__("x1") = size;
+  register long number __asm__("x8") = SYS_munmap;
+  __asm__ volatile("svc 0" : "+r"(result) : "r"(length), "r"(number) : "memory");
+  return result;
 #else
   return unmap_by_syscall(start, size);
 #endif
