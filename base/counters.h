@@ -22,6 +22,7 @@ namespace pinion {
   X(messages_rendezvous)     \
   X(collectives)             \
   X(bytes_streamed)          \
+  X(bytes_mapped)            \
   X(bytes_second_rail)       \
   X(datagram_connections)    \
   X(registrations)           \

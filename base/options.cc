@@ -157,6 +157,13 @@ constexpr std::array kTable = {
                [](Text t, Options& o) {
                  return choose(o.alloc_mem, t, {"pool", "register", "host"});
                }},
+    OptionSpec{
+        "PINION_HEAP", "private, shared", "private",
+        "shared takes large malloc blocks and MPI_Alloc_mem from memory that the node's ranks "
+        "map, so that a large message moves in one copy. fork then copies those blocks.",
+        [](Text t, Options& o) {
+          return choose(o.heap, t, {"private", "shared"});
+        }},
     OptionSpec{"PINION_CACHE_MAX_BYTES", "a size, such as 65536, 64M, 64MB or 1.5GiB",
                "from RAM, the ranks on the node and ulimit -l",
                "The most memory that the registration cache keeps pinned.",

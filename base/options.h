@@ -22,6 +22,7 @@ struct LaneChoice {
 
 enum class Dereg { kLazy, kFree, kEager };
 enum class AllocMem { kPool, kRegister, kHost };
+enum class HeapKind { kPrivate, kShared };
 enum class Userfaultfd { kAuto, kOn, kOff };
 enum class WaitMode { kAuto, kSpin, kSleep };
 // Where Pinion performs collectives itself.
@@ -59,6 +60,7 @@ struct Options {
   Dereg dereg = Dereg::kLazy;
   Userfaultfd userfaultfd = Userfaultfd::kAuto;
   AllocMem alloc_mem = AllocMem::kPool;
+  HeapKind heap = HeapKind::kPrivate;
   std::optional<size_t> cache_max_bytes;
   std::optional<size_t> cache_max_regions;
   std::string stats;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/log.h"
+#include "cache/heap/heap.h"
 #include "hooks/fork_advice.h"
 #include "hooks/large_blocks.h"
 #include "hooks/mappings.h"
@@ -57,6 +58,7 @@ std::optional<Failure> HostWatcher::reason_against(Userfaultfd userfaultfd) {
 void HostWatcher::settle_scope() {
   scope_ = dereg_ == Dereg::kEager ? Scope::kNothing : proven_scope();
   hooks::announce_frees = dereg_ == Dereg::kFree || scope_ == Scope::kPoolAndBlocks;
+  hooks::announce_shared_frees = dereg_ == Dereg::kFree;
   if (scope_ != Scope::kPrivateAnonymous) looks_for_driver_ = false;
 }
 
@@ -94,6 +96,9 @@ Range HostWatcher::home_of(Range buffer) const {
 }
 
 bool HostWatcher::try_watch(Range buffer) {
+  if (heap::Heap* shared = heap::current(); shared && scope_ != Scope::kNothing) {
+    if (shared->sharing(buffer)) return true;
+  }
   switch (scope_) {
     case Scope::kPrivateAnonymous: return watch_mappings(buffer.rounded_out(page_size()));
     case Scope::kPoolAndBlocks:

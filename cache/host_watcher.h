@@ -3,7 +3,7 @@
 // With both userfaultfd and the symbol hooks: private anonymous memory, in huge pages too. With the
 // symbol hooks alone: the pool, and the large malloc blocks that they saw. Otherwise only the pool.
 // Shared and file-backed pages can change through another process or a descriptor with no event
-// here, so they are never cached.
+// here, so they are never cached. The shared heap is, since it reports its own releases.
 //
 // Where a GPU may use HMM (hooks/hmm.h), userfaultfd is not used, not even for the pool: a GPU
 // kernel can be given pool memory like any other.

@@ -6,6 +6,7 @@
 #include <bit>
 #include <mutex>
 
+#include "cache/heap/heap.h"
 #include "hooks/releases.h"
 
 namespace pinion::cache {
@@ -18,6 +19,11 @@ void unmap(Range pages) {
 }
 
 Range map_aligned(size_t size, size_t alignment) {
+  heap::Heap* shared = heap::current();
+  // The heap pads a block to the next page, so one byte less takes just `size`.
+  if (void* block = shared ? shared->allocate(size - 1, alignment) : nullptr) {
+    return Range::of(block, size);
+  }
   const std::byte* start = raw_map(size + alignment);
   if (start == nullptr) return {};
   const Range whole = Range::of(start, size + alignment);
@@ -25,6 +31,15 @@ Range map_aligned(size_t size, size_t alignment) {
   unmap({whole.begin, begin});
   unmap({begin + size, whole.end});
   return {begin, begin + size};
+}
+
+void release(Range chunk) {
+  if (heap::Heap* shared = heap::holding(pointer_to(chunk.begin))) {
+    return shared->deallocate(pointer_to(chunk.begin));
+  }
+  // The pool is cached even where no witness works, so it reports its own releases.
+  hooks::announce(chunk, hooks::Release::Kind::kUnmap);
+  unmap(chunk);
 }
 
 }  // namespace
@@ -35,7 +50,7 @@ Pool::~Pool() {
   std::sort(chunks.begin(), chunks.end());
   chunks.erase(std::unique(chunks.begin(), chunks.end()), chunks.end());
   for (Chunk* chunk : chunks) {
-    unmap(chunk->range);
+    release(chunk->range);
     delete chunk;
   }
 }
@@ -134,9 +149,7 @@ bool Pool::contains(Range range) {
   for (uintptr_t at = chunk.range.begin; at < chunk.range.end; at += kGranule) {
     by_granule_.erase(at / kGranule);
   }
-  // The pool is cached even where no witness works, so it reports its own releases.
-  hooks::announce(chunk.range, hooks::Release::Kind::kUnmap);
-  unmap(chunk.range);
+  release(chunk.range);
   delete &chunk;
 }
 

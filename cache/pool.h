@@ -1,8 +1,8 @@
 // The memory behind MPI_Alloc_mem. A freed block keeps its pages, and so its registration, for the
 // next allocation of its size.
 //
-// The memory is private, so fork keeps its meaning. All bookkeeping lies outside it, where neither
-// an overrun nor a late RDMA write can reach. Thread-safe.
+// The memory is private, or from the shared heap while there is one. All bookkeeping lies outside
+// it, where neither an overrun nor a late RDMA write can reach. Thread-safe.
 #pragma once
 
 #include <array>

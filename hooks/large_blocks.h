@@ -59,5 +59,7 @@ inline constinit LargeBlocks large_blocks;
 
 // Whether freeing a large block is announced as a release although its pages may stay.
 inline constinit std::atomic<bool> announce_frees{false};
+// The same for a block of the shared heap.
+inline constinit std::atomic<bool> announce_shared_frees{false};
 
 }  // namespace pinion::hooks

@@ -4,6 +4,7 @@
 // clang-format off
 //                 checks     trace          caches
 //   kHeapBlock    the block  a release      if they rely on the hooks, or under PINION_DEREG=free
+//   kSharedBlock  the block  a release      under PINION_DEREG=free
 //   kMpiBlock     the block  a block's end  -
 //   kPoolBlock    -          -              always
 //   kPinnedBlock  the block  -              always
@@ -24,6 +25,7 @@ namespace pinion::interpose {
 
 enum class Released {
   kHeapBlock,    // From malloc. The range is empty unless it is one of hooks::large_blocks.
+  kSharedBlock,  // From malloc, in the shared heap, which reports when its pages go.
   kMpiBlock,     // From MPI_Alloc_mem, pooled or not. Reported only while calls are observed.
   kPoolBlock,    // From MPI_Alloc_mem's pool. Reported only under PINION_DEREG=free.
   kPinnedBlock,  // From cudaMallocHost.
@@ -47,10 +49,10 @@ void before_release(Range range, const char* function, Range for_checks) {
   if (what != kPoolBlock && what != kDevice && check::is_running() && for_checks.begin != 0) {
     check::before_block_goes(for_checks, function);
   }
-  if constexpr (what == kHeapBlock) {
+  if constexpr (what == kHeapBlock || what == kSharedBlock) {
     trace::note_release(range, trace::Reason::kFree);
-    if (hooks::announce_frees.load(std::memory_order_relaxed))
-      hooks::announce(range, Kind::kDiscard);
+    const auto& wanted = what == kHeapBlock ? hooks::announce_frees : hooks::announce_shared_frees;
+    if (wanted.load(std::memory_order_relaxed)) hooks::announce(range, Kind::kDiscard);
   } else if constexpr (what == kMpiBlock) {
     if (trace::Recorder* recorder = trace::recorder())
       recorder->remove_block(pointer_to(range.begin));

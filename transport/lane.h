@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -45,7 +46,9 @@ struct Header {
   Urgency urgency = Urgency::kNone;
 };
 
-// How a peer names exposed memory. An address of 0 means that there is none.
+// How a peer names exposed memory. An address of 0 means that there is none. Within a node a key
+// other than 0 means that the peer can map the memory (MappedMemory), which may then be scattered
+// and have no address.
 struct RemoteMemory {
   uint64_t address = 0;
   uint64_t key = 0;
@@ -152,6 +155,24 @@ class Lane {
       : traits(lane_traits), node(as_node), network(as_network) {}
 };
 
+// Lets a rank work on its peers' buffers where they lie, in their shared heaps.
+class MappedMemory {
+ public:
+  // Below this size two copies take less time than the answer that one copy needs.
+  static constexpr size_t kLeastSize = 12 * kKiB;
+
+  virtual ~MappedMemory() = default;
+
+  // Lets that peer map the first `size` bytes of `buffer`, until the lane's `unexpose`. The key is
+  // 0 if it cannot.
+  virtual RemoteMemory share(Peer with, const Buffer& buffer, size_t size) = 0;
+
+  // What a peer has shared, at this process's addresses. It lasts until the next call.
+  virtual std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size) = 0;
+  // Maps the pages of a view before they are written, which is faster than a fault for each.
+  virtual void prepare_writing(const Buffer& view, size_t position, size_t size) = 0;
+};
+
 // A lane between ranks that share memory. Their cores do the copying.
 class NodeLane : public Lane {
  public:
@@ -163,6 +184,9 @@ class NodeLane : public Lane {
                            size_t size, uint64_t /*multicast*/) {
     return send(to, header, payload, position, size);
   }
+
+  MappedMemory* mapped = nullptr;  // Null if the lane has none.
+  bool is_crowded = false;         // The two ends of a transfer seldom run at the same time.
 
   // Of any rank of the node, this one included. Null if the lane has none. Needs no lock.
   virtual FlagSets* flags_of(Peer) { return nullptr; }

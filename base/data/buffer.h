@@ -46,6 +46,13 @@ struct Buffer {
     }
   }
 
+  // To the same bytes of `target`.
+  void copy_to(const Buffer& target, size_t position, size_t length) const {
+    if (target.contiguous()) return pack(position, length, pointer_to(target.base + position));
+    if (contiguous()) return target.unpack(position, length, pointer_to(base + position));
+    layout->copy_to(base, *target.layout, target.base, position, length);
+  }
+
   template <class Visit>
   void for_each_run(size_t position, size_t length, Visit&& visit) const {
     if (layout) {

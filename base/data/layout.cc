@@ -23,6 +23,36 @@ void copy_blocks(const Run& run, Copy copy) {
 
 }  // namespace
 
+Range Strides::span() const {
+  Range all{first, first + block};
+  for (const auto [count, stride] : loops)
+    (stride < 0 ? all.begin : all.end) += (count - 1) * stride;
+  return all;
+}
+
+Layout::Ref Layout::of(const Strides& strides) {
+  Ref layout = bytes(strides.block);
+  for (size_t i = strides.loops.size(); i-- > 0;) {
+    layout = repeat(layout, strides.loops[i].count, strides.loops[i].stride);
+  }
+  return layout;
+}
+
+std::optional<Strides> Layout::as_strides(uintptr_t base) const {
+  Strides strides{base};
+  size_t loops = 0;
+  for (const Layout* level = this; level; level = level->pieces_[0].element.get()) {
+    if (level->pieces_.size() != 1) return std::nullopt;
+    const Piece& piece = level->pieces_[0];
+    strides.first += piece.offset;
+    strides.block = piece.size;
+    if (piece.count == 1) continue;
+    if (loops == strides.loops.size()) return std::nullopt;
+    strides.loops[loops++] = {piece.count, piece.stride};
+  }
+  return strides;
+}
+
 Layout::Ref Layout::bytes(size_t size) {
   auto layout = std::make_shared<Layout>();
   layout->append(Piece{0, 1, 0, size, nullptr, 0});
@@ -82,6 +112,37 @@ ptrdiff_t Layout::first_offset() const {
   if (pieces_.empty()) return 0;
   const Piece& first = pieces_[0];
   return first.offset + (first.element ? first.element->first_offset() : 0);
+}
+
+std::optional<Run> Layout::as_run(uintptr_t base) const {
+  if (pieces_.size() != 1 || pieces_[0].element) return std::nullopt;
+  return Run{base + pieces_[0].offset, pieces_[0].size, pieces_[0].count, pieces_[0].stride};
+}
+
+// Two vectors of like blocks are copied block to block. Anything else passes through a buffer that
+// stays in the nearest cache.
+void Layout::copy_to(uintptr_t base, const Layout& target, uintptr_t target_base, size_t position,
+                     size_t length) const {
+  const std::optional<Run> from = as_run(base);
+  const std::optional<Run> to = target.as_run(target_base);
+  if (from && to && from->size == to->size && position % to->size == 0) {
+    const size_t first = position / to->size;
+    const Run some{from->address + first * from->stride, from->size, length / to->size,
+                   from->stride};
+    copy_blocks(some, [at = to->address + first * to->stride, stride = to->stride](
+                          const std::byte* block, size_t size) mutable {
+      std::memcpy(pointer_to(at), block, size);
+      at += stride;
+    });
+    position += some.count * some.size;
+    length -= some.count * some.size;
+  }
+  std::array<std::byte, 4 * kKiB> between;
+  for (size_t step = 0; length > 0; position += step, length -= step) {
+    step = std::min(length, between.size());
+    pack(base, position, step, between.data());
+    target.unpack(target_base, position, step, between.data());
+  }
 }
 
 void Layout::pack(uintptr_t base, size_t position, size_t length, std::byte* packed) const {

@@ -5,9 +5,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/range.h"
@@ -22,6 +24,22 @@ struct Run {
   ptrdiff_t stride;
 };
 
+// Blocks of one size, placed by nested loops, as in a vector or a subarray. Unlike a Layout it can
+// be passed to another process.
+struct Strides {
+  struct Loop {
+    size_t count = 1;
+    ptrdiff_t stride = 0;
+  };
+
+  // From the lowest byte to the highest.
+  Range span() const;
+
+  uintptr_t first = 0;  // The address of the first block.
+  size_t block = 0;
+  std::array<Loop, 3> loops{};  // The outermost first.
+};
+
 class Layout {
  public:
   using Ref = std::shared_ptr<const Layout>;
@@ -30,6 +48,11 @@ class Layout {
 
   // `count` copies of `element`, `stride` apart.
   static Ref repeat(const Ref& element, size_t count, ptrdiff_t stride);
+
+  // The same blocks, at offsets from the first.
+  static Ref of(const Strides& strides);
+  // Nothing if the data at `base` is not that regular.
+  std::optional<Strides> as_strides(uintptr_t base) const;
 
   // Adds `count` copies of `element`, `stride` apart, the first at `offset`.
   void append(ptrdiff_t offset, const Ref& element, size_t count = 1, ptrdiff_t stride = 0);
@@ -56,6 +79,9 @@ class Layout {
 
   void pack(uintptr_t base, size_t position, size_t length, std::byte* packed) const;
   void unpack(uintptr_t base, size_t position, size_t length, const std::byte* packed) const;
+  // To the same bytes of other data.
+  void copy_to(uintptr_t base, const Layout& target, uintptr_t target_base, size_t position,
+               size_t length) const;
 
  private:
   struct Piece {
@@ -70,6 +96,7 @@ class Layout {
   };
 
   void append(Piece piece);
+  std::optional<Run> as_run(uintptr_t base) const;
 
   template <class Visit>
   static void visit_piece(const Piece& piece, uintptr_t base, size_t position, size_t length,

@@ -15,7 +15,9 @@ HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc
          "cuMemFreeHost", "cuDevicePrimaryCtxReset_v2", "cuCtxDestroy_v2",
          "MPIX_Query_cuda_support", "MPIX_GPU_query_support", "ibv_reg_mr", "ibv_reg_mr_iova",
          "ibv_reg_mr_iova2", "ibv_reg_dmabuf_mr", "ibv_rereg_mr", "ibv_dereg_mr",
-         "pinion_prove_witnesses", "dlsym", "dlvsym", "__gmon_start__", "__cxa_finalize"}
+         "pinion_prove_witnesses", "dlsym", "dlvsym", "__gmon_start__", "__cxa_finalize",
+         "reallocarray", "free_sized", "free_aligned_sized", "malloc_usable_size", "mprotect",
+         "__register_atfork", "pthread_attr_setstack"}
 
 BUSY_PYTHON = """
 import mmap, os, subprocess, threading
@@ -38,7 +40,7 @@ print(subprocess.check_output(["echo", "child"]), len(region))
 def test_a_program_without_mpi_is_unharmed(tmp_path, command):
     alone = run(command, tmp_path)
     assert alone.out and not alone.err
-    assert run(command, tmp_path, pinion(log="debug", lanes="nonsense")) == alone
+    assert run(command, tmp_path, pinion(log="debug", lanes="nonsense", heap="shared")) == alone
     assert list(tmp_path.iterdir()) == []
 
 

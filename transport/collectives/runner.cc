@@ -158,16 +158,8 @@ void Runner::end_round() {
 
 void Runner::copy(const Buffer& out, const Buffer& in) {
   if (!truncated && out.size > in.size) truncated = {team_.rank, out.size, in.size};
-  const size_t bytes = std::min(out.size, in.size);
   if (in.base == out.base && in.layout == out.layout) return;
-  if (in.contiguous()) return out.pack(0, bytes, pointer_to(in.base));
-  if (out.contiguous()) return in.unpack(0, bytes, pointer_to(out.base));
-  std::array<std::byte, 4 * kKiB> between;
-  for (Part rest{0, bytes}; rest.size > 0;) {
-    const Part step = rest.take(between.size());
-    out.pack(step.position, step.size, between.data());
-    in.unpack(step.position, step.size, between.data());
-  }
+  out.copy_to(in, 0, std::min(out.size, in.size));
 }
 
 void Runner::reduce(uintptr_t to, uintptr_t left, uintptr_t right, size_t count) {

@@ -49,12 +49,26 @@ void Engine::start_send(Transfer& send, bool synchronous) {
     pipeline_.is_for(send)
         ? pipeline_.announce(send)
         : rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()));
+  } else if (const RemoteMemory shared = share_unless_buffered(send); shared.key != 0) {
+    counters.messages_rendezvous.add();
+    rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()), shared);
   } else {
     counters.messages_eager.add();
     outbox_.send_message(send, envelope_header(kEager, send.envelope, send.buffer.size,
                                                send.urgency(Urgency::kIfReceiving)));
   }
   show_work();
+}
+
+// For a message that could go eagerly. One copy needs its receiver to answer, so it is not for a
+// message that the native MPI would buffer, nor for ranks that take turns on a core.
+RemoteMemory Engine::share_unless_buffered(const Transfer& send) {
+  const size_t size = send.buffer.size;
+  if (size < MappedMemory::kLeastSize || (send.may_be_spooled && size <= buffering_.within_node)) {
+    return {};
+  }
+  const NodeLane* node = routes_[send.peer]->node;
+  return node && !node->is_crowded ? rendezvous_.share(send, size) : RemoteMemory{};
 }
 
 void Engine::send_synchronous(Transfer& send) {
@@ -422,7 +436,10 @@ void Engine::on_rts(Peer from, const Header& header, const Rts& rts, const Sende
   if (sender) new (message->payload()) SenderMemory(*sender);
   if (const auto spooling = static_cast<Spooling>(header.size); spooling != Spooling::kForbidden) {
     const bool remote = routes_[from]->traits.reach == Lane::Reach::kNetwork;
-    const size_t promised = remote ? buffering_.between_nodes : buffering_.within_node;
+    const size_t natively = remote ? buffering_.between_nodes : buffering_.within_node;
+    // A program that runs with a private heap must not stall with a shared one.
+    const size_t promised =
+        !remote && rts.source.key != 0 ? std::max(natively, eager_limit(from)) : natively;
     const size_t at_once = remote || spooling != Spooling::kAwaited ? 0 : buffering_.while_away;
     using enum UnexpectedMessage::Waitlist;
     spooler_.add(*message, rts.size <= at_once    ? kAtOnce

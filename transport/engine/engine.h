@@ -188,6 +188,7 @@ class Engine final : private Sink {
   void show_work();
   void deliver(Transfer& receive, UnexpectedMessage::Owner message);
   void start_send(Transfer& send, bool synchronous);
+  RemoteMemory share_unless_buffered(const Transfer& send);
   void send_synchronous(Transfer& send);
   bool on_synchronous(Peer from, const Envelope& envelope, Bytes payload);
   void accept(Transfer& receive, UnexpectedMessage& message);

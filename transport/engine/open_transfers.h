@@ -28,7 +28,8 @@ class OpenTransfers {
   bool settle(Transfer& transfer, size_t bytes) {
     transfer.unsettled -= bytes;
     if (transfer.unsettled > 0) return false;
-    if (transfer.exposure.memory && !transfer.borrows_exposure) {
+    const RemoteMemory memory = transfer.exposure.memory;
+    if ((memory || memory.key != 0) && !transfer.borrows_exposure) {
       routes_[transfer.peer]->unexpose(transfer.exposure);
     }
     open_.erase(transfer.id);

@@ -87,7 +87,7 @@ struct Cts {
   uint64_t size;
   // If not 0, this is only an offer: the sender may claim the part and write it to `target`.
   uint64_t ticket;
-  RemoteMemory target;
+  RemoteMemory target;  // Without a ticket, only if the sender can map it.
 };
 
 // What the sender of a pipelined message has.

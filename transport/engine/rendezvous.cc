@@ -2,11 +2,31 @@
 
 namespace pinion::transport {
 
-void Rendezvous::announce(Transfer& send, const Header& header) {
+RemoteMemory Rendezvous::share(const Transfer& transfer, size_t size) {
+  const NodeLane* node = routes_[transfer.peer]->node;
+  if (!node || !node->mapped || size < MappedMemory::kLeastSize || transfer.borrows_exposure ||
+      transfer.memory.device) {
+    return {};
+  }
+  return node->mapped->share(transfer.peer, transfer.buffer, size);
+}
+
+std::optional<Buffer> Rendezvous::view(Peer owner, RemoteMemory memory, size_t size) {
+  const NodeLane* node = routes_[owner]->node;
+  if (!node || !node->mapped || memory.key == 0) return std::nullopt;
+  return node->mapped->view(owner, memory, size);
+}
+
+void Rendezvous::announce(Transfer& send, const Header& header, RemoteMemory shared) {
   open_transfers_.open(send, send.buffer.size);
+  if (shared.key == 0) shared = share(send, send.buffer.size);
   // Within a node, the packets of a multicast cost the sender one copy for all of its peers.
   const bool shares_packets = send.multicast != 0 && send.attended && routes_[send.peer]->node;
-  if (!shares_packets) expose(send, send.buffer.size, cache::kRemoteRead);
+  if (shared.key != 0) {
+    send.exposure.memory = shared;
+  } else if (!shares_packets) {
+    expose(send, send.buffer.size, cache::kRemoteRead);
+  }
   if (send.attended) attend(send);
   const Rts rts{send.id, send.buffer.size, send.exposure.memory};
   outbox_.send(send.peer, header, encode(rts));
@@ -14,7 +34,7 @@ void Rendezvous::announce(Transfer& send, const Header& header) {
 
 void Rendezvous::attend(Transfer& send) {
   NodeLane* node = routes_[send.peer]->node;
-  if (!node || send.done() || !send.exposure.memory) return;
+  if (!node || send.done() || !send.exposure.memory || send.exposure.memory.key != 0) return;
   node->attend(send.peer, send.id, {send.buffer.base, send.buffer.base + send.buffer.size});
 }
 
@@ -29,11 +49,16 @@ bool Rendezvous::open_receive(Transfer& receive, const Rts& rts) {
 }
 
 void Rendezvous::accept(Transfer& receive, const Rts& rts) {
-  if (!open_receive(receive, rts)) return;
+  if (!open_receive(receive, rts) || copy_from_view(receive, rts)) return;
   const size_t size = receive.accepted_size();
-  if (rts.source) expose(receive, size, cache::kLocalWrite);
   NodeLane* node = routes_[receive.peer]->node;
-  if (!receive.exposure.memory ||
+  const RemoteMemory shared = receive.reduction ? RemoteMemory{} : share(receive, size);
+  if (shared.key != 0) {
+    receive.exposure.memory = shared;
+  } else if (rts.source) {
+    expose(receive, size, cache::kLocalWrite);
+  }
+  if (!rts.source || !receive.exposure.memory ||
       (node && node->prefers_packets(receive.peer, rts.send_id, size))) {
     send_cts(receive, {0, size});
   } else if (const uint64_t ticket = node ? node->offer(receive.peer) : 0) {
@@ -41,6 +66,36 @@ void Rendezvous::accept(Transfer& receive, const Rts& rts) {
   } else {
     read(receive, rts.source, {0, size});
   }
+}
+
+// False if the sender's buffer cannot be mapped. A sender that is waiting takes a half of a long
+// copy; one that is away, or busy with a receive of its own, holds nothing up.
+bool Rendezvous::copy_from_view(Transfer& receive, const Rts& rts) {
+  static const size_t kLeastToShare = getenv("SHARE") ? atol(getenv("SHARE")) : 128 * kKiB;
+  const size_t size = receive.accepted_size();
+  const std::optional<Buffer> source = view(receive.peer, rts.source, size);
+  if (!source || (receive.reduction && !source->contiguous())) return false;
+  NodeLane& node = *routes_[receive.peer]->node;
+  const auto copy = [&](Part part) {
+    if (receive.reduction) {
+      receive.store(part.position, {pointer_to(source->base + part.position), part.size});
+    } else {
+      source->copy_to(receive.buffer, part.position, part.size);
+    }
+    counters.bytes_mapped.add(part.size);
+    return part.size;
+  };
+  const RemoteMemory target =
+      size >= kLeastToShare && !receive.reduction ? share(receive, size) : RemoteMemory{};
+  if (target.key != 0) receive.exposure.memory = target;
+  const uint64_t ticket = target.key != 0 ? node.offer(receive.peer) : 0;
+  const Part own{0, ticket != 0 ? round_down(size / 2, 4 * kKiB) : size};
+  const Part offered{own.size, size - own.size};
+  if (ticket != 0) send_cts(receive, offered, ticket);
+  size_t copied = copy(own);
+  if (ticket != 0 && node.retract(receive.peer, ticket)) copied += copy(offered);
+  settle_both(receive, copied);
+  return true;
 }
 
 void Rendezvous::expose(Transfer& transfer, size_t size, cache::Access access) {
@@ -78,7 +133,8 @@ void Rendezvous::on_read(uint64_t receive_id, size_t size) {
 }
 
 void Rendezvous::send_cts(Transfer& receive, Part part, uint64_t ticket) {
-  const RemoteMemory target = ticket != 0 ? receive.exposure.memory : RemoteMemory{};
+  const bool is_mapped = routes_[receive.peer]->node && receive.exposure.memory.key != 0;
+  const RemoteMemory target = ticket != 0 || is_mapped ? receive.exposure.memory : RemoteMemory{};
   const Cts cts{receive.id, part.position, part.size, ticket, target};
   const Urgency urgency = ticket != 0 ? Urgency::kNone : Urgency::kAlways;
   outbox_.send(receive.peer, {receive.peer_id, 0, 0, kCts, urgency}, encode(cts));
@@ -91,12 +147,24 @@ bool Rendezvous::on_cts(Peer from, const Header& header, const Cts& cts) {
   Transfer& send = named(from, header.subject, {cts.position, cts.size});
   require_well_formed(!send.memory.device, from);
   send.peer_id = cts.receive_id;
-  const uintptr_t start = send.buffer.base + cts.position;
-  if (cts.ticket != 0 && node->write(from, {start, start + cts.size}, cts.target + cts.position)) {
-    return settle_both(send, cts.size);
-  }
+  if (write(send, cts)) return settle_both(send, cts.size);
   outbox_.stream(send, cts.position, cts.size);
   return false;
+}
+
+bool Rendezvous::write(Transfer& send, const Cts& cts) {
+  NodeLane* node = routes_[send.peer]->node;
+  // The packets of a multicast cost one copy for all of its peers.
+  if (cts.ticket == 0 && send.multicast != 0) return false;
+  if (const auto target = view(send.peer, cts.target, cts.position + cts.size)) {
+    node->mapped->prepare_writing(*target, cts.position, cts.size);
+    send.buffer.copy_to(*target, cts.position, cts.size);
+    counters.bytes_mapped.add(cts.size);
+    return true;
+  }
+  const uintptr_t start = send.buffer.base + cts.position;
+  return cts.ticket != 0 && cts.target && send.buffer.contiguous() &&
+         node->write(send.peer, {start, start + cts.size}, cts.target + cts.position);
 }
 
 bool Rendezvous::on_data(Peer from, const Header& header, Bytes payload) {

@@ -3,9 +3,12 @@
 // The sender announces the message with kRts. The receiver then decides how each part travels:
 //
 //   it reads the part itself      read, then kFin to the sender
-//   the sender writes it          kCts with a ticket, write, then kFin to the receiver
+//   the sender writes it          kCts with a target, write, then kFin to the receiver
 //   the sender streams it         kCts, then kData packets
 //   it does not fit the buffer    kFin to the sender
+//
+// Within a node, a read or a write is a plain copy where the other end's buffer can be mapped, and
+// a cross-memory call otherwise.
 //
 // Each side finishes when all of its bytes are settled. Streaming always works, so it is the way of
 // scattered data, the fallback of everything else, and the choice of a lane that finds it faster
@@ -21,8 +24,12 @@ class Rendezvous {
   Rendezvous(const Routes& routes, OpenTransfers& open_transfers, Outbox& outbox)
       : routes_(routes), open_transfers_(open_transfers), outbox_(outbox) {}
 
-  // Opens the transfer, and sends its RTS with `header`.
-  void announce(Transfer& send, const Header& header);
+  // How the peer can map that much of the transfer's buffer. The key is 0 if it cannot.
+  RemoteMemory share(const Transfer& transfer, size_t size);
+
+  // Opens the transfer, and sends its RTS with `header`. `shared` is from `share`, if the caller
+  // has asked already.
+  void announce(Transfer& send, const Header& header, RemoteMemory shared = {});
   void attend(Transfer& send);
   // For a receive that has been matched.
   void accept(Transfer& receive, const Rts& rts);
@@ -41,6 +48,9 @@ class Rendezvous {
 
  private:
   void expose(Transfer& transfer, size_t size, cache::Access access);
+  std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size);
+  bool copy_from_view(Transfer& receive, const Rts& rts);
+  bool write(Transfer& send, const Cts& cts);
   void share_copy(Transfer& receive, RemoteMemory source, uint64_t ticket);
   void read(Transfer& receive, RemoteMemory source, Part part);
   void send_cts(Transfer& receive, Part part, uint64_t ticket = 0);

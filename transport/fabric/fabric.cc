@@ -27,7 +27,7 @@ struct Fabric::RankInfo {
   bool offers_shm() const { return segment.fd >= 0; }
 
   shm::NodeIdentity node;
-  shm::SegmentAddress segment;
+  FileAddress segment;
   Processors processors;
   uint64_t secret;            // The first rank's is the job's.
   uint64_t insists_on_verbs;  // A whole word, so that no undefined padding is sent.
@@ -40,8 +40,8 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
       segment_owner_(bootstrap.ranks, kNoSegment),
       has_verbs_(bootstrap.ranks) {
   if (choice_.shm || choice_.verbs) self_lane_ = std::make_unique<SelfLane>(self_);
-  auto file = choice_.shm ? shm::SegmentFile::create() : Failure{"not in PINION_LANES"};
-  const RankInfo own{shm::NodeIdentity::own(), file ? file->address : shm::SegmentAddress{},
+  auto file = choice_.shm ? SharedFile::create("pinion-shm") : Failure{"not in PINION_LANES"};
+  const RankInfo own{shm::NodeIdentity::own(), file ? file->address : FileAddress{},
                      Processors::own(), random_number(), choice_.verbs && !choice_.automatic};
   // Open MPI sends up to 256 bytes, with its header, inline. More would map a part of every peer's
   // segment into every rank.
@@ -74,7 +74,7 @@ Fabric::Fabric(Bootstrap& bootstrap, const Options& options, cache::MemoryDomain
 Fabric::~Fabric() = default;
 
 void Fabric::start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
-                       const Result<shm::SegmentFile>& own_file) {
+                       const Result<SharedFile>& own_file) {
   std::vector<shm::Neighbour> node;
   for (Peer peer = 0; peer < bootstrap.ranks; ++peer) {
     const RankInfo& info = infos[peer];

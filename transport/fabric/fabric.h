@@ -11,6 +11,7 @@
 
 #include "base/options.h"
 #include "base/processors.h"
+#include "base/shared_file.h"
 #include "base/statistics.h"
 #include "cache/memory_domain.h"
 #include "transport/fabric/bootstrap.h"
@@ -20,7 +21,6 @@ namespace pinion::transport {
 
 namespace shm {
 class ShmLane;
-struct SegmentFile;
 }  // namespace shm
 
 class Fabric {
@@ -71,7 +71,7 @@ class Fabric {
   static constexpr Peer kNoSegment = -1;
 
   void start_shm(Bootstrap& bootstrap, const std::vector<RankInfo>& infos,
-                 const Result<shm::SegmentFile>& own_file);
+                 const Result<SharedFile>& own_file);
   void start_verbs(Bootstrap& bootstrap, const std::vector<RankInfo>& infos, const Options& options,
                    cache::MemoryDomain& memory, const FindGpu& find_gpu);
   void note_failure(const std::string& lane, bool chosen, const Failure& failure);

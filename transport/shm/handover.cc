@@ -47,7 +47,7 @@ Result<Mailbox> Mailbox::open() {
   return mailbox;
 }
 
-Result<Descriptor> Mailbox::take(const SegmentAddress& wanted) const {
+Result<Descriptor> Mailbox::take(const FileAddress& wanted) const {
   constexpr int kMostLetters = 1024;
   for (int count = 0; count < kMostLetters; ++count) {
     Letter letter;

@@ -20,7 +20,7 @@ class Mailbox {
   static Result<Mailbox> open();
 
   // What has been posted before this call.
-  Result<Descriptor> take(const SegmentAddress& wanted) const;
+  Result<Descriptor> take(const FileAddress& wanted) const;
 
   MailboxAddress address;
 

@@ -57,6 +57,7 @@ struct RingControl {
   alignas(2 * kCacheLine) std::atomic<uint64_t> ticket;  // The reader's open offer, or 0.
   alignas(2 * kCacheLine) std::array<std::atomic<Attended>, 64> attended;  // The writer's, by id.
   alignas(2 * kCacheLine) std::atomic<bool> backlog;  // The writer has packets that did not fit.
+  alignas(2 * kCacheLine) std::atomic<bool> heap_refused;  // The reader cannot map the writer's.
 };
 
 // Processors prefetch up to such a boundary. A long payload starts on one, or its reader would
@@ -89,6 +90,7 @@ class RingEnd {
         bytes_(memory + shape.footprint() - shape.bytes) {}
 
   std::atomic<uint64_t>& ticket() const { return control_->ticket; }
+  std::atomic<bool>& heap_refused() const { return control_->heap_refused; }
   std::atomic<Attended>& attended(uint64_t send_id) const {
     return control_->attended[send_id % control_->attended.size()];
   }

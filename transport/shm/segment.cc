@@ -1,6 +1,5 @@
 #include "transport/shm/segment.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -40,16 +39,6 @@ NodeIdentity NodeIdentity::own() {
   return identity;
 }
 
-Result<SegmentFile> SegmentFile::create() {
-  Descriptor file(memfd_create("pinion-shm", MFD_CLOEXEC));
-  struct stat status {};
-  if (!file || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || fstat(file.get(), &status) != 0) {
-    return Failure::from_errno("memfd_create");
-  }
-  const SegmentAddress address{getpid(), file.get(), status.st_dev, status.st_ino};
-  return SegmentFile{std::move(file), address};
-}
-
 Segment::Segment(int ranks)
     : ranks_(ranks),
       shape_(shape_for(ranks)),
@@ -57,29 +46,15 @@ Segment::Segment(int ranks)
 
 size_t Segment::flags_offset() const { return ranks_ * (sender_list_size_ + sizeof(Presence)); }
 
+size_t Segment::notices_offset() const { return flags_offset() + ranks_ * sizeof(FlagSets); }
+
 size_t Segment::boards_offset() const {
-  return round_up(flags_offset() + ranks_ * sizeof(FlagSets), kPrefetchSpan);
+  return round_up(notices_offset() + ranks_ * sizeof(HeapNotice), kPrefetchSpan);
 }
 
 size_t Segment::rings_offset() const { return boards_offset() + ranks_ * Board::kSize; }
 
 size_t Segment::size() const { return rings_offset() + ranks_ * ranks_ * shape_.footprint(); }
-
-bool SegmentAddress::is_of(const Descriptor& file) const {
-  struct stat status {};
-  return fstat(file.get(), &status) == 0 && status.st_dev == device && status.st_ino == inode;
-}
-
-Result<Descriptor> SegmentAddress::open() const {
-  const std::string path = "/proc/" + std::to_string(pid) + "/fd/" + std::to_string(fd);
-  // Opening some other file, such as a device, could have effects.
-  const Descriptor found(::open(path.c_str(), O_PATH | O_CLOEXEC));
-  if (!found) return Failure::from_errno(path.c_str());
-  if (!is_of(found)) return Failure{path + " is not the first rank's segment"};
-  Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
-  if (!file) return Failure::from_errno(path.c_str());
-  return file;
-}
 
 Result<Segment> Segment::attach(const Descriptor& file, int ranks) {
   Segment segment(ranks);
@@ -107,6 +82,10 @@ Presence& Segment::presence(int rank) const {
 
 FlagSets& Segment::flags(int rank) const {
   return reinterpret_cast<FlagSets*>(memory_.data() + flags_offset())[rank];
+}
+
+HeapNotice& Segment::heap_notice(int rank) const {
+  return reinterpret_cast<HeapNotice*>(memory_.data() + notices_offset())[rank];
 }
 
 std::byte* Segment::board(int rank) const {

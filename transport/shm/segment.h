@@ -1,5 +1,5 @@
 // The memory that the ranks of a node share: a ring for each ordered pair, and for each rank a
-// SenderList, a Presence, its FlagSets and a Board.
+// SenderList, a Presence, its FlagSets, a HeapNotice and a Board.
 //
 // It is a memfd of the first rank, which the others open through /proc or are handed (handover.h).
 // So it has no name that another user could open, needs no room in /dev/shm, and leaves nothing
@@ -9,8 +9,8 @@
 #include <array>
 #include <atomic>
 
-#include "base/result.h"
-#include "base/system.h"
+#include "base/shared_file.h"
+#include "cache/heap/heap.h"
 #include "transport/presence.h"
 #include "transport/shm/board.h"
 #include "transport/shm/ring.h"
@@ -29,31 +29,18 @@ struct NodeIdentity {
   auto operator<=>(const NodeIdentity&) const = default;
 };
 
-// How another process of the node finds a memfd.
-struct SegmentAddress {
-  bool is_of(const Descriptor& file) const;
-  // For a process of the same PID namespace.
-  Result<Descriptor> open() const;
-
-  int32_t pid = 0;
-  int32_t fd = -1;
-  uint64_t device = 0;
-  uint64_t inode = 0;
-};
-
-// An empty memfd, to be kept until every rank has attached.
-struct SegmentFile {
-  static Result<SegmentFile> create();
-
-  Descriptor file;
-  SegmentAddress address;
-};
-
 // A sender enters itself here before its first packet, so that a rank polls only the rings that are
 // in use.
 struct SenderList {
   std::atomic<uint32_t>& count;
   std::atomic<uint8_t>* listed;  // By sender.
+};
+
+// What a rank tells its peers about its shared heap, before it sends any packet.
+struct HeapNotice {
+  cache::heap::HeapAddress heap;
+  // The scattered buffers of its transfers, since a packet's cell has no room for them.
+  alignas(kCacheLine) std::array<Strides, 256> scattered;
 };
 
 class Segment {
@@ -64,12 +51,14 @@ class Segment {
   SenderList sender_list(int receiver) const;
   Presence& presence(int rank) const;
   FlagSets& flags(int rank) const;
+  HeapNotice& heap_notice(int rank) const;
   std::byte* board(int rank) const;
   std::byte* ring(int sender, int receiver) const;
 
  private:
   explicit Segment(int ranks);
   size_t flags_offset() const;
+  size_t notices_offset() const;
   size_t boards_offset() const;
   size_t rings_offset() const;
   size_t size() const;

@@ -58,9 +58,11 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self
       segment_(std::move(segment)),
       own_index_(place_of(ranks, self)),
       senders_(segment_.sender_list(own_index_)),
-      crowded_(crowded),
       board_(segment_.board(own_index_)),
+      heaps_(segment_, own_index_),
       by_peer_(ranks.back().peer + 1) {
+  mapped = &heaps_;
+  is_crowded = crowded;
   pairs_.reserve(ranks.size());
   for (const Neighbour& neighbour : ranks) {
     const int index = pairs_.size();
@@ -69,6 +71,7 @@ ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self
     pairs_.push_back({out, in, Shuttles(out, in, own_index_ < index),
                       Waker(segment_.presence(index)), neighbour});
     by_peer_[neighbour.peer] = &pairs_.back();
+    heaps_.add(neighbour.peer, index, out, in, neighbour.pid != 0);
   }
 }
 
@@ -232,13 +235,13 @@ void ShmLane::attend(Peer to, uint64_t send_id, Range source) {
   const Pair& with = pair(to);
   std::atomic<Attended>& shown = with.out.attended(send_id);
   const auto id = static_cast<uint32_t>(send_id);
-  if (crowded_ || shown.load(std::memory_order_relaxed).send_id == id) return;
+  if (is_crowded || shown.load(std::memory_order_relaxed).send_id == id) return;
   const bool unchanged = changes_.seems_unchanged(source);
   shown.store({id, with.stores.break_even(unchanged), unchanged}, std::memory_order_relaxed);
 }
 
 bool ShmLane::prefers_packets(Peer from, uint64_t send_id, size_t size) {
-  if (crowded_) return false;
+  if (is_crowded) return false;
   Pair& with = pair(from);
   const auto look = [&]() -> std::optional<Attended> {
     const Attended sender = with.in.attended(send_id).load(std::memory_order_relaxed);

@@ -9,6 +9,7 @@
 
 #include "transport/lane.h"
 #include "transport/shm/copy_policy.h"
+#include "transport/shm/peer_heaps.h"
 #include "transport/shm/segment.h"
 #include "transport/shm/shuttles.h"
 #include "transport/shm/waker.h"
@@ -44,6 +45,7 @@ class ShmLane final : public NodeLane {
   void wake_if_asleep(Peer peer) override { pair(peer).waker.wake_if_asleep(); }
 
   Exposure expose(Range memory, cache::Access access) override;
+  void unexpose(const Exposure& exposure) override { heaps_.withdraw(exposure.memory); }
   Read read(Peer from, RemoteMemory source, const Exposure& target, size_t offset, size_t size,
             uint64_t token) override;
 
@@ -86,8 +88,8 @@ class ShmLane final : public NodeLane {
   Segment segment_;
   const int own_index_;
   const SenderList senders_;
-  const bool crowded_;
   Board board_;
+  PeerHeaps heaps_;
   ChangeDetector changes_;
   std::vector<Pair> pairs_;  // By index within the node.
   std::vector<Pair*> by_peer_;

@@ -6,6 +6,7 @@
 
 #include "base/stop_signal.h"
 #include "base/version.h"
+#include "cache/heap/start.h"
 #include "check/checking.h"
 #include "check/threads.h"
 #include "hooks/static_data.h"
@@ -130,6 +131,7 @@ int finalize() {
   // While a session is open, MPICH 4.0 has not yet deleted the attributes of MPI_COMM_SELF.
   wind_down(native.self, 0, nullptr, nullptr);
   native.finalized = true;
+  cache::heap::stop();
   showing_native_calls = false;
   leave_runtime_to_sessions();
   flush_statistics();
@@ -197,7 +199,10 @@ Identity start_world_runtime(int rank, int ranks) {
   stop_on_error(bootstrap, comm, process().error);
   if (bootstrap.first_rank_with(!process().warnings.empty()) == rank) log_warnings();
   if (!has_concurrent_callers()) bias_lock_unless_sessions();
+  const bool wants_heap = process().options.heap == HeapKind::kShared;
+  const std::string heap = wants_heap ? cache::heap::start() : "";
   runtime.replace(new Runtime(bootstrap, comm, Runtime::Model::kWorld));
+  if (wants_heap) runtime->notes.emplace_back("heap", heap);
   start_world_tables();
   stop_on_error(bootstrap, comm, runtime->fabric.failure().value_or(Failure{}).reason);
   if (runtime->fabric.connects(std::array{rank})) start_progress();

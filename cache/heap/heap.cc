@@ -1,0 +1,309 @@
+#include "cache/heap/heap.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+
+#include <bit>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/log.h"
+
+namespace pinion::cache::heap {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+// Arrays whose sizes are powers of two would compete for the same sets of the caches if they lay
+// back to back. So blocks are spaced as glibc's are: large ones by a small page, others by less.
+constexpr size_t kLeastPaged = 128 * kKiB;
+constexpr size_t spacing_for(size_t size) { return size >= kLeastPaged ? 4 * kKiB : kCacheLine; }
+constexpr size_t footprint_of(size_t size) { return round_up(size + 1, spacing_for(size)); }
+
+// The start of `size` unused addresses. The kernel places new mappings beside old ones, so those
+// will not reach the middle of a wide gap.
+uintptr_t find_room(size_t size) {
+  const size_t margin = size / 4;
+  const long start = syscall(SYS_mmap, nullptr, size + 2 * margin, long{PROT_NONE},
+                             long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE}, -1L, 0L);
+  if (start == -1) return 0;
+  raw_unmap(Range::of(pointer_to(start), size + 2 * margin));
+  return round_up(start + margin, kGiB);  // A multiple of any huge page's size.
+}
+
+Arena::Extent& live_block(Arena& arena, const void* block) {
+  Arena::Extent* found = arena.block_around(address_of(block));
+  if (found && found->range.begin == address_of(block)) return *found;
+  log_lines("pinion: the program has passed free or realloc a block that is not allocated\n");
+  std::abort();
+}
+
+// A coroutine may fork from a stack that is a block. Parent and child would both run on it, so it
+// becomes private first, which cannot be done while running on it.
+void make_own_stack_private(Area& area, Range stack) {
+  constexpr size_t kSize = 64 * kKiB;
+  static std::pair<Area*, Range> work;  // The arenas' locks cover these.
+  static ucontext_t here;
+  static ucontext_t aside;
+  std::byte* const other_stack = raw_map(kSize);
+  if (other_stack == nullptr) return;
+  work = {&area, stack};
+  getcontext(&aside);
+  aside.uc_stack = {other_stack, 0, kSize};
+  aside.uc_link = &here;
+  sigfillset(&aside.uc_sigmask);
+  makecontext(
+      &aside, [] { work.first->make_private(work.second); }, 0);
+  swapcontext(&here, &aside);
+  raw_unmap(Range::of(other_stack, kSize));
+}
+
+}  // namespace
+
+// Holds an arena's lock, and then publishes how much of it is idle.
+class Heap::Lock {
+ public:
+  Lock(Heap& heap, Part& part) : heap_(heap), part_(part) { part.lock.lock(); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { unlock(); }
+
+  void unlock() {
+    if (!std::exchange(held_, false)) return;
+    const size_t idle = part_.arena.idle_bytes();
+    const size_t before = part_.idle_bytes.load(kRelaxed);
+    part_.idle_bytes.store(idle, kRelaxed);
+    if (idle != before) heap_.idle_bytes_.fetch_add(idle - before, kRelaxed);
+    part_.lock.unlock();
+  }
+
+ private:
+  Heap& heap_;
+  Part& part_;
+  bool held_ = true;
+};
+
+Result<Heap*> Heap::create() {
+  if (has_address_space_limit()) return Failure{"ulimit -v is set"};
+  // Shared memory is charged when it is touched, so a program would get SIGBUS in place of null.
+  if (read_short_file("/proc/sys/vm/overcommit_memory").starts_with('2')) {
+    return Failure{"vm.overcommit_memory is 2"};
+  }
+  const size_t memory = sysconf(_SC_PHYS_PAGES) * page_size();
+  size_t arena_size = std::clamp(std::bit_ceil(2 * memory), 4 * kGiB, 512 * kGiB);
+  uintptr_t base = 0;
+  // The last arena's worth is for the tables of pages. Some kernels have few addresses.
+  while ((base = find_room((kArenas + 1) * arena_size)) == 0) {
+    if ((arena_size /= 2) < kGiB) return Failure{"there is no room in the address space"};
+  }
+  auto file = HeapFile::create(kArenas * arena_size);
+  if (!file) return file.failure();
+  return new Heap(std::move(*file), base, arena_size, std::min(memory, arena_size));
+}
+
+Heap::Heap(HeapFile file, uintptr_t base, size_t arena_size, size_t largest)
+    : file_(std::move(file)),
+      base_(base),
+      arena_size_(arena_size),
+      arena_shift_(std::countr_zero(arena_size)),
+      largest_(largest) {
+  const uintptr_t tables = base + kArenas * arena_size;
+  for (size_t i = 0; i < kArenas; ++i) {
+    const size_t offset = i * arena_size;
+    parts_[i] = new Part(file_, offset, {base + offset, base + offset + arena_size},
+                         tables + offset / kArenas);
+  }
+}
+
+// Whether a block beyond the machine's memory is granted is for the program's allocator to say.
+void* Heap::allocate(size_t size, size_t alignment, bool zeroed) {
+  return size < largest_ && alignment < largest_ ? make_block(size, size, alignment, zeroed)
+                                                 : nullptr;
+}
+
+void* Heap::make_block(size_t size, size_t room, size_t alignment, bool zeroed) {
+  static constinit std::atomic<unsigned> threads{0};
+  static constinit thread_local unsigned thread = 0;
+  if (!is_open()) return nullptr;
+  if (thread == 0) thread = ++threads;
+  Part& part = *parts_[(thread - 1) % kArenas];
+  const size_t footprint = footprint_of(room);
+  alignment = std::max(alignment, spacing_for(room));
+
+  Lock lock(*this, part);
+  Arena::Extent* block = part.arena.allocate(footprint, alignment, Arena::kIdle);
+  const bool is_reused = block != nullptr;
+  if (!block) block = part.arena.allocate(footprint, alignment, Arena::kEmpty);
+  if (!block) {
+    const int saved_errno = errno;
+    part.arena.add(part.area.grow(footprint + alignment), Arena::kEmpty);
+    errno = saved_errno;
+    block = part.arena.allocate(footprint, alignment, Arena::kEmpty);
+    if (!block) return nullptr;
+  }
+  block->usable = size;
+  std::byte* const start = pointer_to(block->range.begin);
+  lock.unlock();
+  note_growth(footprint);
+  if (zeroed && is_reused) std::memset(start, 0, size);
+  return start;
+}
+
+// Idle memory that a new block could not use must not raise the process's peak, and so goes back.
+// If that happens again and again, the program is cycling through sizes, and more may stay.
+void Heap::note_growth(size_t size) {
+  const size_t live = live_bytes_.fetch_add(size, kRelaxed) + size;
+  const size_t peak = std::max(live, peak_live_bytes_.load(kRelaxed));
+  if (peak == live) peak_live_bytes_.store(peak, kRelaxed);
+  if (const size_t trimmed = trim(peak - live + slack_.load(kRelaxed))) slack_ += trimmed / 4;
+}
+
+void Heap::deallocate(void* block) {
+  Part& part = *part_at(address_of(block));
+  Lock lock(*this, part);
+  retire(part, lock, part.arena.remove(live_block(part.arena, block)));
+}
+
+// For what has just left a block. It releases the lock.
+void Heap::retire(Part& part, Lock& lock, Range range) {
+  const bool stays =
+      range.size() <= kMostIdleBytes && !is_in_child_ && part.area.is_reusable(range);
+  if (stays) part.arena.add(range, Arena::kIdle);
+  lock.unlock();
+  live_bytes_.fetch_sub(range.size(), kRelaxed);
+  if (!stays) give_back(part, range);
+  trim(is_open() ? kMostIdleBytes : 0);
+}
+
+// Without the lock, since the native MPI's memory hooks take their own.
+void Heap::give_back(Part& part, Range range) {
+  const int saved_errno = errno;
+  if (is_in_child_) {
+    const Range pages{round_up(range.begin, page_size()), round_down(range.end, page_size())};
+    if (!pages.empty()) madvise(pointer_to(pages.begin), pages.size(), MADV_DONTNEED);
+  } else if (part.area.reset(range)) {
+    const Lock lock(*this, part);
+    part.arena.add(range, Arena::kEmpty);
+  }
+  errno = saved_errno;
+}
+
+// Returns how much has gone back.
+size_t Heap::trim(size_t most_idle) {
+  constexpr size_t kLeastAtOnce = 256 * kKiB;
+  size_t trimmed = 0;
+  for (size_t idle = 0; (idle = idle_bytes_.load(kRelaxed)) > most_idle;) {
+    Part& part = **std::ranges::max_element(
+        parts_, {}, [](const Part* each) { return each->idle_bytes.load(kRelaxed); });
+    Lock lock(*this, part);
+    const Range range = part.arena.remove_oldest(std::max(idle - most_idle, kLeastAtOnce));
+    lock.unlock();
+    if (range.empty()) break;
+    give_back(part, range);
+    trimmed += range.size();
+  }
+  return trimmed;
+}
+
+size_t Heap::usable_size(const void* block) {
+  Part& part = *part_at(address_of(block));
+  const Lock lock(*this, part);
+  return live_block(part.arena, block).usable;
+}
+
+// False if it would have to move.
+bool Heap::resize(void* block, size_t size) {
+  Part& part = *part_at(address_of(block));
+  Lock lock(*this, part);
+  Arena::Extent& extent = live_block(part.arena, block);
+  const uintptr_t old_end = extent.range.end;
+  const uintptr_t end = extent.range.begin + footprint_of(size);
+  if (end <= old_end) {
+    const bool shrinks = size < std::exchange(extent.usable, size);
+    if (shrinks && end < old_end) retire(part, lock, Arena::cut_tail(extent, end));
+    return true;
+  }
+  if (!is_open()) return false;
+  const uintptr_t room_end = part.arena.end_of_room_after(extent);
+  if (end > room_end && room_end == part.area.mapped().end) {
+    part.arena.add(part.area.grow(end - room_end), Arena::kEmpty);
+  }
+  if (end > part.arena.end_of_room_after(extent)) return false;
+  part.arena.extend(extent, end);
+  extent.usable = size;
+  lock.unlock();
+  note_growth(end - old_end);
+  return true;
+}
+
+// glibc moves a large block without a copy. Here a block that has moved gets room to double, so
+// that growing by steps takes linear time. And it is copied from its end, in pieces that are freed
+// at once, so that the process never holds it twice.
+void* Heap::reallocate(void* block, size_t size, void* (*elsewhere)(size_t)) {
+  constexpr size_t kPiece = 8 * kMiB;
+  const int saved_errno = errno;
+  const bool stays = size < largest_ && resize(block, size);
+  errno = saved_errno;
+  if (stays) return block;
+  void* moved =
+      size < largest_ ? make_block(size, size < kMiB ? size : 2 * size, 1, false) : nullptr;
+  if (moved == nullptr && (moved = elsewhere(size)) == nullptr) return nullptr;
+  Part& part = *part_at(address_of(block));
+  size_t left = usable_size(block);
+  while (left > kPiece) {
+    const size_t start = round_down(left - 1, kPiece);
+    std::memcpy(static_cast<char*>(moved) + start, static_cast<char*>(block) + start, left - start);
+    Lock lock(*this, part);
+    const Range tail = Arena::cut_tail(live_block(part.arena, block), address_of(block) + start);
+    lock.unlock();
+    live_bytes_.fetch_sub(tail.size(), kRelaxed);
+    give_back(part, tail);
+    left = start;
+  }
+  std::memcpy(moved, block, left);
+  deallocate(block);
+  return moved;
+}
+
+Area* Heap::sharing(Range range) {
+  Part* part = part_at(range.begin);
+  const bool is_shared =
+      part && !is_in_child_ && part->area.mapped().contains(range) && part->area.is_plain(range);
+  return is_shared ? &part->area : nullptr;
+}
+
+void Heap::before_fork() {
+  for (Part* part : parts_) part->lock.lock();
+  if (is_in_child_) return;
+  const int saved_errno = errno;
+  const uintptr_t frame = address_of(__builtin_frame_address(0));
+  if (Part* part = part_at(frame)) {
+    if (const Arena::Extent* stack = part->arena.block_around(frame))
+      make_own_stack_private(part->area, stack->range.rounded_out(page_size()));
+  }
+  for (Part* part : parts_) {
+    const Range pages = part->area.mapped();
+    part->childs_copy = pages.empty() ? nullptr : part->area.copy(pages);
+  }
+  errno = saved_errno;
+}
+
+void Heap::after_fork(bool in_child) {
+  const int saved_errno = errno;
+  for (Part* part : parts_) {
+    const Range pages = part->area.mapped();
+    std::byte* const copy = std::exchange(part->childs_copy, nullptr);
+    if (in_child && !is_in_child_) part->area.install_copy(pages, copy, true);
+    if (copy) raw_unmap(Range::of(copy, pages.size()));
+  }
+  if (in_child) {
+    is_in_child_ = true;
+    close();
+    file_.close_in_child();
+  }
+  for (Part* part : parts_) part->lock.unlock();
+  errno = saved_errno;
+}
+
+}  // namespace pinion::cache::heap

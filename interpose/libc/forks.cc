@@ -1,0 +1,39 @@
+// Keeps a forked child out of its parent's shared heap during the moment before it has its copy.
+
+#include <pthread.h>
+
+#include <cstdlib>
+
+#include "base/loader/next.h"
+#include "cache/heap/start.h"
+#include "interpose/export.h"
+
+namespace pinion::interpose {
+namespace {
+
+using Handler = void (*)();
+
+constinit Next<int(Handler, Handler, Handler, void*)> next_register_atfork("__register_atfork");
+constinit Next<int(pthread_attr_t*, void*, size_t)> next_setstack("pthread_attr_setstack");
+
+}  // namespace
+
+// What pthread_atfork calls. The heap's handlers come before the first of anyone else's.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+PINION_EXPORT int __register_atfork(Handler before, Handler in_parent, Handler in_child,
+                                    void* module) {
+  if (std::getenv("PINION_HEAP")) cache::heap::prepare_for_forks();
+  return next_register_atfork.get()(before, in_parent, in_child, module);
+}
+
+// glibc keeps its record of a thread on that thread's stack, and a child changes those records
+// before any handler runs.
+PINION_EXPORT int pthread_attr_setstack(pthread_attr_t* attributes, void* stack,
+                                        size_t size) noexcept {
+  if (cache::heap::Heap* heap = cache::heap::current()) {
+    heap->for_pages_in(Range::of(stack, size), std::mem_fn(&cache::heap::Area::make_private));
+  }
+  return next_setstack.get()(attributes, stack, size);
+}
+
+}  // namespace pinion::interpose

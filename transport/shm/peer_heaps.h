@@ -1,0 +1,45 @@
+// Maps the shared heaps of the node's other ranks, as far as transfers need them.
+#pragma once
+
+#include <vector>
+
+#include "transport/shm/segment.h"
+
+namespace pinion::transport::shm {
+
+class PeerHeaps final : public MappedMemory {
+ public:
+  PeerHeaps(const Segment& segment, int own_index);
+  PeerHeaps(const PeerHeaps&) = delete;
+  PeerHeaps& operator=(const PeerHeaps&) = delete;
+  ~PeerHeaps() override;
+
+  // For each rank of the node, in their order. A rank in another PID namespace
+  // cannot be reached through /proc.
+  void add(Peer peer, int index, const RingWriter& out, const RingReader& in, bool can_be_reached);
+
+  RemoteMemory share(Peer with, const Buffer& buffer, size_t size) override;
+  void withdraw(RemoteMemory shared);
+  std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size) override;
+  void prepare_writing(const Buffer& view, size_t position, size_t size) override;
+
+ private:
+  struct Other {
+    const HeapNotice* notice = nullptr;
+    std::atomic<bool>* refuses_own = nullptr;  // Whether it has failed to map this rank's heap.
+    std::atomic<bool>* is_refused = nullptr;   // And this rank to map its heap.
+    bool can_be_reached = false;
+    std::vector<Range> views{};  // By arena, from its start.
+  };
+
+  // The local address of `range.begin`, or 0.
+  static uintptr_t map(Other& other, Range range);
+  static bool widen(Range& view, const cache::heap::HeapAddress& heap, size_t offset, size_t size);
+
+  const Segment& segment_;
+  HeapNotice& own_notice_;
+  std::vector<uint16_t> free_places_;  // In `own_notice_.scattered`.
+  std::vector<Other> by_peer_;
+};
+
+}  // namespace pinion::transport::shm
