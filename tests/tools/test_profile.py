@@ -1,5 +1,7 @@
 """The MPI profile, from a job's statistics to the report."""
 
+import json
+
 import pytest
 from jobs import PROGRAMS, pinion, program
 from reports import findings, kinds_of_advice, report, write_statistics
@@ -59,3 +61,16 @@ def test_what_an_older_file_lacks_is_not_zero(tmp_path):
     assert not host_path(findings(tmp_path))["complete"]
     text = report(tmp_path).stdout
     assert "the host MPI     unknown" in text and "Where the time went" not in text
+
+
+@pytest.mark.parametrize("size, setup, advice", [
+    (1 << 20, {}, ["shared_heap"]), (4096, {}, []), (1 << 20, {"heap": "on"}, []),
+    (1 << 20, {"heap": "off (ulimit -v is set)"}, ["heap_fallback"])])
+def test_the_shared_heap_is_advised_for_large_messages(tmp_path, size, setup, advice):
+    second, sent = 10**9, 4 << 30
+    path = write_statistics(tmp_path, setup=setup, bytes_sent_shm=sent)
+    sends = {"calls": sent // size, "bytes": sent, "nanoseconds": second}
+    profile = {"run_nanoseconds": 4 * second, "mpi_nanoseconds": second,
+               "calls": {"MPI_Send": sends}}
+    path.write_text(json.dumps({**json.loads(path.read_text()), **profile}))
+    assert kinds_of_advice(findings(tmp_path)) == advice

@@ -11,7 +11,7 @@ from hosts import BUILT, LIBRARY, ROOT, installed
 from jobs import NO_INVALIDATION, fake_driver, plain_program, program, run
 
 on_one_mpi = pytest.mark.only_on("mpich")
-CHECKS = ["payloads", "released memory", "datatypes", "collectives", "GPU buffers"]
+CHECKS = ["payloads", "released memory", "datatypes", "collectives", "GPU buffers", "shared heap"]
 
 
 def verify(folder, *arguments, variables=None):
@@ -33,6 +33,8 @@ def test_a_good_build_is_checked_and_timed(host, tmp_path):
     assert verdict["right"] and (verdict["ranks"], verdict["nodes"]) == (2, 1)
     assert list(statuses(verdict).items())[:4] == [(name, "passed") for name in CHECKS[:4]]
     assert verdict["carried_bytes"]["shm"] > 50 << 20
+    assert statuses(verdict)["shared heap"] == "passed" and verdict["shared_heap_gain"] > 0
+    assert verdict["carried_bytes"]["mapped"] > 20 << 20
     assert list(verdict["speed_ups"]) == ["within a node", "collectives"]
     assert all(row["speed_up"] == pytest.approx(row["host_ns"][0] / row["pinion_ns"][0], rel=1e-3)
                for row in verdict["timings"])
@@ -45,6 +47,14 @@ def test_a_named_program_gives_its_mpi_and_is_not_run(host, tmp_path):
     result.assert_clean()
     assert result.out.startswith("pinion verify: 3 ranks on 1 node, MPICH")
     assert "Pinion is right here" in result.out and "Is it faster" not in result.out
+
+
+@on_one_mpi
+def test_a_heap_that_cannot_start_is_skipped(host, tmp_path):
+    result = verify(tmp_path, "--json", "--rounds=0", "--",
+                    *launcher(host, 2, "prlimit", f"--as={64 << 30}"))
+    assert result.status == 0 and json.loads(result.out)["checks"][-1] == \
+        {"name": "shared heap", "status": "skipped", "detail": "it is off (ulimit -v is set)"}
 
 
 @on_one_mpi
@@ -108,7 +118,9 @@ def test_pairs_within_and_between_nodes_are_told_apart(host, tmp_path):
     assert verdict["nodes"] == 2 and min(verdict["carried_bytes"].values()) > 10 << 20
     assert list(verdict["speed_ups"]) == ["within a node", "between nodes", "collectives"]
     is_slower = verdict["speed_ups"]["between nodes"] < 1 / 1.05
-    assert not is_slower or "PINION_LANES" in [each["name"] for each in verdict["settings"]]
+    advised = [each["name"] for each in verdict["settings"]]
+    assert not is_slower or "PINION_LANES" in advised
+    assert ("PINION_HEAP" in advised) == (verdict["shared_heap_gain"] > 1.15)
 
 
 def test_a_stale_cache_fails_in_the_guest(tmp_path):

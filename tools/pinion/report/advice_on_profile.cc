@@ -71,6 +71,32 @@ void advise_on_small_messages(const Profile& profile, std::vector<Advice>& all) 
                  {}});
 }
 
+// The time of a receive or a wait is not known by size, so this estimates the copies from the
+// bytes.
+void advise_on_large_messages(const Statistics& statistics, std::vector<Advice>& all) {
+  constexpr uint64_t kLarge = 32 * kKiB;
+  constexpr uint64_t kBytesPerNanosecond = 5;
+  const RankTime total = statistics.profile.total();
+  uint64_t large_bytes = 0;
+  for (const auto& [name, function] : statistics.profile.functions) {
+    if (function.bytes.value_or(0) >= function.calls * kLarge)
+      large_bytes += function.bytes.value_or(0);
+  }
+  const uint64_t bytes = std::min(large_bytes, statistics["bytes_sent_shm"]);
+  if (statistics.setup.contains("heap") ||
+      statistics["bytes_device_staged"] + statistics["bytes_device_ipc"] > 0 ||
+      std::min(bytes / kBytesPerNanosecond, total.mpi_ns) < total.run_ns / 20) {
+    return;
+  }
+  all.push_back(
+      {"shared_heap",
+       concat("The ranks sent ", size_text(bytes), " within nodes in large messages, and spent ",
+              share_text(total.mpi_ns, total.run_ns), " of the run in MPI."),
+       "Try PINION_HEAP=shared, which copies such messages only once, unless the program forks "
+       "often.",
+       {}});
+}
+
 }  // namespace
 
 std::vector<Advice> advise_on_profile(const Statistics& statistics) {
@@ -82,6 +108,7 @@ std::vector<Advice> advise_on_profile(const Statistics& statistics) {
   advise_on_imbalance(profile, all);
   advise_on_collectives(statistics, all);
   advise_on_small_messages(profile, all);
+  advise_on_large_messages(statistics, all);
   return all;
 }
 

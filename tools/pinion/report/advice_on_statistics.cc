@@ -69,6 +69,10 @@ std::optional<Advice> fallback_in(const std::string& topic, const std::string& s
                   says(sentence, "ABI") ? "Use an MPI of Open MPI's or MPICH's family."
                                         : "Link the program to one shared MPI library.");
   }
+  if (topic == "heap" && sentence != "on" && !says(sentence, "under ")) {
+    return advise("heap_fallback", "The shared heap did less than was asked",
+                  "Remove the cause that is named, or unset PINION_HEAP.");
+  }
   if (topic == "cuda" && says(sentence, "; no ")) {
     return advise("device_fallback", "Device buffers took a slower way", kAskDoctor);
   }

@@ -161,6 +161,7 @@ void Launcher::become_job(const Job& job) const {
   }
   unsetenv("PINION_TRACE");
   setenv("PINION_STATS", job.statistics.c_str(), 1);
+  if (job.shares_heap) setenv("PINION_HEAP", "shared", 1);
   if (job.preload) {
     job.preload->apply();
     command = run::Launch::prepare(command, *job.preload).command;

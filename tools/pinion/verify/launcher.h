@@ -27,6 +27,7 @@ class Launcher {
     const char* task;
     const Preload* preload;    // Null for the host MPI alone.
     std::string statistics{};  // Their folder.
+    bool shares_heap = false;
   };
   // It ends a job that says nothing for the given seconds. `on_step` is told of each step.
   Transcript run(const Job& job, const std::function<void(const std::string&)>& on_step) const;

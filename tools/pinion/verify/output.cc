@@ -65,12 +65,18 @@ Table table_of_checks(const Results& results) {
 Table table_of_timings(std::span<const Timing> timings) {
   Table table{
       {{"pattern"}, {"size", true}, {"host MPI", true}, {"Pinion", true}, {"speed-up", true}}};
+  const bool has_heap = !timings[0].with_heap.empty();
+  if (has_heap)
+    table.columns.insert(table.columns.end(), {{"shared heap", true}, {"speed-up", true}});
   const auto time = [](double nanoseconds) { return time_text(std::llround(nanoseconds)); };
   for (const Timing& row : timings) {
     const bool starts = &row == timings.data() || (&row - 1)->pattern != row.pattern;
     table.rows.push_back({starts ? row.pattern : "", size_text(row.bytes), time(row.host_time()),
                           time(row.own_time()),
                           formatted("%s%.2f", row.is_clear() ? "" : "~", row.speed_up())});
+    if (!has_heap) continue;
+    table.rows.back().push_back(time(row.heap_time()));
+    table.rows.back().push_back(formatted("%.2f", row.heap_speed_up()));
   }
   return table;
 }
@@ -183,10 +189,11 @@ std::string as_json(const Results& results) {
                      "detail", each.detail.c_str());
   };
   const auto timing = [](const Timing& row) {
-    return json_pack("{ss ss sI so so sf}", "group", row.group.c_str(), "pattern",
+    return json_pack("{ss ss sI so so so sf}", "group", row.group.c_str(), "pattern",
                      row.pattern.c_str(), "bytes", static_cast<json_int_t>(row.bytes), "host_ns",
                      list_of(row.host, json_real), "pinion_ns", list_of(row.own, json_real),
-                     "speed_up", row.speed_up());
+                     "shared_heap_ns", list_of(row.with_heap, json_real), "speed_up",
+                     row.speed_up());
   };
   const auto setting = [](const Setting& each) {
     return json_pack("{ss ss ss}", "name", each.name.c_str(), "value", each.value.c_str(), "why",
@@ -197,14 +204,15 @@ std::string as_json(const Results& results) {
     json_object_set_new(means, group.c_str(), json_real(mean));
   const auto number = [](uint64_t value) { return static_cast<json_int_t>(value); };
   json_t* root = json_pack(
-      "{si ss sb ss ss ss sI sI so s{sI sI} so so so so}", "format", 1, "version", kVersion,
+      "{si ss sb ss ss ss sI sI so s{sI sI sI} so so so sf so}", "format", 1, "version", kVersion,
       "right", results.is_right(), "verdict", results.verdict().c_str(), "library",
       harmless(results.library).c_str(), "mpi", results.version.c_str(), "ranks",
       number(results.ranks), "nodes", number(results.nodes), "variables",
       list_of(results.variables, [](const std::string& text) { return json_string(text.c_str()); }),
       "carried_bytes", "shm", number(results.bytes_by_shm), "verbs", number(results.bytes_by_verbs),
-      "checks", list_of(results.checks, check), "timings", list_of(results.timings, timing),
-      "speed_ups", means, "settings", list_of(results.settings(), setting));
+      "mapped", number(results.bytes_mapped), "checks", list_of(results.checks, check), "timings",
+      list_of(results.timings, timing), "speed_ups", means, "shared_heap_gain", results.heap_gain(),
+      "settings", list_of(results.settings(), setting));
   char* text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
   std::string out = concat(text, "\n");
   free(text);

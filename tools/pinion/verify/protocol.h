@@ -28,8 +28,8 @@ constexpr const char* kWrong = "wrong";       // The step, and what was wrong.
 constexpr const char* kSomeWrong = "failed";  // The same from rank 0, in case a rank is not heard.
 constexpr const char* kSkip = "skip";         // The step, and why.
 constexpr const char* kTiming = "timing";     // Group, pattern, bytes, nanoseconds.
-constexpr const char* kCarried = "carried";   // A rank's bytes by shared memory and by verbs.
-constexpr const char* kSetup = "setup";       // A topic and a sentence of rank 0's statistics.
+constexpr const char* kCarried = "carried";  // A rank's bytes by shared memory, verbs and the heap.
+constexpr const char* kSetup = "setup";      // A topic and a sentence of rank 0's statistics.
 constexpr const char* kEnd = "end";
 
 // The steps of the check.
@@ -38,6 +38,7 @@ constexpr const char* kReleases = "released memory";
 constexpr const char* kDatatypes = "datatypes";
 constexpr const char* kCollectives = "collectives";
 constexpr const char* kDevice = "GPU buffers";
+constexpr const char* kHeap = "shared heap";  // All of those once more, in a job of its own.
 
 // The groups of timings. kCollectives is the third.
 constexpr const char* kWithinNode = "within a node";

@@ -38,7 +38,8 @@ void tell_statistics(int rank) {
   rmdir(folder.c_str());
   if (!statistics) return;
   say({kCarried, std::to_string(statistics->counters["bytes_sent_shm"]),
-       std::to_string(statistics->counters["bytes_sent_verbs"])});
+       std::to_string(statistics->counters["bytes_sent_verbs"]),
+       std::to_string(statistics->counters["bytes_mapped"])});
   if (rank != 0) return;
   for (const auto& [topic, sentence] : statistics->setup) say({kSetup, topic, sentence});
 }

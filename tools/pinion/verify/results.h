@@ -22,7 +22,9 @@ struct CheckResult {
 struct Timing {
   double host_time() const;
   double own_time() const;
+  double heap_time() const;
   double speed_up() const { return host_time() / own_time(); }
+  double heap_speed_up() const { return host_time() / heap_time(); }
   // Whether every job of one was quicker than every job of the other.
   bool is_clear() const;
 
@@ -31,6 +33,7 @@ struct Timing {
   size_t bytes;
   std::vector<double> host{};
   std::vector<double> own{};
+  std::vector<double> with_heap{};  // Empty unless the shared heap was tried.
 };
 
 struct Setting {
@@ -46,6 +49,9 @@ struct Results {
   bool is_right() const;
   // The geometric mean of a group's speed-ups, in the order of the timings.
   std::vector<std::pair<std::string, double>> speed_ups() const;
+  // What the shared heap makes of Pinion's speed within a node, in the geometric mean over the
+  // sizes that use it. 0 if it was not timed.
+  double heap_gain() const;
   std::string verdict() const;
   std::vector<Setting> settings() const;
 
@@ -57,6 +63,7 @@ struct Results {
   Words variables;  // The PINION_ settings that were in force.
   uint64_t bytes_by_shm = 0;
   uint64_t bytes_by_verbs = 0;
+  uint64_t bytes_mapped = 0;
   std::map<std::string, std::string> setup;
   std::vector<CheckResult> checks;
   std::vector<Timing> timings;

@@ -16,12 +16,20 @@ using Round = std::function<void()>;
 constexpr std::array<size_t, 7> kSizes = {8, 64, 512, 4 * kKiB, 32 * kKiB, 256 * kKiB, 2 * kMiB};
 constexpr size_t kRoom = 8 * kMiB;
 
+// From malloc, as a program's buffers are, and so from the shared heap if there is one.
+class Pages {
+ public:
+  char* data() {
+    return &bytes_[round_up(address_of(bytes_.data()), page_size()) - address_of(bytes_.data())];
+  }
+
+ private:
+  std::vector<char> bytes_ = std::vector<char>(kRoom + page_size(), 1);
+};
+
 class Timer {
  public:
-  explicit Timer(const World& world) : world_(world) {
-    std::memset(out_.data(), 1, kRoom);
-    std::memset(in_.data(), 1, kRoom);
-  }
+  explicit Timer(const World& world) : world_(world) {}
 
   // Rank 0 and the first rank that is on its node, or is not.
   void time_pair(bool within_node) {
@@ -141,8 +149,8 @@ class Timer {
   }
 
   const World& world_;
-  const Mapping out_ = Mapping::anonymous(kRoom);
-  const Mapping in_ = Mapping::anonymous(kRoom);
+  Pages out_;
+  Pages in_;
   const char* group_ = nullptr;
   int other_ = kAll;
 };

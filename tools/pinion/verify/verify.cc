@@ -90,7 +90,9 @@ std::string describe_accident(const Transcript& job) {
 class Verification {
  public:
   Verification(const Launcher& launcher, const Preload& preload, size_t rounds)
-      : launcher_(launcher), preload_(preload) {
+      : launcher_(launcher),
+        preload_(preload),
+        jobs_in_all_(may_try_heap_ ? 3 + 3 * rounds : 2 + 2 * rounds) {
     results.library = launcher.library();
     results.rounds = rounds;
     for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -102,10 +104,15 @@ class Verification {
   std::optional<Failure> run() {
     if (auto failure = greet()) return failure;
     if (auto failure = check()) return failure;
+    if (may_try_heap_ && results.is_right() && results.bytes_by_shm > 0) check_heap();
+    std::vector<Contestant> turns = {kPinion, kHost};
+    if (may_try_heap_ && results.bytes_mapped > 0) turns.push_back(kPinionWithHeap);
+    jobs_in_all_ = jobs_begun_ + turns.size() * results.rounds;
     for (size_t round = 0; round < results.rounds && results.is_right(); ++round) {
-      for (const bool preloaded : {round % 2 == 0, round % 2 != 0}) {
-        if (auto failure = time(preloaded)) return failure;
+      for (const Contestant contestant : turns) {
+        if (auto failure = time(contestant)) return failure;
       }
+      std::ranges::reverse(turns);
     }
     std::erase_if(results.timings, [&](const Timing& row) {
       return !results.is_right() || row.host.empty() || row.own.empty();
@@ -116,14 +123,19 @@ class Verification {
   Results results;
 
  private:
+  enum Contestant { kHost, kPinion, kPinionWithHeap };
+
   // Shows the progress on a terminal, and leaves no trace of it.
   Transcript launch(const Launcher::Job& job) {
     const bool is_shown = isatty(STDERR_FILENO) != 0;
-    const size_t jobs = std::max(++jobs_begun_, 2 + 2 * results.rounds);
+    const size_t jobs = std::max(++jobs_begun_, jobs_in_all_);
     const auto show = [&](const std::string& step) {
       if (!is_shown) return;
       fprintf(stderr, "\r\033[Kpinion: job %zu of %zu, %s: %s", jobs_begun_, jobs,
-              job.preload ? "with Pinion" : "the host MPI alone", step.c_str());
+              job.shares_heap ? "with the shared heap"
+              : job.preload   ? "with Pinion"
+                              : "the host MPI alone",
+              step.c_str());
     };
     show("starting");
     Transcript transcript = launcher_.run(job, show);
@@ -171,15 +183,21 @@ class Verification {
     return checks;
   }
 
-  std::optional<Failure> check() {
+  Transcript launch_checks(bool shares_heap) {
     const std::string temporary = variable("TMPDIR").starts_with('/') ? variable("TMPDIR") : "/tmp";
     const std::string folder = temporary + "/pinion-verify." + hexadecimal(random_number());
-    const Transcript job = launch({kCheck, &preload_, folder});
+    const Transcript job = launch({kCheck, &preload_, folder, shares_heap});
     std::error_code ignored;
     std::filesystem::remove_all(folder, ignored);
+    for (const Words& line : job.all(kCarried, 3)) results.bytes_mapped += std::stoull(line[2]);
+    return job;
+  }
+
+  std::optional<Failure> check() {
+    const Transcript job = launch_checks(false);
     results.checks = judge(job);
     for (const Words& line : job.all(kSetup, 2)) results.setup[line[0]] = line[1];
-    const std::vector<Words> carried = job.all(kCarried, 2);
+    const std::vector<Words> carried = job.all(kCarried, 3);
     for (const Words& line : carried) {
       results.bytes_by_shm += std::stoull(line[0]);
       results.bytes_by_verbs += std::stoull(line[1]);
@@ -195,6 +213,24 @@ class Verification {
     return std::nullopt;
   }
 
+  static CheckResult heap_failure(const CheckResult& failed) {
+    return {kHeap, Status::kFailed, failed.name + ": " + failed.detail};
+  }
+
+  void check_heap() {
+    const Transcript job = launch_checks(true);
+    const std::vector<CheckResult> checks = judge(job);
+    const auto failed = std::ranges::find(checks, Status::kFailed, &CheckResult::status);
+    if (failed != checks.end()) return results.checks.push_back(heap_failure(*failed));
+    CheckResult result{kHeap, results.bytes_mapped > 0 ? Status::kPassed : Status::kSkipped};
+    for (const Words& line : job.all(kSetup, 2)) {
+      if (line[0] == "heap" && line[1] != "on") result.detail = "it is " + line[1];
+    }
+    if (results.bytes_mapped == 0 && result.detail.empty())
+      result.detail = "the ranks cannot map each other's";
+    results.checks.push_back(result);
+  }
+
   // The MPI or the machine may be at fault.
   void blame_host() {
     for (const CheckResult& alone : judge(launch({kCheck, nullptr}))) {
@@ -207,11 +243,13 @@ class Verification {
     }
   }
 
-  std::optional<Failure> time(bool preloaded) {
-    const Transcript job = launch({kTime, preloaded ? &preload_ : nullptr});
+  std::optional<Failure> time(Contestant who) {
+    const Transcript job =
+        launch({kTime, who == kHost ? nullptr : &preload_, "", who == kPinionWithHeap});
     if (!job.accident.empty()) {
-      if (!preloaded) return Failure{"even without Pinion, " + describe_accident(job)};
-      results.checks.push_back(judge(job).back());
+      if (who == kHost) return Failure{"even without Pinion, " + describe_accident(job)};
+      const CheckResult failed = judge(job).back();
+      results.checks.push_back(who == kPinion ? failed : heap_failure(failed));
     }
     for (const Words& line : job.all(kTiming, 4)) {
       const Timing wanted{line[0], line[1], std::stoul(line[2])};
@@ -220,13 +258,18 @@ class Verification {
                each.bytes == wanted.bytes;
       });
       if (row == results.timings.end()) row = results.timings.insert(row, wanted);
-      (preloaded ? row->own : row->host).push_back(std::stod(line[3]));
+      (who == kHost     ? row->host
+       : who == kPinion ? row->own
+                        : row->with_heap)
+          .push_back(std::stod(line[3]));
     }
     return std::nullopt;
   }
 
   const Launcher& launcher_;
   const Preload& preload_;
+  const bool may_try_heap_ = variable("PINION_HEAP").empty();  // Or the user's choice stands.
+  size_t jobs_in_all_;
   size_t jobs_begun_ = 0;
 };
 
