@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import bench_applications
 import bench_growth
+import bench_heap
 import bench_imb
 import bench_memory
 import bench_mixed
@@ -19,6 +20,7 @@ from hosts import installed
 
 PARTS: dict[str, Callable[[int], None]] = {
     "rows": bench_rows.report,
+    "heap": bench_heap.report,
     "sizes": bench_sizes.report_sizes,
     "collectives": bench_sizes.report_collectives,
     "threads": bench_sizes.report_threads,

@@ -52,6 +52,10 @@ def printed(output: str) -> Trial:
     return seconds, in_mpi
 
 
+def build_fft(stack: Stack, folder: Path) -> Path:
+    return stack.host.compile(SOURCES / "fft.c", folder / "fft", "-lfftw3_mpi", "-lfftw3", "-lm")
+
+
 def lammps(stack: Stack, folder: Path) -> Trial:
     """A melt of 256 atoms. The time in communication includes LAMMPS's own packing."""
     (folder / "melt").write_text(MELT)
@@ -84,8 +88,7 @@ def report(runs: int) -> None:
             continue
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            fft = stack.host.compile(SOURCES / "fft.c", folder / "fft",
-                                     "-lfftw3_mpi", "-lfftw3", "-lm")
+            fft = build_fft(stack, folder)
             poisson = sys.executable, SOURCES / "poisson.py"
             prepare_gromacs(folder)
             compare(stack.with_variable("OMP_NUM_THREADS", "1"), runs, [

@@ -75,10 +75,12 @@ def print_placement(results: Results, placement: Placement, own: Stack,
     print(f"One core copies 256 KiB by {', '.join(speeds)}.")
 
 
-def report(runs: int) -> None:
-    others = peers()
-    own = others[0].with_pinion()
+def compare_rows(own: Stack, others: list[Stack], runs: int) -> None:
     rows = dict.fromkeys([FRESH_PAGES, *ROWS, *LIMITS, *ALLOCATION_ROWS])
     results = measure([own, *others], list(rows), runs)
     for placement in results.placements():
         print_placement(results, placement, own, others)
+
+
+def report(runs: int) -> None:
+    compare_rows(peers()[0].with_pinion(), peers(), runs)
