@@ -1,6 +1,7 @@
 """Stock applications give their known answers, with Pinion carrying and stderr as without it.
 
-Those that are quick run under PINION_CHECK too. CHECK_APPLICATIONS=1 asks that of all.
+Each runs with the shared heap too, and those that are quick under PINION_CHECK. CHECK_APPLICATIONS=1
+asks that of all.
 """
 
 import os
@@ -17,12 +18,13 @@ pytestmark = pytest.mark.alone
 def run_both_ways(job, is_right, least_bytes, *command, quick=False, finalizes=True):
     results = []
     checked = [pinion(check="on")] if quick or os.environ.get("CHECK_APPLICATIONS") else []
-    for variables in {}, *checked, pinion():
+    for variables in {}, *checked, pinion(heap="shared"), pinion():
         results.append(job(2, {**variables, "OMP_NUM_THREADS": 1}, *command))
         assert is_right(results[-1].out), results[-1].out
         assert results[-1].status == 0 or not finalizes, results[-1].out
         assert sorted(results[-1].err.splitlines()) == sorted(results[0].err.splitlines())
-    result = results[-1]
+    with_heap, result = results[-2:]
+    assert with_heap.total("bytes_mapped") >= least_bytes // 8
     assert result.total("bytes_sent_shm") >= least_bytes and result.total("bytes_forwarded") == 0
     return result
 

@@ -57,3 +57,9 @@ def test_random_traffic(compare, host, count, seed):
 def test_random_traffic_on_verbs(compare, count, seed):
     for result in compare(count, seed, on_double()):
         assert result.total("bytes_sent_verbs") > 0
+
+
+@pytest.mark.parametrize("count, seed", [(2, 13), (2, 15), (3, 14)])
+def test_random_traffic_with_the_shared_heap(compare, count, seed):
+    for result in compare(count, seed, pinion(heap="shared")):
+        assert result.total("bytes_mapped") > 0

@@ -10,6 +10,7 @@ from jobs import NO_INVALIDATION, device_program, fake_driver, pinion, program, 
 MTU = 4096
 NETPIPE_SIZES = {"netpipe": 524291, "netpipe_all_sizes": 8388611}
 ARRAY_KIB = {"a_shifting_halo": 4096, "many_slices": 22000}
+HEAP = {"PINION_HEAP": "shared", "EXPECT_HEAP": 1}
 ON_UCX = {"MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "rc,self", "UCX_NET_DEVICES": "rxe0:1",
           "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_RNDV_THRESH": 16384}
 
@@ -20,6 +21,8 @@ def jobs_for(host):
     churn = {**verbs(), "MALLOC_MMAP_THRESHOLD_": 65536}
     netpipe = host.netpipe, "-i", "-p", 3, "-n", 2
     sizes = "-l", 131072, "-u", 524288
+    heap_cases = (program(host, "heap.c"), "fork_gives_a_snapshot", "madvise_drops_contents",
+                  "a_fixed_mapping_replaces_pages", "mremap_moves_pages")
     groups = {
         "netpipe": [ranks(2, churn, *netpipe, *sizes)],
         "netpipe_broken": [ranks(2, {**churn, **NO_INVALIDATION}, *netpipe, *sizes)],
@@ -27,6 +30,8 @@ def jobs_for(host):
         "messages": [ranks(3, verbs(), messages)],
         "requests": [ranks(2, verbs(), program(host, "requests.c"))],
         "memory": [ranks(2, verbs(), program(host, "memory.c"))],
+        "heap": [ranks(2, {**verbs(), **HEAP}, *heap_cases)],
+        "heap_broken": [ranks(2, {**verbs(), **HEAP, **NO_INVALIDATION}, *heap_cases)],
         "auto": [ranks(2, pinion(), messages, "exchanges")],
         "two_lanes": [ranks(2, pinion(), messages, "exchanges"),
                       ranks(1, verbs(), messages, "exchanges")],
@@ -88,7 +93,7 @@ def test_netpipe_fails_without_invalidation(guest):
     assert "Integrity check failed" in guest["netpipe_broken"].err
 
 
-@pytest.mark.parametrize("name", ["messages", "requests", "memory"])
+@pytest.mark.parametrize("name", ["messages", "requests", "memory", "heap"])
 def test_data_is_right(guest, name):
     guest[name].assert_cases_passed()
     assert guest[name].total("bytes_sent_verbs") > 0 and guest[name].total("registrations") > 0
@@ -112,6 +117,10 @@ def test_more_kinds_of_memory_are_cached(guest, case):
 
 def test_huge_pages_fail_without_invalidation(guest):
     assert "failed: holds" in guest["huge_pages_broken"].err
+
+
+def test_the_shared_heap_fails_without_invalidation(guest):
+    assert "failed: holds(" in guest["heap_broken"].err
 
 
 def test_auto_prefers_shared_memory(guest):
