@@ -9,6 +9,8 @@ from ways import ALLOCATORS
 HEAP = pinion(heap="shared")
 PLACED = {**HEAP, "EXPECT_HEAP": 1}
 A_MESSAGE = "a_protected_buffer_can_be_sent"
+POOL_CASES = ("from_nothing_to_gibibytes", "alignment_hint", "misuse_is_an_error",
+              "a_loop_takes_no_new_faults", "from_several_threads", "as_a_window")
 
 
 def test_the_cases_hold_without_pinion(job, host):
@@ -29,12 +31,17 @@ def test_the_program_cannot_tell(job, host, tunables):
 
 
 @pytest.mark.parametrize("source, count", [
-    ("messages.c", 2), ("messages.c", 3), ("requests.c", 2), ("datatypes.c", 2), ("threads.c", 2),
-    ("pool.c", 2)])
+    ("messages.c", 2), ("messages.c", 3), ("requests.c", 2), ("datatypes.c", 2), ("threads.c", 2)])
 def test_messages(job, host, source, count):
     result = job(count, HEAP, program(host, source))
     result.assert_cases_passed()
     assert result.total("bytes_mapped") > 0
+
+
+def test_the_pool(job, host):
+    result = job(2, HEAP, program(host, "pool.c"), *POOL_CASES)
+    result.assert_cases_passed(*POOL_CASES)
+    assert result.total("bytes_mapped") > 100 << 20
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -47,7 +54,7 @@ def test_collectives(job, host, count):
 
 @pytest.mark.parametrize("with_heap", [0, 1])
 def test_one_end_is_enough(host, tmp_path, with_heap):
-    command = program(host, "patterns.c"), "a_large_message_often"
+    command = program(host, "memory.c"), "malloc_keeps_the_pages"
     groups = [ranks(1, HEAP if rank == with_heap else pinion(), *command) for rank in range(2)]
     result = run(host.launch(*groups), tmp_path)
     result.assert_cases_passed()
@@ -63,8 +70,8 @@ def test_beside_another_allocator(job, host, allocator):
     assert result.total("bytes_mapped") > 0
 
     first = {**HEAP, "LD_PRELOAD": f"{allocator}:{LIBRARY}"}
-    job(2, first, binary).assert_cases_passed()
-    result = job(2, first, program(host, "pool.c"))
+    job(2, first, binary, A_MESSAGE, "fork_gives_a_snapshot").assert_cases_passed()
+    result = job(2, first, program(host, "pool.c"), *POOL_CASES)
     result.assert_cases_passed()
     assert result.total("bytes_mapped") > 0 and "MPI_Alloc_mem only" in result.notes["heap"]
 

@@ -159,8 +159,8 @@ static void compare_with_the_host(MPI_Datatype type, MPI_Op operation) {
   CHECK(memcmp(results[0], results[1], kBytes) == 0);
 }
 
-#define HANDLE(name, kind, symbol, value) MPI_##name,
-#define IS_REAL(name, kind, symbol, value) #kind[1] == 'R' || #kind[1] == 'C',
+#define HANDLE(name, kind, ...) MPI_##name,
+#define IS_REAL(name, kind, ...) #kind[1] == 'R' || #kind[1] == 'C',
 
 static void every_type_and_operation(void) {
   const MPI_Datatype types[] = {PINION_NUMBER_TYPES(HANDLE)};
