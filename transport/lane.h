@@ -161,16 +161,25 @@ class MappedMemory {
   // Below this size two copies take less time than the answer that one copy needs.
   static constexpr size_t kLeastSize = 12 * kKiB;
 
+  // A bit of a sender's key: it would rather write the message than have it read.
+  static constexpr uint64_t kToBeWritten = uint64_t{1} << 32;
+
   virtual ~MappedMemory() = default;
 
   // Lets that peer map the first `size` bytes of `buffer`, until the lane's `unexpose`. The key is
   // 0 if it cannot.
   virtual RemoteMemory share(Peer with, const Buffer& buffer, size_t size) = 0;
+  // The same for a send. The key is also 0 if the message `may_be_eager`, and that is faster.
+  virtual RemoteMemory share_source(Peer with, const Buffer& buffer, bool may_be_eager) = 0;
 
   // What a peer has shared, at this process's addresses. It lasts until the next call.
   virtual std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size) = 0;
-  // Maps the pages of a view before they are written, which is faster than a fault for each.
-  virtual void prepare_writing(const Buffer& view, size_t position, size_t size) = 0;
+
+  // Each copies a part of a message, from or to a view. `shared` is what the sender has shared.
+  virtual void read(Peer from, RemoteMemory shared, const Buffer& view, const Buffer& target,
+                    size_t position, size_t size) = 0;
+  virtual void write(Peer to, RemoteMemory shared, const Buffer& source, const Buffer& view,
+                     size_t position, size_t size) = 0;
 };
 
 // A lane between ranks that share memory. Their cores do the copying.
@@ -198,9 +207,10 @@ class NodeLane : public Lane {
 
   // Packets may be faster than a direct transfer, but only while the sender drives its engine. The
   // sender promises to do so with `attend`, and the receiver asks `prefers_packets` before it
-  // reads.
+  // reads. `source` is empty for a send from the shared heap.
   virtual void attend(Peer to, uint64_t send_id, Range source) = 0;
   virtual bool prefers_packets(Peer from, uint64_t send_id, size_t size) = 0;
+  virtual bool is_attended(Peer from, uint64_t send_id) = 0;
 
   // The receiver may offer a share of the copying to the sender. It gets a ticket, or 0 if the lane
   // declines, and must call `retract` before its next offer. Of `claim`, on the sender, and

@@ -68,7 +68,7 @@ RemoteMemory Engine::share_unless_buffered(const Transfer& send) {
     return {};
   }
   const NodeLane* node = routes_[send.peer]->node;
-  return node && !node->is_crowded ? rendezvous_.share(send, size) : RemoteMemory{};
+  return node && !node->is_crowded ? rendezvous_.share_source(send, true) : RemoteMemory{};
 }
 
 void Engine::send_synchronous(Transfer& send) {

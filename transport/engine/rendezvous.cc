@@ -2,13 +2,23 @@
 
 namespace pinion::transport {
 
-RemoteMemory Rendezvous::share(const Transfer& transfer, size_t size) {
+// Null unless the peer may be given that much of the transfer's buffer to map.
+MappedMemory* Rendezvous::mapping_for(const Transfer& transfer, size_t size) const {
   const NodeLane* node = routes_[transfer.peer]->node;
-  if (!node || !node->mapped || size < MappedMemory::kLeastSize || transfer.borrows_exposure ||
-      transfer.memory.device) {
-    return {};
-  }
-  return node->mapped->share(transfer.peer, transfer.buffer, size);
+  const bool is_fit = size >= MappedMemory::kLeastSize && !transfer.borrows_exposure &&
+                      !transfer.memory.device && !transfer.reduction;
+  return node && is_fit ? node->mapped : nullptr;
+}
+
+RemoteMemory Rendezvous::share_source(const Transfer& send, bool may_be_eager) {
+  MappedMemory* mapped = mapping_for(send, send.buffer.size);
+  return mapped ? mapped->share_source(send.peer, send.buffer, may_be_eager) : RemoteMemory{};
+}
+
+RemoteMemory Rendezvous::share_target(const Transfer& receive) {
+  const size_t size = receive.accepted_size();
+  MappedMemory* mapped = mapping_for(receive, size);
+  return mapped ? mapped->share(receive.peer, receive.buffer, size) : RemoteMemory{};
 }
 
 std::optional<Buffer> Rendezvous::view(Peer owner, RemoteMemory memory, size_t size) {
@@ -19,7 +29,7 @@ std::optional<Buffer> Rendezvous::view(Peer owner, RemoteMemory memory, size_t s
 
 void Rendezvous::announce(Transfer& send, const Header& header, RemoteMemory shared) {
   open_transfers_.open(send, send.buffer.size);
-  if (shared.key == 0) shared = share(send, send.buffer.size);
+  if (shared.key == 0) shared = share_source(send, false);
   // Within a node, the packets of a multicast cost the sender one copy for all of its peers.
   const bool shares_packets = send.multicast != 0 && send.attended && routes_[send.peer]->node;
   if (shared.key != 0) {
@@ -34,8 +44,13 @@ void Rendezvous::announce(Transfer& send, const Header& header, RemoteMemory sha
 
 void Rendezvous::attend(Transfer& send) {
   NodeLane* node = routes_[send.peer]->node;
-  if (!node || send.done() || !send.exposure.memory || send.exposure.memory.key != 0) return;
-  node->attend(send.peer, send.id, {send.buffer.base, send.buffer.base + send.buffer.size});
+  if (!node || send.done() || !send.exposure.memory) return;
+  const uint64_t key = send.exposure.memory.key;
+  if (key == 0) {
+    node->attend(send.peer, send.id, {send.buffer.base, send.buffer.base + send.buffer.size});
+  } else if ((key & MappedMemory::kToBeWritten) != 0) {
+    node->attend(send.peer, send.id, {});
+  }
 }
 
 bool Rendezvous::open_receive(Transfer& receive, const Rts& rts) {
@@ -52,7 +67,7 @@ void Rendezvous::accept(Transfer& receive, const Rts& rts) {
   if (!open_receive(receive, rts) || copy_from_view(receive, rts)) return;
   const size_t size = receive.accepted_size();
   NodeLane* node = routes_[receive.peer]->node;
-  const RemoteMemory shared = receive.reduction ? RemoteMemory{} : share(receive, size);
+  const RemoteMemory shared = share_target(receive);
   if (shared.key != 0) {
     receive.exposure.memory = shared;
   } else if (rts.source) {
@@ -69,9 +84,10 @@ void Rendezvous::accept(Transfer& receive, const Rts& rts) {
 }
 
 // False if the sender's buffer cannot be mapped. A sender that is waiting takes a half of a long
-// copy; one that is away, or busy with a receive of its own, holds nothing up.
+// copy, or all of it if it has asked to; one that is away, or busy with a receive of its own, holds
+// nothing up.
 bool Rendezvous::copy_from_view(Transfer& receive, const Rts& rts) {
-  static const size_t kLeastToShare = getenv("SHARE") ? atol(getenv("SHARE")) : 128 * kKiB;
+  constexpr size_t kLeastToShare = 128 * kKiB;
   const size_t size = receive.accepted_size();
   const std::optional<Buffer> source = view(receive.peer, rts.source, size);
   if (!source || (receive.reduction && !source->contiguous())) return false;
@@ -80,14 +96,20 @@ bool Rendezvous::copy_from_view(Transfer& receive, const Rts& rts) {
     if (receive.reduction) {
       receive.store(part.position, {pointer_to(source->base + part.position), part.size});
     } else {
-      source->copy_to(receive.buffer, part.position, part.size);
+      node.mapped->read(receive.peer, rts.source, *source, receive.buffer, part.position,
+                        part.size);
     }
     counters.bytes_mapped.add(part.size);
     return part.size;
   };
+  const bool sender_would_write = (rts.source.key & MappedMemory::kToBeWritten) != 0;
   const RemoteMemory target =
-      size >= kLeastToShare && !receive.reduction ? share(receive, size) : RemoteMemory{};
+      sender_would_write || size >= kLeastToShare ? share_target(receive) : RemoteMemory{};
   if (target.key != 0) receive.exposure.memory = target;
+  if (sender_would_write && target && node.is_attended(receive.peer, rts.send_id)) {
+    send_cts(receive, {0, size});
+    return true;
+  }
   const uint64_t ticket = target.key != 0 ? node.offer(receive.peer) : 0;
   const Part own{0, ticket != 0 ? round_down(size / 2, 4 * kKiB) : size};
   const Part offered{own.size, size - own.size};
@@ -155,10 +177,10 @@ bool Rendezvous::on_cts(Peer from, const Header& header, const Cts& cts) {
 bool Rendezvous::write(Transfer& send, const Cts& cts) {
   NodeLane* node = routes_[send.peer]->node;
   // The packets of a multicast cost one copy for all of its peers.
-  if (cts.ticket == 0 && send.multicast != 0) return false;
+  if (cts.ticket == 0 && send.multicast != 0 && send.exposure.memory.key == 0) return false;
   if (const auto target = view(send.peer, cts.target, cts.position + cts.size)) {
-    node->mapped->prepare_writing(*target, cts.position, cts.size);
-    send.buffer.copy_to(*target, cts.position, cts.size);
+    node->mapped->write(send.peer, send.exposure.memory, send.buffer, *target, cts.position,
+                        cts.size);
     counters.bytes_mapped.add(cts.size);
     return true;
   }

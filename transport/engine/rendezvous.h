@@ -24,11 +24,11 @@ class Rendezvous {
   Rendezvous(const Routes& routes, OpenTransfers& open_transfers, Outbox& outbox)
       : routes_(routes), open_transfers_(open_transfers), outbox_(outbox) {}
 
-  // How the peer can map that much of the transfer's buffer. The key is 0 if it cannot.
-  RemoteMemory share(const Transfer& transfer, size_t size);
+  // As MappedMemory's.
+  RemoteMemory share_source(const Transfer& send, bool may_be_eager);
 
-  // Opens the transfer, and sends its RTS with `header`. `shared` is from `share`, if the caller
-  // has asked already.
+  // Opens the transfer, and sends its RTS with `header`. `shared` is from `share_source`, if the
+  // caller has asked already.
   void announce(Transfer& send, const Header& header, RemoteMemory shared = {});
   void attend(Transfer& send);
   // For a receive that has been matched.
@@ -48,6 +48,8 @@ class Rendezvous {
 
  private:
   void expose(Transfer& transfer, size_t size, cache::Access access);
+  MappedMemory* mapping_for(const Transfer& transfer, size_t size) const;
+  RemoteMemory share_target(const Transfer& receive);
   std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size);
   bool copy_from_view(Transfer& receive, const Rts& rts);
   bool write(Transfer& send, const Cts& cts);

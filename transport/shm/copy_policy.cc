@@ -1,6 +1,5 @@
 #include "transport/shm/copy_policy.h"
 
-#include <atomic>
 #include <bit>
 
 #include "base/tools_present.h"
@@ -32,11 +31,17 @@ constexpr uint64_t kReadFromMemory = 175;
 // slower one, and ends up in the cache of the sender's core.
 constexpr uint64_t kWithWrite = 150;
 
+// What a write past the caches costs in all, with the receiver's fetch from memory, over what a
+// read does, with the sender's taking back of the lines, if the two copies take the same time.
+constexpr uint64_t kWriteOverRead = 140;
+
 constexpr size_t kLeastLongMessage = 32 * kKiB;
 
 size_t order_of(size_t size, size_t least, size_t orders) {
   return std::min<size_t>(std::bit_width(size / least / 2), orders - 1);
 }
+
+size_t heap_order_of(size_t size) { return size < 128 * kKiB ? 0 : size < 2 * kMiB ? 1 : 2; }
 
 // Scattered data is gathered in the cache first, unless the routine is the plain one.
 void pack_by(CopyRoutine routine, const Buffer& payload, size_t position, size_t size,
@@ -117,6 +122,26 @@ bool ReadPolicy::prefers_pipeline(size_t size, bool unchanged, Cost break_even) 
 void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
   const uint64_t factor = shared && !unchanged_ ? kWithWrite : kSame;
   if (latest_) latest_->note(false, cost_of(size, time) * factor / kSame);
+}
+
+HeapPolicy::Choice HeapPolicy::choose(size_t size, ReadCosts& reads) {
+  constexpr size_t kBytesPerChoice = 256 * kKiB;
+  auto& [chooser, unsampled, has_written] = orders_[heap_order_of(size)];
+  if ((unsampled += size) < kBytesPerChoice) return {chooser.best(), false, has_written};
+  if (const Cost read = reads[heap_order_of(size)].exchange(0, std::memory_order_relaxed)) {
+    chooser.note(false, read);
+  }
+  return {chooser.pick(std::exchange(unsampled, 0) / size), true, has_written};
+}
+
+void HeapPolicy::note_write(size_t size, Clock::duration time) {
+  Order& order = orders_[heap_order_of(size)];
+  order.has_written = true;
+  order.chooser.note(true, cost_of(size, time) * kWriteOverRead / kSame);
+}
+
+void HeapPolicy::report_read(ReadCosts& reads, size_t size, size_t part, Clock::duration time) {
+  reads[heap_order_of(size)].store(cost_of(part, time), std::memory_order_relaxed);
 }
 
 }  // namespace pinion::transport::shm

@@ -2,6 +2,8 @@
 // of size.
 #pragma once
 
+#include <atomic>
+
 #include "base/chooser.h"
 #include "base/data/buffer.h"
 #include "base/system.h"
@@ -69,6 +71,37 @@ class ReadPolicy {
   std::array<std::array<Choice, 10>, 2> choosers_;  // By `unchanged`, and by powers of two.
   Choice* latest_ = nullptr;
   bool unchanged_ = false;  // Of the latest message.
+};
+
+// The sender's choice for new data in its shared heap: the receiver reads it, or the sender writes
+// it to the receiver past the caches.
+//
+// A read leaves the lines in the reader's cache, and the program must take them back when it next
+// fills its buffer. Between cores that share no cache, the two can take twice as long as the way
+// through memory.
+class HeapPolicy {
+ public:
+  using ReadCosts = std::array<std::atomic<Cost>, 3>;  // Filled by the receiver.
+
+  struct Choice {
+    bool writes;
+    bool is_timed;
+    bool is_proven;  // A write has been timed, which needs the receiver's buffer in its heap.
+  };
+
+  Choice choose(size_t size, ReadCosts& reads);
+  void note_write(size_t size, Clock::duration time);
+  // On the receiver, for a `part` of a message.
+  static void report_read(ReadCosts& reads, size_t size, size_t part, Clock::duration time);
+
+ private:
+  struct Order {
+    Chooser<bool, 2> chooser;
+    size_t unsampled = 0;  // Bytes.
+    bool has_written = false;
+  };
+
+  std::array<Order, std::tuple_size_v<ReadCosts>> orders_;
 };
 
 }  // namespace pinion::transport::shm

@@ -16,6 +16,19 @@ using cache::heap::Heap;
 // The keys of shared memory. Those from the second on name a place in the owner's HeapNotice.
 constexpr uint64_t kContiguous = 1;
 constexpr uint64_t kFirstScattered = 2;
+// A bit of a contiguous one: the copy's time is wanted.
+constexpr uint64_t kTimed = MappedMemory::kToBeWritten << 1;
+
+uint64_t place_of(RemoteMemory memory) { return memory.key % MappedMemory::kToBeWritten; }
+
+void copy_past_caches(std::byte* to, const std::byte* from, size_t size) {
+  const size_t head = std::min(round_up(address_of(to), kCacheLine) - address_of(to), size);
+  const size_t tail = head + round_down(size - head, kCacheLine);
+  std::memcpy(to, from, head);
+  copy_by(CopyRoutine::kPastCaches, to + head, from + head, tail - head);
+  std::memcpy(to + tail, from + tail, size - tail);
+  end_copies_past_caches();
+}
 
 // Whatever has no gap of a whole page is populated as one range.
 void populate(Area& area, const Strides& strides, size_t level = 0) {
@@ -48,7 +61,7 @@ PeerHeaps::~PeerHeaps() {
 void PeerHeaps::add(Peer peer, int index, const RingWriter& out, const RingReader& in,
                     bool can_be_reached) {
   by_peer_.resize(peer + 1);
-  by_peer_[peer] = {&segment_.heap_notice(index), &out.heap_refused(), &in.heap_refused(),
+  by_peer_[peer] = {&segment_.heap_notice(index), &out.heap_report(), &in.heap_report(),
                     can_be_reached};
 }
 
@@ -56,7 +69,8 @@ RemoteMemory PeerHeaps::share(Peer with, const Buffer& buffer, size_t size) {
   Heap* heap = cache::heap::current();
   if (heap == nullptr) return {};
   const Other& other = by_peer_[with];
-  if (!other.can_be_reached || other.refuses_own->load(std::memory_order_relaxed)) return {};
+  if (!other.can_be_reached || other.on_own_heap->refused.load(std::memory_order_relaxed))
+    return {};
   if (buffer.contiguous()) {
     const Range bytes{buffer.base, buffer.base + size};
     Area* area = heap->sharing(bytes);
@@ -74,13 +88,27 @@ RemoteMemory PeerHeaps::share(Peer with, const Buffer& buffer, size_t size) {
   return {0, kFirstScattered + place};
 }
 
+// Eager packets go past the caches too where that pays, and need no answer.
+RemoteMemory PeerHeaps::share_source(Peer with, const Buffer& buffer, bool may_be_eager) {
+  RemoteMemory shared = share(with, buffer, buffer.size);
+  if (shared.key != kContiguous ||
+      changes_.seems_unchanged({buffer.base, buffer.base + buffer.size})) {
+    return shared;
+  }
+  Other& other = by_peer_[with];
+  const HeapPolicy::Choice choice = other.policy.choose(buffer.size, other.on_own_heap->read_costs);
+  if (may_be_eager && choice.writes && choice.is_proven && !choice.is_timed) return {};
+  shared.key |= (choice.writes ? kToBeWritten : 0) | (choice.is_timed ? kTimed : 0);
+  return shared;
+}
+
 void PeerHeaps::withdraw(RemoteMemory shared) {
-  if (shared.key >= kFirstScattered) free_places_.push_back(shared.key - kFirstScattered);
+  if (place_of(shared) >= kFirstScattered) free_places_.push_back(shared.key - kFirstScattered);
 }
 
 std::optional<Buffer> PeerHeaps::view(Peer owner, RemoteMemory memory, size_t size) {
   Other& other = by_peer_[owner];
-  if (memory.key == kContiguous) {
+  if (place_of(memory) == kContiguous) {
     const uintptr_t start = map(other, {memory.address, memory.address + size});
     return start != 0 ? std::optional(Buffer{start, size, nullptr}) : std::nullopt;
   }
@@ -93,13 +121,29 @@ std::optional<Buffer> PeerHeaps::view(Peer owner, RemoteMemory memory, size_t si
   return Buffer{start + (strides.first - span.begin), size, std::move(layout)};
 }
 
-// A read fault maps the pages around it too, and a write fault only its own.
-void PeerHeaps::prepare_writing(const Buffer& view, size_t position, size_t size) {
+void PeerHeaps::read(Peer from, RemoteMemory shared, const Buffer& view, const Buffer& target,
+                     size_t position, size_t size) {
+  const bool is_timed = (shared.key & kTimed) != 0 && target.contiguous();
+  const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
+  view.copy_to(target, position, size);
+  if (!is_timed) return;
+  HeapPolicy::report_read(by_peer_[from].on_its_heap->read_costs, view.size, size,
+                          Clock::now() - start);
+}
+
+void PeerHeaps::write(Peer to, RemoteMemory shared, const Buffer& source, const Buffer& view,
+                      size_t position, size_t size) {
+  // A read fault maps the pages around it too, and a write fault only its own.
   constexpr size_t kFaultAround = 64 * kKiB;
-  if (!view.contiguous()) return;
-  for (size_t done = 0; done < size; done += kFaultAround) {
+  for (size_t done = 0; view.contiguous() && done < size; done += kFaultAround) {
     (void)*reinterpret_cast<const volatile char*>(view.base + position + done);
   }
+  if ((shared.key & kToBeWritten) == 0 || size < source.size || !view.contiguous()) {
+    return source.copy_to(view, position, size);
+  }
+  const Clock::time_point start = Clock::now();
+  copy_past_caches(pointer_to(view.base), pointer_to(source.base), size);
+  by_peer_[to].policy.note_write(size, Clock::now() - start);
 }
 
 uintptr_t PeerHeaps::map(Other& other, Range range) {
@@ -111,9 +155,9 @@ uintptr_t PeerHeaps::map(Other& other, Range range) {
   if (arena >= other.views.size()) other.views.resize(arena + 1);
   Range& view = other.views[arena];
   if (start + range.size() > view.size()) [[unlikely]] {
-    if (other.is_refused->load(std::memory_order_relaxed)) return 0;
+    if (other.on_its_heap->refused.load(std::memory_order_relaxed)) return 0;
     if (!widen(view, heap, arena * heap.arena_size, start + range.size())) {
-      other.is_refused->store(true, std::memory_order_relaxed);
+      other.on_its_heap->refused.store(true, std::memory_order_relaxed);
       return 0;
     }
   }

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "transport/shm/copy_policy.h"
 #include "transport/shm/segment.h"
 
 namespace pinion::transport::shm {
@@ -19,17 +20,22 @@ class PeerHeaps final : public MappedMemory {
   void add(Peer peer, int index, const RingWriter& out, const RingReader& in, bool can_be_reached);
 
   RemoteMemory share(Peer with, const Buffer& buffer, size_t size) override;
+  RemoteMemory share_source(Peer with, const Buffer& buffer, bool may_be_eager) override;
   void withdraw(RemoteMemory shared);
   std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size) override;
-  void prepare_writing(const Buffer& view, size_t position, size_t size) override;
+  void read(Peer from, RemoteMemory shared, const Buffer& view, const Buffer& target,
+            size_t position, size_t size) override;
+  void write(Peer to, RemoteMemory shared, const Buffer& source, const Buffer& view,
+             size_t position, size_t size) override;
 
  private:
   struct Other {
     const HeapNotice* notice = nullptr;
-    std::atomic<bool>* refuses_own = nullptr;  // Whether it has failed to map this rank's heap.
-    std::atomic<bool>* is_refused = nullptr;   // And this rank to map its heap.
+    HeapReport* on_own_heap = nullptr;  // By that peer.
+    HeapReport* on_its_heap = nullptr;
     bool can_be_reached = false;
     std::vector<Range> views{};  // By arena, from its start.
+    HeapPolicy policy{};
   };
 
   // The local address of `range.begin`, or 0.
@@ -40,6 +46,7 @@ class PeerHeaps final : public MappedMemory {
   HeapNotice& own_notice_;
   std::vector<uint16_t> free_places_;  // In `own_notice_.scattered`.
   std::vector<Other> by_peer_;
+  ChangeDetector changes_;
 };
 
 }  // namespace pinion::transport::shm

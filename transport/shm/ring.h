@@ -50,6 +50,13 @@ struct alignas(uint64_t) Attended {
   uint32_t unchanged : 1;    // From its ChangeDetector.
 };
 
+// What the reader has found out about the writer's shared heap.
+struct HeapReport {
+  std::atomic<bool> refused;  // It cannot map it.
+  // The cost of its latest timed copy from there, by the order of the size; 0 once that is taken.
+  alignas(2 * kCacheLine) std::array<std::atomic<uint32_t>, 3> read_costs;
+};
+
 // Two lines each, because processors fetch lines in pairs.
 struct RingControl {
   alignas(2 * kCacheLine) std::atomic<uint32_t> cells_read;
@@ -57,7 +64,7 @@ struct RingControl {
   alignas(2 * kCacheLine) std::atomic<uint64_t> ticket;  // The reader's open offer, or 0.
   alignas(2 * kCacheLine) std::array<std::atomic<Attended>, 64> attended;  // The writer's, by id.
   alignas(2 * kCacheLine) std::atomic<bool> backlog;  // The writer has packets that did not fit.
-  alignas(2 * kCacheLine) std::atomic<bool> heap_refused;  // The reader cannot map the writer's.
+  alignas(2 * kCacheLine) HeapReport heap_report;
 };
 
 // Processors prefetch up to such a boundary. A long payload starts on one, or its reader would
@@ -90,7 +97,7 @@ class RingEnd {
         bytes_(memory + shape.footprint() - shape.bytes) {}
 
   std::atomic<uint64_t>& ticket() const { return control_->ticket; }
-  std::atomic<bool>& heap_refused() const { return control_->heap_refused; }
+  HeapReport& heap_report() const { return control_->heap_report; }
   std::atomic<Attended>& attended(uint64_t send_id) const {
     return control_->attended[send_id % control_->attended.size()];
   }

@@ -50,6 +50,19 @@ bool has_ended(pid_t pid) {
   return process ? ::poll(&exit, 1, 0) > 0 : kill(pid, 0) != 0 && errno == ESRCH;
 }
 
+std::optional<Attended> await_attendance(const RingReader& ring, uint64_t send_id) {
+  const auto look = [&]() -> std::optional<Attended> {
+    const Attended sender = ring.attended(send_id).load(std::memory_order_relaxed);
+    return sender.send_id == static_cast<uint32_t>(send_id) ? std::optional(sender) : std::nullopt;
+  };
+  std::optional<Attended> sender = look();
+  if (!sender) {
+    const Clock::time_point deadline = Clock::now() + kPatience;
+    while (!sender && Clock::now() < deadline) sender = look();
+  }
+  return sender;
+}
+
 }  // namespace
 
 ShmLane::ShmLane(Segment segment, const std::vector<Neighbour>& ranks, Peer self, bool crowded)
@@ -236,25 +249,21 @@ void ShmLane::attend(Peer to, uint64_t send_id, Range source) {
   std::atomic<Attended>& shown = with.out.attended(send_id);
   const auto id = static_cast<uint32_t>(send_id);
   if (is_crowded || shown.load(std::memory_order_relaxed).send_id == id) return;
-  const bool unchanged = changes_.seems_unchanged(source);
+  const bool unchanged = !source.empty() && changes_.seems_unchanged(source);
   shown.store({id, with.stores.break_even(unchanged), unchanged}, std::memory_order_relaxed);
 }
 
 bool ShmLane::prefers_packets(Peer from, uint64_t send_id, size_t size) {
   if (is_crowded) return false;
   Pair& with = pair(from);
-  const auto look = [&]() -> std::optional<Attended> {
-    const Attended sender = with.in.attended(send_id).load(std::memory_order_relaxed);
-    return sender.send_id == static_cast<uint32_t>(send_id) ? std::optional(sender) : std::nullopt;
-  };
-  std::optional<Attended> sender = look();
-  if (!sender) {
-    const Clock::time_point deadline = Clock::now() + kPatience;
-    while (!sender && Clock::now() < deadline) sender = look();
-  }
+  const std::optional<Attended> sender = await_attendance(with.in, send_id);
   if (sender) return with.reads.prefers_pipeline(size, sender->unchanged, sender->break_even);
   with.reads.ignore_reads();
   return false;
+}
+
+bool ShmLane::is_attended(Peer from, uint64_t send_id) {
+  return !is_crowded && await_attendance(pair(from).in, send_id);
 }
 
 bool ShmLane::write(Peer to, Range source, RemoteMemory target) {

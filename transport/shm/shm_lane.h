@@ -51,6 +51,7 @@ class ShmLane final : public NodeLane {
 
   void attend(Peer to, uint64_t send_id, Range source) override;
   bool prefers_packets(Peer from, uint64_t send_id, size_t size) override;
+  bool is_attended(Peer from, uint64_t send_id) override;
 
   uint64_t offer(Peer to) override;
   bool retract(Peer to, uint64_t ticket) override;
