@@ -3,6 +3,7 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/syscall.h>
 
 #include <atomic>
 
@@ -15,10 +16,10 @@ template <class Condition>
 void spin_until(Condition condition) {
   constexpr int kSpins = 64;
   constexpr int kSpinsAndYields = kSpins + 256;
-  constexpr int kNapMicroseconds = 50;
+  static constexpr timespec kNap{0, 50'000};
   for (int tries = 0; !condition();) {
     if (tries == kSpinsAndYields) {
-      usleep(kNapMicroseconds);
+      syscall(SYS_nanosleep, &kNap, nullptr);  // glibc's would be a cancellation point.
     } else if (tries++ < kSpins) {
       cpu_relax();
     } else {

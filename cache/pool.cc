@@ -20,8 +20,7 @@ void unmap(Range pages) {
 
 Range map_aligned(size_t size, size_t alignment) {
   heap::Heap* shared = heap::current();
-  // The heap pads a block to the next page, so one byte less takes just `size`.
-  if (void* block = shared ? shared->allocate(size - 1, alignment) : nullptr) {
+  if (void* block = shared ? shared->allocate_chunk(size, alignment) : nullptr) {
     return Range::of(block, size);
   }
   const std::byte* start = raw_map(size + alignment);
@@ -35,7 +34,7 @@ Range map_aligned(size_t size, size_t alignment) {
 
 void release(Range chunk) {
   if (heap::Heap* shared = heap::holding(pointer_to(chunk.begin))) {
-    return shared->deallocate(pointer_to(chunk.begin));
+    return shared->deallocate_chunk(pointer_to(chunk.begin));
   }
   // The pool is cached even where no witness works, so it reports its own releases.
   hooks::announce(chunk, hooks::Release::Kind::kUnmap);

@@ -14,6 +14,7 @@ namespace pinion::cache::heap {
 namespace {
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+constexpr long kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 // Without MAP_FIXED, it fails if the place is taken.
@@ -49,9 +50,12 @@ bool Area::map(Range pages, int flags) const {
   return true;
 }
 
+// The calls on the file are raw ones, since glibc's would make `free` and `fork` cancellation
+// points.
 bool Area::punch(Range range) const {
-  return fallocate(file_.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                   offset_of(range.begin), range.size()) == 0;
+  return syscall(SYS_fallocate, long{file_.descriptor()},
+                 long{FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE}, offset_of(range.begin),
+                 range.size()) == 0;
 }
 
 Range Area::grow(size_t size) {
@@ -125,20 +129,20 @@ void Area::zero(Range pages) {
       pages, [](Range some, int) { syscall(SYS_madvise, some.begin, some.size(), MADV_REMOVE); });
 }
 
-// A new mapping ends the former blocks' protections, locks and advice. A NUMA policy belongs to the
-// file, and has to be ended by itself.
-bool Area::reset(Range range) {
+// A new mapping ends the former blocks' protections, locks and advice. Under mlockall it also makes
+// pages, so it comes first. A NUMA policy belongs to the file, and has to be ended by itself.
+Range Area::reset(Range range) {
   constexpr long kDefaultPolicy = 0;
   const Range pages{round_up(range.begin, page_), round_down(range.end, page_)};
-  if (pages.empty()) return is_reusable(range) && punch(range);
+  if (pages.empty()) return is_reusable(range) && punch(range) ? range : Range{};
   announce_release(pages);
-  if (!punch(range) || !map(pages, MAP_SHARED | MAP_FIXED)) {
+  if (!map(pages, MAP_SHARED | MAP_FIXED) || !punch(range)) {
     zero(pages);
-    return false;
+    return {};
   }
   syscall(SYS_mbind, pages.begin, pages.size(), kDefaultPolicy, nullptr, 0L, 0L);
   change_states(pages, UINT8_MAX, 0);
-  return is_reusable(range);
+  return is_reusable(range) ? range : pages;
 }
 
 template <class Visit>
@@ -151,28 +155,35 @@ void Area::for_each_stretch(Range pages, Visit visit) const {
   }
 }
 
-// It reads the file, which skips the pages that were never touched and ignores protections.
+// Into zeroed memory. It skips the pages that were never touched, and ignores protections.
+bool Area::read(Range pages, std::byte* to) const {
+  const int file = file_.descriptor();
+  const off_t first = offset_of(pages.begin);
+  const off_t last = offset_of(pages.end);
+  for (off_t at = first; (at = lseek(file, at, SEEK_DATA)) >= 0 && at < last;) {
+    const off_t end = std::min(lseek(file, at, SEEK_HOLE), last);
+    if (end < 0) return false;
+    while (at < end) {
+      const ssize_t size = syscall(SYS_pread64, long{file}, to + (at - first), end - at, at);
+      if (size <= 0 && errno != EINTR) return false;
+      at += std::max<ssize_t>(size, 0);
+    }
+  }
+  return true;
+}
+
 std::byte* Area::copy(Range pages) const {
-  const long start = syscall(SYS_mmap, nullptr, pages.size(), long{kReadWrite},
-                             long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE}, -1L, 0L);
+  const long start = syscall(SYS_mmap, nullptr, pages.size(), long{kReadWrite}, kPrivate, -1L, 0L);
   if (start == -1) return nullptr;
   std::byte* const copy = pointer_to(start);
-  const int file = file_.descriptor();
-  if (file < 0) {
+  if (file_.descriptor() < 0) {
     for_each_stretch(pages, [&](Range some, int state) {
       if (((state ^ kReadWrite) & PROT_READ) == 0) return;
       std::memcpy(copy + (some.begin - pages.begin), pointer_to(some.begin), some.size());
     });
-    return copy;
-  }
-  const off_t first = offset_of(pages.begin);
-  const off_t last = offset_of(pages.end);
-  for (off_t at = first; (at = lseek(file, at, SEEK_DATA)) >= 0 && at < last;) {
-    for (const off_t end = std::min(lseek(file, at, SEEK_HOLE), last); at < end;) {
-      const ssize_t size = pread(file, copy + (at - first), end - at, at);
-      if (size <= 0 && errno != EINTR) return raw_unmap(Range::of(copy, pages.size())), nullptr;
-      at += std::max<ssize_t>(size, 0);
-    }
+  } else if (!read(pages, copy)) {
+    raw_unmap(Range::of(copy, pages.size()));
+    return nullptr;
   }
   return copy;
 }
@@ -183,7 +194,8 @@ void Area::install_copy(Range pages, std::byte* copy, bool in_child) {
     if (copy == nullptr ||
         syscall(SYS_mremap, copy + (some.begin - pages.begin), some.size(), some.size(),
                 long{MREMAP_MAYMOVE | MREMAP_FIXED}, some.begin) == -1) {
-      map(some, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE);
+      if (file_.descriptor() >= 0 && map_at(some, kPrivate | MAP_FIXED, -1, 0))
+        read(some, pointer_to(some.begin));
     }
     const long protection = (state & kProtection) ^ kReadWrite;
     if (protection != kReadWrite) syscall(SYS_mprotect, some.begin, some.size(), protection);
@@ -198,7 +210,7 @@ void Area::make_private(Range pages) {
     announce_release(some);
     install_copy(some, contents, false);
     change_states(some, 0, kReplaced);
-    if (contents) punch(some);
+    punch(some);
   });
 }
 

@@ -43,18 +43,19 @@ class Area {
   // Drops their contents.
   void zero(Range pages);
 
-  // Makes free memory as it was when new. False if that has failed, and it must not be used again.
-  bool reset(Range range);
+  // Makes free memory as it was when new. Returns the part that may be used again.
+  Range reset(Range range);
 
   // Private pages with the same contents, or null. `install_copy` moves them into the place of the
-  // shared ones; given null, it makes those copy-on-write.
+  // shared ones; given null, it reads the file anew, which must not change meanwhile.
   std::byte* copy(Range pages) const;
   void install_copy(Range pages, std::byte* copy, bool in_child);
   // Both at once.
   void make_private(Range pages);
 
  private:
-  // The bits of a page's byte. The first three say how its protection differs from read and write.
+  // The bits of a page's byte. kProtection holds its PROT_ flags xor read and write, so that the
+  // byte of an ordinary page is 0.
   enum : uint8_t { kProtection = 7, kReplaced = 8, kNotForked = 16, kNotDumped = 32 };
   enum : uint8_t { kChanged = 63, kPopulated = 64 };
 
@@ -68,6 +69,7 @@ class Area {
   void for_each_stretch(Range pages, Visit visit) const;
   off_t offset_of(uintptr_t address) const { return offset_ + (address - room_.begin); }
   bool map(Range pages, int flags) const;
+  bool read(Range pages, std::byte* to) const;
   bool punch(Range range) const;
 
   const HeapFile& file_;

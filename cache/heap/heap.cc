@@ -1,5 +1,6 @@
 #include "cache/heap/heap.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -16,10 +17,10 @@ namespace {
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 // Arrays whose sizes are powers of two would compete for the same sets of the caches if they lay
-// back to back. So blocks are spaced as glibc's are: large ones by a small page, others by less.
+// back to back. So blocks are spaced as glibc's are: large ones by a page, others by less.
 constexpr size_t kLeastPaged = 128 * kKiB;
-constexpr size_t spacing_for(size_t size) { return size >= kLeastPaged ? 4 * kKiB : kCacheLine; }
-constexpr size_t footprint_of(size_t size) { return round_up(size + 1, spacing_for(size)); }
+size_t spacing_for(size_t size) { return size >= kLeastPaged ? page_size() : kCacheLine; }
+size_t footprint_of(size_t size) { return round_up(size + 1, spacing_for(size)); }
 
 // The start of `size` unused addresses. The kernel places new mappings beside old ones, so those
 // will not reach the middle of a wide gap.
@@ -34,8 +35,9 @@ uintptr_t find_room(size_t size) {
 
 Arena::Extent& live_block(Arena& arena, const void* block) {
   Arena::Extent* found = arena.block_around(address_of(block));
-  if (found && found->range.begin == address_of(block)) return *found;
-  log_lines("pinion: the program has passed free or realloc a block that is not allocated\n");
+  if (found && found->range.begin == address_of(block) && found->usable > 0) return *found;
+  log_lines(
+      "pinion: the program has passed free or realloc a block that malloc has not given it\n");
   std::abort();
 }
 
@@ -118,19 +120,31 @@ Heap::Heap(HeapFile file, uintptr_t base, size_t arena_size, size_t largest)
 
 // Whether a block beyond the machine's memory is granted is for the program's allocator to say.
 void* Heap::allocate(size_t size, size_t alignment, bool zeroed) {
-  return size < largest_ && alignment < largest_ ? make_block(size, size, alignment, zeroed)
-                                                 : nullptr;
+  return size < largest_ && alignment < largest_
+             ? make_block(size, footprint_of(size), alignment, zeroed)
+             : nullptr;
 }
 
-void* Heap::make_block(size_t size, size_t room, size_t alignment, bool zeroed) {
+void* Heap::allocate_chunk(size_t size, size_t alignment) {
+  return size < largest_ && alignment < largest_ ? make_block(0, size, alignment, false) : nullptr;
+}
+
+// Under a limit on the size of files, only the first arena may have room.
+void* Heap::make_block(size_t size, size_t footprint, size_t alignment, bool zeroed) {
   static constinit std::atomic<unsigned> threads{0};
   static constinit thread_local unsigned thread = 0;
   if (!is_open()) return nullptr;
   if (thread == 0) thread = ++threads;
   Part& part = *parts_[(thread - 1) % kArenas];
-  const size_t footprint = footprint_of(room);
-  alignment = std::max(alignment, spacing_for(room));
+  alignment = std::max(alignment, spacing_for(footprint - 1));
+  void* block = make_block_in(part, size, footprint, alignment, zeroed);
+  return block || &part == parts_[0]
+             ? block
+             : make_block_in(*parts_[0], size, footprint, alignment, zeroed);
+}
 
+void* Heap::make_block_in(Part& part, size_t size, size_t footprint, size_t alignment,
+                          bool zeroed) {
   Lock lock(*this, part);
   Arena::Extent* block = part.arena.allocate(footprint, alignment, Arena::kIdle);
   const bool is_reused = block != nullptr;
@@ -165,6 +179,12 @@ void Heap::deallocate(void* block) {
   retire(part, lock, part.arena.remove(live_block(part.arena, block)));
 }
 
+void Heap::deallocate_chunk(void* chunk) {
+  Part& part = *part_at(address_of(chunk));
+  Lock lock(*this, part);
+  retire(part, lock, part.arena.remove(*part.arena.block_around(address_of(chunk))));
+}
+
 // For what has just left a block. It releases the lock.
 void Heap::retire(Part& part, Lock& lock, Range range) {
   const bool stays =
@@ -182,9 +202,9 @@ void Heap::give_back(Part& part, Range range) {
   if (is_in_child_) {
     const Range pages{round_up(range.begin, page_size()), round_down(range.end, page_size())};
     if (!pages.empty()) madvise(pointer_to(pages.begin), pages.size(), MADV_DONTNEED);
-  } else if (part.area.reset(range)) {
+  } else if (const Range usable = part.area.reset(range); !usable.empty()) {
     const Lock lock(*this, part);
-    part.arena.add(range, Arena::kEmpty);
+    part.arena.add(usable, Arena::kEmpty);
   }
   errno = saved_errno;
 }
@@ -246,8 +266,9 @@ void* Heap::reallocate(void* block, size_t size, void* (*elsewhere)(size_t)) {
   const bool stays = size < largest_ && resize(block, size);
   errno = saved_errno;
   if (stays) return block;
-  void* moved =
-      size < largest_ ? make_block(size, size < kMiB ? size : 2 * size, 1, false) : nullptr;
+  void* moved = size < largest_
+                    ? make_block(size, footprint_of(size < kMiB ? size : 2 * size), 1, false)
+                    : nullptr;
   if (moved == nullptr && (moved = elsewhere(size)) == nullptr) return nullptr;
   Part& part = *part_at(address_of(block));
   size_t left = usable_size(block);
@@ -282,10 +303,14 @@ void Heap::before_fork() {
     if (const Arena::Extent* stack = part->arena.block_around(frame))
       make_own_stack_private(part->area, stack->range.rounded_out(page_size()));
   }
+  bool lacks_a_copy = false;
   for (Part* part : parts_) {
     const Range pages = part->area.mapped();
     part->childs_copy = pages.empty() ? nullptr : part->area.copy(pages);
+    lacks_a_copy |= !pages.empty() && part->childs_copy == nullptr;
   }
+  // Without room for a copy the child reads the file itself, and the parent waits for it.
+  if (lacks_a_copy && pipe2(fork_pipe_.data(), O_CLOEXEC) != 0) fork_pipe_ = {-1, -1};
   errno = saved_errno;
 }
 
@@ -296,6 +321,12 @@ void Heap::after_fork(bool in_child) {
     std::byte* const copy = std::exchange(part->childs_copy, nullptr);
     if (in_child && !is_in_child_) part->area.install_copy(pages, copy, true);
     if (copy) raw_unmap(Range::of(copy, pages.size()));
+  }
+  if (const auto [out, in] = std::exchange(fork_pipe_, {-1, -1}); out >= 0) {
+    char byte = 0;
+    syscall(SYS_close, in);
+    while (!in_child && syscall(SYS_read, out, &byte, 1L) < 0 && errno == EINTR) continue;
+    syscall(SYS_close, out);
   }
   if (in_child) {
     is_in_child_ = true;

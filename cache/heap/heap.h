@@ -46,6 +46,10 @@ class Heap {
   // `elsewhere(size)`.
   void* reallocate(void* block, size_t size, void* (*elsewhere)(size_t));
 
+  // Whole pages for the pool. `deallocate` refuses them.
+  void* allocate_chunk(size_t size, size_t alignment);
+  void deallocate_chunk(void* chunk);
+
   // No more blocks are made. The present ones stay.
   void close() { is_open_ = false; }
   bool is_open() const { return is_open_.load(std::memory_order_relaxed); }
@@ -92,7 +96,8 @@ class Heap {
     const size_t index = (address - base_) >> arena_shift_;
     return index < kArenas ? parts_[index] : nullptr;
   }
-  void* make_block(size_t size, size_t room, size_t alignment, bool zeroed);
+  void* make_block(size_t size, size_t footprint, size_t alignment, bool zeroed);
+  void* make_block_in(Part& part, size_t size, size_t footprint, size_t alignment, bool zeroed);
   bool resize(void* block, size_t size);
   void retire(Part& part, Lock& lock, Range range);
   void give_back(Part& part, Range range);
@@ -107,10 +112,11 @@ class Heap {
   std::array<Part*, kArenas> parts_{};
   std::atomic<bool> is_open_{true};
   bool is_in_child_ = false;
+  std::array<int, 2> fork_pipe_{-1, -1};
   alignas(kCacheLine) std::atomic<size_t> idle_bytes_{0};
   std::atomic<size_t> live_bytes_{0};
   std::atomic<size_t> peak_live_bytes_{0};
-  std::atomic<size_t> slack_{2 * kMiB};
+  std::atomic<size_t> slack_{2 * kMiB};  // How far idle memory may raise the peak. It only grows.
 };
 
 // Null unless this process has started one.

@@ -60,6 +60,7 @@ class TmpfsMaker {
     return write(file.get(), text.data(), text.size()) == std::ssize(text);
   }
 
+  // Any folder would do to mount on, and /proc is sure to exist.
   int in_child() {
     if (put("/proc/self/setgroups", "deny") && put("/proc/self/uid_map", user_) &&
         put("/proc/self/gid_map", group_) &&

@@ -8,7 +8,7 @@
 namespace pinion::cache::heap {
 namespace {
 
-// By the next definition's own: pthread_atfork would come back through Pinion's hook.
+// glibc's function behind pthread_atfork. That itself would lead to Pinion's hook.
 constinit Next<int(void (*)(), void (*)(), void (*)(), void*)> register_atfork("__register_atfork");
 
 constinit thread_local Heap* forking = nullptr;

@@ -1,8 +1,7 @@
-// Keeps a forked child out of its parent's shared heap during the moment before it has its copy.
+// A forked child shares its parent's shared heap until the heap's fork handler has run. These hooks
+// see to it that nothing in the child writes there before that.
 
 #include <pthread.h>
-
-#include <cstdlib>
 
 #include "base/loader/next.h"
 #include "cache/heap/start.h"
@@ -22,7 +21,7 @@ constinit Next<int(pthread_attr_t*, void*, size_t)> next_setstack("pthread_attr_
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 PINION_EXPORT int __register_atfork(Handler before, Handler in_parent, Handler in_child,
                                     void* module) {
-  if (std::getenv("PINION_HEAP")) cache::heap::prepare_for_forks();
+  cache::heap::prepare_for_forks();
   return next_register_atfork.get()(before, in_parent, in_child, module);
 }
 

@@ -305,7 +305,8 @@ static void a_core_dump_has_only_own_blocks(void) {
   free(block);
 }
 
-static void a_limit_set_later_is_the_programs(void) {
+// Returns the former limit.
+static struct rlimit limit_address_space(size_t room) {
   struct rlimit before;
   getrlimit(RLIMIT_AS, &before);
   size_t used = 0;
@@ -313,12 +314,44 @@ static void a_limit_set_later_is_the_programs(void) {
   CHECK(fscanf(sizes, "%zu", &used) == 1);  // NOLINT(cert-err34-c)
   fclose(sizes);
   CHECK(used * page < 64UL << 30);
-  CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){used * page + (1UL << 30), before.rlim_max}) == 0);
+  CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){used * page + room, before.rlim_max}) == 0);
+  return before;
+}
+
+static void a_limit_set_later_is_the_programs(void) {
+  const struct rlimit before = limit_address_space(1UL << 30);
   char* block = malloc(600UL * kSize);
   CHECK(block != NULL && !is_shared(block));
   there_and_back(block, kSize);
   free(block);
   setrlimit(RLIMIT_AS, &before);
+}
+
+static void fork_needs_no_room_for_a_copy(void) {
+  char* block = pages(200UL * kSize, 1);
+  const struct rlimit before = limit_address_space(50UL * kSize);
+  const pid_t child = fork();
+  if (child == 0) _exit(usleep(50000) != 0 || !holds(block, kSize, 1));
+  fill(block, kSize, 2);
+  CHECK(status_of(child) == 0 && holds(block, kSize, 2));
+  setrlimit(RLIMIT_AS, &before);
+  free(block);
+}
+
+static void* free_and_fork(void* survived) {
+  char* block = filled(70UL * kSize, 1);
+  pthread_cancel(pthread_self());
+  free(block);
+  if (fork() == 0) _exit(0);
+  *(int*)survived = 1;
+  return NULL;
+}
+
+static void free_and_fork_are_no_cancellation_points(void) {
+  int survived = 0;
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, free_and_fork, &survived) == 0);
+  CHECK(pthread_join(thread, NULL) == 0 && survived && wait(NULL) > 0);
 }
 
 static void blocks_outlive_mpi(void) { late = pages(kSize, 8); }
@@ -338,6 +371,8 @@ int main(int argc, char** argv) {
                                CASE(a_receive_is_written_within_its_bounds),
                                CASE(a_core_dump_has_only_own_blocks),
                                CASE(a_limit_set_later_is_the_programs),
+                               CASE(fork_needs_no_room_for_a_copy),
+                               CASE(free_and_fork_are_no_cancellation_points),
                                CASE(fork_handlers_see_private_memory),
                                CASE(blocks_outlive_mpi)};
   page = sysconf(_SC_PAGESIZE);

@@ -64,9 +64,7 @@ void Engine::start_send(Transfer& send, bool synchronous) {
 // message that the native MPI would buffer, nor for ranks that take turns on a core.
 RemoteMemory Engine::share_unless_buffered(const Transfer& send) {
   const size_t size = send.buffer.size;
-  if (size < MappedMemory::kLeastSize || (send.may_be_spooled && size <= buffering_.within_node)) {
-    return {};
-  }
+  if (size < MappedMemory::kLeastSize || size <= buffering_.within_node) return {};
   const NodeLane* node = routes_[send.peer]->node;
   return node && !node->is_crowded ? rendezvous_.share_source(send, true) : RemoteMemory{};
 }
