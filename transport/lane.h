@@ -169,8 +169,11 @@ class MappedMemory {
   // Lets that peer map the first `size` bytes of `buffer`, until the lane's `unexpose`. The key is
   // 0 if it cannot.
   virtual RemoteMemory share(Peer with, const Buffer& buffer, size_t size) = 0;
-  // The same for a send. The key is also 0 if the message `may_be_eager`, and that is faster.
+  // The same for a send whose rank has the time to write it. The key is also 0 if the message
+  // `may_be_eager`, and that is faster.
   virtual RemoteMemory share_source(Peer with, const Buffer& buffer, bool may_be_eager) = 0;
+  // A hint that the buffer at that address is being filled anew.
+  virtual void note_change(uintptr_t address) = 0;
 
   // What a peer has shared, at this process's addresses. It lasts until the next call.
   virtual std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size) = 0;

@@ -48,7 +48,8 @@ void Engine::start_send(Transfer& send, bool synchronous) {
     counters.messages_rendezvous.add();
     pipeline_.is_for(send)
         ? pipeline_.announce(send)
-        : rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()));
+        : rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()),
+                               rendezvous_.share_source(send, false, matcher_.has_receives()));
   } else if (const RemoteMemory shared = share_unless_buffered(send); shared.key != 0) {
     counters.messages_rendezvous.add();
     rendezvous_.announce(send, announcement_header(kRts, send.envelope, send.spooling()), shared);
@@ -66,7 +67,8 @@ RemoteMemory Engine::share_unless_buffered(const Transfer& send) {
   const size_t size = send.buffer.size;
   if (size < MappedMemory::kLeastSize || size <= buffering_.within_node) return {};
   const NodeLane* node = routes_[send.peer]->node;
-  return node && !node->is_crowded ? rendezvous_.share_source(send, true) : RemoteMemory{};
+  return node && !node->is_crowded ? rendezvous_.share_source(send, true, matcher_.has_receives())
+                                   : RemoteMemory{};
 }
 
 void Engine::send_synchronous(Transfer& send) {

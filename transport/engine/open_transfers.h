@@ -55,6 +55,7 @@ class OpenTransfers {
     open_.for_each(visit);
   }
 
+  size_t size() const { return open_.size(); }
   bool empty() const { return open_.size() == 0; }
 
  private:

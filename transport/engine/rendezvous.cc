@@ -10,9 +10,15 @@ MappedMemory* Rendezvous::mapping_for(const Transfer& transfer, size_t size) con
   return node && is_fit ? node->mapped : nullptr;
 }
 
-RemoteMemory Rendezvous::share_source(const Transfer& send, bool may_be_eager) {
+// A rank that only sends, and to many, leaves the copies to its receivers, which work in parallel.
+RemoteMemory Rendezvous::share_source(const Transfer& send, bool may_be_eager, bool is_receiving) {
   MappedMemory* mapped = mapping_for(send, send.buffer.size);
-  return mapped ? mapped->share_source(send.peer, send.buffer, may_be_eager) : RemoteMemory{};
+  if (mapped == nullptr) return {};
+  is_receiving |= received_ahead_ > 0;
+  if (received_ahead_ > 0) --received_ahead_;
+  return send.multicast == 0 && (is_receiving || open_transfers_.size() < 4)
+             ? mapped->share_source(send.peer, send.buffer, may_be_eager)
+             : mapped->share(send.peer, send.buffer, send.buffer.size);
 }
 
 RemoteMemory Rendezvous::share_target(const Transfer& receive) {
@@ -29,7 +35,6 @@ std::optional<Buffer> Rendezvous::view(Peer owner, RemoteMemory memory, size_t s
 
 void Rendezvous::announce(Transfer& send, const Header& header, RemoteMemory shared) {
   open_transfers_.open(send, send.buffer.size);
-  if (shared.key == 0) shared = share_source(send, false);
   // Within a node, the packets of a multicast cost the sender one copy for all of its peers.
   const bool shares_packets = send.multicast != 0 && send.attended && routes_[send.peer]->node;
   if (shared.key != 0) {
@@ -88,10 +93,13 @@ void Rendezvous::accept(Transfer& receive, const Rts& rts) {
 // nothing up.
 bool Rendezvous::copy_from_view(Transfer& receive, const Rts& rts) {
   constexpr size_t kLeastToShare = 128 * kKiB;
+  constexpr size_t kMostNeighbours = 26;
   const size_t size = receive.accepted_size();
   const std::optional<Buffer> source = view(receive.peer, rts.source, size);
   if (!source || (receive.reduction && !source->contiguous())) return false;
   NodeLane& node = *routes_[receive.peer]->node;
+  node.mapped->note_change(receive.buffer.base);
+  received_ahead_ = std::min(received_ahead_ + 1, kMostNeighbours);
   const auto copy = [&](Part part) {
     if (receive.reduction) {
       receive.store(part.position, {pointer_to(source->base + part.position), part.size});

@@ -24,11 +24,10 @@ class Rendezvous {
   Rendezvous(const Routes& routes, OpenTransfers& open_transfers, Outbox& outbox)
       : routes_(routes), open_transfers_(open_transfers), outbox_(outbox) {}
 
-  // As MappedMemory's.
-  RemoteMemory share_source(const Transfer& send, bool may_be_eager);
+  // As MappedMemory's. `is_receiving` says whether this rank has receives posted.
+  RemoteMemory share_source(const Transfer& send, bool may_be_eager, bool is_receiving);
 
-  // Opens the transfer, and sends its RTS with `header`. `shared` is from `share_source`, if the
-  // caller has asked already.
+  // Opens the transfer, and sends its RTS with `header`. `shared` is from `share_source`.
   void announce(Transfer& send, const Header& header, RemoteMemory shared = {});
   void attend(Transfer& send);
   // For a receive that has been matched.
@@ -61,6 +60,7 @@ class Rendezvous {
   const Routes& routes_;
   OpenTransfers& open_transfers_;
   Outbox& outbox_;
+  size_t received_ahead_ = 0;  // Recent receives from shared heaps, less the sends since.
 };
 
 }  // namespace pinion::transport

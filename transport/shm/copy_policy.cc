@@ -31,9 +31,11 @@ constexpr uint64_t kReadFromMemory = 175;
 // slower one, and ends up in the cache of the sender's core.
 constexpr uint64_t kWithWrite = 150;
 
-// What a write past the caches costs in all, with the receiver's fetch from memory, over what a
-// read does, with the sender's taking back of the lines, if the two copies take the same time.
-constexpr uint64_t kWriteOverRead = 140;
+// How much faster than the receiver's read a write past the caches must be, to be chosen: the
+// receiver then has to fetch the data from memory. A trial overstates the cost of reading unchanged
+// data, which would be in the reader's cache.
+constexpr uint64_t kWriteHandicap = 160;
+constexpr uint64_t kUnchangedHandicap = 300;
 
 constexpr size_t kLeastLongMessage = 32 * kKiB;
 
@@ -41,7 +43,9 @@ size_t order_of(size_t size, size_t least, size_t orders) {
   return std::min<size_t>(std::bit_width(size / least / 2), orders - 1);
 }
 
-size_t heap_order_of(size_t size) { return size < 128 * kKiB ? 0 : size < 2 * kMiB ? 1 : 2; }
+size_t case_of(size_t size, bool unchanged) {
+  return 2 * (size < 128 * kKiB ? 0 : size < 2 * kMiB ? 1 : 2) + unchanged;
+}
 
 // Scattered data is gathered in the cache first, unless the routine is the plain one.
 void pack_by(CopyRoutine routine, const Buffer& payload, size_t position, size_t size,
@@ -124,24 +128,27 @@ void ReadPolicy::note_read(size_t size, Clock::duration time, bool shared) {
   if (latest_) latest_->note(false, cost_of(size, time) * factor / kSame);
 }
 
-HeapPolicy::Choice HeapPolicy::choose(size_t size, ReadCosts& reads) {
+HeapPolicy::Choice HeapPolicy::choose(size_t size, bool unchanged, ReadCosts& reads) {
   constexpr size_t kBytesPerChoice = 256 * kKiB;
-  auto& [chooser, unsampled, has_written] = orders_[heap_order_of(size)];
-  if ((unsampled += size) < kBytesPerChoice) return {chooser.best(), false, has_written};
-  if (const Cost read = reads[heap_order_of(size)].exchange(0, std::memory_order_relaxed)) {
+  auto& [chooser, unsampled, write] = orders_[case_of(size, unchanged)];
+  if ((unsampled += size) < kBytesPerChoice) return {chooser.best(), false, write != 0};
+  if (const Cost read = reads[case_of(size, unchanged)].exchange(0, std::memory_order_relaxed)) {
     chooser.note(false, read);
   }
-  return {chooser.pick(std::exchange(unsampled, 0) / size), true, has_written};
+  return {chooser.pick(2 * std::exchange(unsampled, 0) / size), true, write != 0};
 }
 
-void HeapPolicy::note_write(size_t size, Clock::duration time) {
-  Order& order = orders_[heap_order_of(size)];
-  order.has_written = true;
-  order.chooser.note(true, cost_of(size, time) * kWriteOverRead / kSame);
+// Its cost hardly depends on where the cores are, so a slow one is mostly noise.
+void HeapPolicy::note_write(size_t size, bool unchanged, Clock::duration time) {
+  Order& order = orders_[case_of(size, unchanged)];
+  const uint64_t most = order.write == 0 ? UINT32_MAX : order.write + order.write / 16 + 1;
+  order.write = std::clamp<uint64_t>(cost_of(size, time), 1, most);
+  order.chooser.note(true, order.write * (unchanged ? kUnchangedHandicap : kWriteHandicap) / kSame);
 }
 
-void HeapPolicy::report_read(ReadCosts& reads, size_t size, size_t part, Clock::duration time) {
-  reads[heap_order_of(size)].store(cost_of(part, time), std::memory_order_relaxed);
+void HeapPolicy::report_read(ReadCosts& reads, size_t size, bool unchanged, size_t part,
+                             Clock::duration time) {
+  reads[case_of(size, unchanged)].store(cost_of(part, time), std::memory_order_relaxed);
 }
 
 }  // namespace pinion::transport::shm

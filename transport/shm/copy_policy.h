@@ -46,6 +46,7 @@ class StorePolicy {
 class ChangeDetector {
  public:
   bool seems_unchanged(Range message);
+  void forget(uintptr_t address) { fingerprints_[scramble(address) % fingerprints_.size()] = 0; }
 
  private:
   std::array<uint64_t, 128> fingerprints_{};  // By a hash of the address.
@@ -73,7 +74,7 @@ class ReadPolicy {
   bool unchanged_ = false;  // Of the latest message.
 };
 
-// The sender's choice for new data in its shared heap: the receiver reads it, or the sender writes
+// The sender's choice for a message in its shared heap: the receiver reads it, or the sender writes
 // it to the receiver past the caches.
 //
 // A read leaves the lines in the reader's cache, and the program must take them back when it next
@@ -81,7 +82,7 @@ class ReadPolicy {
 // through memory.
 class HeapPolicy {
  public:
-  using ReadCosts = std::array<std::atomic<Cost>, 3>;  // Filled by the receiver.
+  using ReadCosts = std::array<std::atomic<Cost>, 6>;  // Filled by the receiver.
 
   struct Choice {
     bool writes;
@@ -89,16 +90,18 @@ class HeapPolicy {
     bool is_proven;  // A write has been timed, which needs the receiver's buffer in its heap.
   };
 
-  Choice choose(size_t size, ReadCosts& reads);
-  void note_write(size_t size, Clock::duration time);
+  // `unchanged` is a ChangeDetector's guess: the receiver may still have such data in its cache.
+  Choice choose(size_t size, bool unchanged, ReadCosts& reads);
+  void note_write(size_t size, bool unchanged, Clock::duration time);
   // On the receiver, for a `part` of a message.
-  static void report_read(ReadCosts& reads, size_t size, size_t part, Clock::duration time);
+  static void report_read(ReadCosts& reads, size_t size, bool unchanged, size_t part,
+                          Clock::duration time);
 
  private:
   struct Order {
     Chooser<bool, 2> chooser;
     size_t unsampled = 0;  // Bytes.
-    bool has_written = false;
+    Cost write = 0;        // Of the fastest lately; 0 before the first.
   };
 
   std::array<Order, std::tuple_size_v<ReadCosts>> orders_;

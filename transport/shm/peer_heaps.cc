@@ -16,8 +16,9 @@ using cache::heap::Heap;
 // The keys of shared memory. Those from the second on name a place in the owner's HeapNotice.
 constexpr uint64_t kContiguous = 1;
 constexpr uint64_t kFirstScattered = 2;
-// A bit of a contiguous one: the copy's time is wanted.
+// More bits of a contiguous one: the copy's time is wanted, and the data seems unchanged.
 constexpr uint64_t kTimed = MappedMemory::kToBeWritten << 1;
+constexpr uint64_t kUnchanged = MappedMemory::kToBeWritten << 2;
 
 uint64_t place_of(RemoteMemory memory) { return memory.key % MappedMemory::kToBeWritten; }
 
@@ -81,24 +82,30 @@ RemoteMemory PeerHeaps::share(Peer with, const Buffer& buffer, size_t size) {
   const std::optional<Strides> strides = buffer.layout->as_strides(buffer.base);
   Area* area = strides && !free_places_.empty() ? heap->sharing(strides->span()) : nullptr;
   if (area == nullptr) return {};
-  populate(*area, *strides);
+  // A short message for a long receive must not make the rest of its pages.
+  Strides used = *strides;
+  const size_t per_step = buffer.size / used.loops[0].count;
+  used.loops[0].count = (size + per_step - 1) / per_step;
+  populate(*area, used);
   const uint16_t place = free_places_.back();
   free_places_.pop_back();
   own_notice_.scattered[place] = *strides;
   return {0, kFirstScattered + place};
 }
 
-// Eager packets go past the caches too where that pays, and need no answer.
+// Eager packets go past the caches too where that pays. For a short message, their second copy
+// costs less than the receiver's answer would.
 RemoteMemory PeerHeaps::share_source(Peer with, const Buffer& buffer, bool may_be_eager) {
+  constexpr size_t kLeastToWrite = 32 * kKiB;
   RemoteMemory shared = share(with, buffer, buffer.size);
-  if (shared.key != kContiguous ||
-      changes_.seems_unchanged({buffer.base, buffer.base + buffer.size})) {
-    return shared;
-  }
+  if (shared.key != kContiguous) return shared;
   Other& other = by_peer_[with];
-  const HeapPolicy::Choice choice = other.policy.choose(buffer.size, other.on_own_heap->read_costs);
-  if (may_be_eager && choice.writes && choice.is_proven && !choice.is_timed) return {};
-  shared.key |= (choice.writes ? kToBeWritten : 0) | (choice.is_timed ? kTimed : 0);
+  const bool unchanged = changes_.seems_unchanged({buffer.base, buffer.base + buffer.size});
+  const auto [writes, is_timed, is_proven] =
+      other.policy.choose(buffer.size, unchanged, other.on_own_heap->read_costs);
+  if (may_be_eager && buffer.size < kLeastToWrite && writes && is_proven && !is_timed) return {};
+  shared.key |=
+      (writes ? kToBeWritten : 0) | (is_timed ? kTimed : 0) | (unchanged ? kUnchanged : 0);
   return shared;
 }
 
@@ -127,8 +134,8 @@ void PeerHeaps::read(Peer from, RemoteMemory shared, const Buffer& view, const B
   const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
   view.copy_to(target, position, size);
   if (!is_timed) return;
-  HeapPolicy::report_read(by_peer_[from].on_its_heap->read_costs, view.size, size,
-                          Clock::now() - start);
+  HeapPolicy::report_read(by_peer_[from].on_its_heap->read_costs, view.size,
+                          (shared.key & kUnchanged) != 0, size, Clock::now() - start);
 }
 
 void PeerHeaps::write(Peer to, RemoteMemory shared, const Buffer& source, const Buffer& view,
@@ -143,7 +150,7 @@ void PeerHeaps::write(Peer to, RemoteMemory shared, const Buffer& source, const 
   }
   const Clock::time_point start = Clock::now();
   copy_past_caches(pointer_to(view.base), pointer_to(source.base), size);
-  by_peer_[to].policy.note_write(size, Clock::now() - start);
+  by_peer_[to].policy.note_write(size, (shared.key & kUnchanged) != 0, Clock::now() - start);
 }
 
 uintptr_t PeerHeaps::map(Other& other, Range range) {
@@ -174,7 +181,12 @@ bool PeerHeaps::widen(Range& view, const cache::heap::HeapAddress& heap, size_t 
   if (!view.empty()) {
     start = mremap(pointer_to(view.begin), view.size(), size, MREMAP_MAYMOVE);
   } else if (const auto file = heap.file.open()) {
-    start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, (*file).get(), offset);
+    // Under mlockall, an accessible mapping would make all of the peer's pages at once.
+    start = mmap(nullptr, size, PROT_NONE, MAP_SHARED, (*file).get(), offset);
+    if (start != MAP_FAILED &&
+        (munlock(start, size) != 0 || mprotect(start, size, PROT_READ | PROT_WRITE) != 0)) {
+      munmap(std::exchange(start, MAP_FAILED), size);
+    }
   } else {
     log(LogLevel::kInfo, "cannot map a peer's heap: %s", file.failure().reason.c_str());
   }

@@ -21,6 +21,7 @@ class PeerHeaps final : public MappedMemory {
 
   RemoteMemory share(Peer with, const Buffer& buffer, size_t size) override;
   RemoteMemory share_source(Peer with, const Buffer& buffer, bool may_be_eager) override;
+  void note_change(uintptr_t address) override { changes_.forget(address); }
   void withdraw(RemoteMemory shared);
   std::optional<Buffer> view(Peer owner, RemoteMemory memory, size_t size) override;
   void read(Peer from, RemoteMemory shared, const Buffer& view, const Buffer& target,
@@ -31,8 +32,8 @@ class PeerHeaps final : public MappedMemory {
  private:
   struct Other {
     const HeapNotice* notice = nullptr;
-    HeapReport* on_own_heap = nullptr;  // By that peer.
-    HeapReport* on_its_heap = nullptr;
+    HeapReport* on_own_heap = nullptr;  // What that peer has found out about this rank's heap.
+    HeapReport* on_its_heap = nullptr;  // What this rank has found out about that peer's.
     bool can_be_reached = false;
     std::vector<Range> views{};  // By arena, from its start.
     HeapPolicy policy{};

@@ -53,8 +53,9 @@ struct alignas(uint64_t) Attended {
 // What the reader has found out about the writer's shared heap.
 struct HeapReport {
   std::atomic<bool> refused;  // It cannot map it.
-  // The cost of its latest timed copy from there, by the order of the size; 0 once that is taken.
-  alignas(2 * kCacheLine) std::array<std::atomic<uint32_t>, 3> read_costs;
+  // The cost of its latest timed copy from there, for each case of a HeapPolicy; 0 once that is
+  // taken.
+  alignas(2 * kCacheLine) std::array<std::atomic<uint32_t>, 6> read_costs;
 };
 
 // Two lines each, because processors fetch lines in pairs.
