@@ -46,7 +46,7 @@ static void table(void) {
 
 // As NumPy and Fortran make them for an expression: 32 KiB to 8 MiB, each used once.
 static void temporaries(void) {
-  for (int round = 0; round < 6000; ++round) {
+  for (int round = 0; round < 2000; ++round) {
     const int count = (4096 << round % 9) + round;
     double* first = malloc(count * sizeof(double));
     double* second = malloc(count * sizeof(double));

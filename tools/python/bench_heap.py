@@ -21,9 +21,8 @@ def intels_heaps(peers: list[Stack]) -> list[Stack]:
 
 
 def computation(stack: Stack, program: Path) -> Figures:
-    *phases, memory = map(float, stack.run(2, program).split())
-    names = "  a stencil, s", "  a table, s", "  temporaries, s"
-    return {"Computation, s": sum(phases), **dict(zip(names, phases)), "  peak memory, MiB": memory}
+    names = "A stencil, s", "A table, s", "Temporaries, s", "Their peak memory, MiB"
+    return dict(zip(names, map(float, stack.run(2, program).split())))
 
 
 def report(runs: int) -> None:

@@ -52,6 +52,7 @@ class FickleLane final : public NodeLane {
 
   void wake_peers(Clock::time_point) override {}
   void attend(Peer, uint64_t, Range) override {}
+  bool is_attended(Peer, uint64_t) override { return false; }
   bool prefers_packets(Peer, uint64_t, size_t) override { return sometimes(); }
   uint64_t offer(Peer) override { return sometimes() ? 0 : ++last_ticket_; }
   bool retract(Peer, uint64_t ticket) override { return !sender_wins(ticket); }
