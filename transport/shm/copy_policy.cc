@@ -34,7 +34,7 @@ constexpr uint64_t kWithWrite = 150;
 // How much faster than the receiver's read a write past the caches must be, to be chosen: the
 // receiver then has to fetch the data from memory. A trial overstates the cost of reading unchanged
 // data, which would be in the reader's cache.
-constexpr uint64_t kWriteHandicap = 160;
+constexpr uint64_t kWriteHandicap = 130;
 constexpr uint64_t kUnchangedHandicap = 300;
 
 constexpr size_t kLeastLongMessage = 32 * kKiB;
