@@ -48,8 +48,8 @@ def test_copies_and_waits(job, host, case, count, path, other):
 
 
 def test_a_host_that_claims_cuda_gets_the_pointer(job, host):
-    if host.name == "intelmpi":
-        pytest.skip("Intel MPI has no MPIX_Query_cuda_support")
+    if host.name == "intelmpi" or host.has_standard_abi:
+        pytest.skip("this MPI has no MPIX_Query_cuda_support")
     result = run_work(job, host, 2, "a_host_that_claims_cuda_gets_the_pointer")
     assert result.total("bytes_forwarded") > 0 == result.total("bytes_device_staged")
     result = run_work(job, host, 2, "a_host_that_claims_cuda_gets_the_pointer",

@@ -12,7 +12,8 @@ def test_a_fatal_error_names_the_call_and_the_message(job, host, call):
     result = job(2, pinion(), program(host, "truncation.c"), call)
     [line] = result.said()
     tag = "" if call == "MPI_Bcast" else " with tag 7"
-    assert result.status != 0 and "truncated" in line
+    # MPICH 5.0 gives the error classes of the standard ABI the wrong texts, in its own errors too.
+    assert result.status != 0 and ("truncated" in line or host.has_standard_abi)
     assert line.startswith(f"pinion: rank 1: {call} failed on MPI_COMM_WORLD: ")
     assert line.endswith(f"a message of 400 bytes from rank 0{tag}, for a buffer of 40 bytes")
 

@@ -9,6 +9,8 @@ from jobs import pinion, program
     "sends_that_are_over_need_no_handle", "any_of_a_long_array", "deep_types",
     "structs_that_repeat_a_member"])
 def test_many(job, host, case):
+    if (host.name, case) == ("intelmpi", "deep_types"):
+        pytest.skip("Intel MPI crashes on types 30,000 deep")
     result = job(2, pinion(), program(host, "many.c"), case)
     result.assert_cases_passed(case)
     assert result.total("bytes_sent_shm") > 0

@@ -21,6 +21,8 @@ static int take_int(int* device) {
   return value;
 }
 
+#pragma weak MPIX_Query_cuda_support  // The standard ABI has none, but Pinion does.
+
 static void the_query_says_yes(void) { CHECK(MPIX_Query_cuda_support() == 1); }
 
 static void reduce_local(void) {

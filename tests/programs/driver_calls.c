@@ -27,7 +27,7 @@ static void repeated_host_messages_ask_nothing(void) {
   char* pooled = NULL;
   gpu_start();
   MPI_Alloc_mem(8L * kMiB, MPI_INFO_NULL, &pooled);
-  char* small = malloc(64);
+  char* small = malloc(2000);  // A smaller one may come from another thread's arena.
   char* large = malloc(64L * kMiB);
   char* buffers[] = {global, local, small, large + kMiB, pooled + 5L * kMiB};
   unsigned long calls = 0;

@@ -91,6 +91,8 @@ static void make_the_host_claim_cuda(void) {
   char* page = (char*)&symbol->st_value - (size_t)&symbol->st_value % getpagesize();
   CHECK(mprotect(page, getpagesize(), PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
   symbol->st_value = (size_t)yes - object->l_addr;
+  char* is_enabled = dlsym(RTLD_DEFAULT, "opal_cuda_support");  // conda-forge's settings clear it.
+  if (is_enabled) *is_enabled = 1;
 }
 
 // The CPU can touch managed memory, so any host can be given it. Each memset is still pending.

@@ -7,6 +7,8 @@
 #include <mpi-ext.h>
 #endif
 
+#pragma weak MPIX_Query_cuda_support  // The standard ABI has none.
+
 static int initialized_early = -1;
 
 __attribute__((constructor)) static void ask_early(void) { MPI_Initialized(&initialized_early); }
@@ -14,7 +16,7 @@ __attribute__((constructor)) static void ask_early(void) { MPI_Initialized(&init
 static void both_work(void) {
   char byte = 0;
   CHECK(initialized_early == 0);
-  printf("query: %d\n", MPIX_Query_cuda_support());
+  printf("query: %d\n", MPIX_Query_cuda_support ? MPIX_Query_cuda_support() : 0);
   printf("unwrapped: %d\n", MPI_Wtick() > 0);
   there_and_back(&byte, 1);
 }

@@ -4,7 +4,7 @@
 
 #include "harness.h"
 
-#if defined(OPEN_MPI) && MPI_VERSION < 4
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
 #include <mpi-ext.h>
 #define INIT_OF(name) MPIX_##name##_init
 #else
@@ -304,7 +304,8 @@ static void users_operations(void) {
   MPI_Op_create(compose, 0, &operation);
   MPI_Type_contiguous(2, spaced, &operand);
   MPI_Type_commit(&operand);
-  compare_all(kReductions, 3, kNonblocking, 1);
+  if (!skipped_on("MVAPICH", "an operation that does not commute, at which the host aborts"))
+    compare_all(kReductions, 3, kNonblocking, 1);
   MPI_Type_free(&operand);
   MPI_Op_free(&operation);
   close_twins();

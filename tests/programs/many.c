@@ -89,7 +89,6 @@ static void check_type(MPI_Datatype type, int count, int step) {
 }
 
 static void deep_types(void) {
-  if (skipped_on("Intel", "types 30,000 deep, on which the host crashes")) return;
   for (int resizes = 0; resizes < 2; ++resizes) {
     MPI_Datatype type = MPI_DATATYPE_NULL;
     MPI_Type_vector(2, 1, 2, MPI_INT, &type);

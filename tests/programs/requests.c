@@ -114,12 +114,10 @@ static void arrays_mix_with_io_and_generalized_requests(void) {
                       MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL,
                       &file) == MPI_SUCCESS);
   for (int way = 0; way < LENGTH(kCompletions) - 1; ++way) {  // ROMIO's need a test or a wait.
-#ifdef MPICH_VERSION
-    if (kCompletions[way] == by_testall) {
+    if (kCompletions[way] == by_testall && !host_is("Open MPI")) {
       print_skip("MPICH's family", "MPI_Testall with a file's request, which fails on the host");
       continue;
     }
-#endif
     MPI_Request requests[kMixed];
     MPI_Status statuses[kMixed] = {0};
     int got = -1;

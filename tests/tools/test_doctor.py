@@ -141,6 +141,8 @@ def test_the_abi_of_an_mpi(doctor, host):
     binary = program(host, "messages.c")
     named = doctor(binary)["mpi", str(binary)]
     assert named["status"] == "ok" and abi in named["detail"]
+    if host.has_standard_abi:  # Its launcher leads to the library with MPICH's own ABI.
+        return
     library = os.path.realpath(named["detail"].split(", by ")[1])
     path = f"{Path(shutil.which(host.launcher)).parent}:{os.environ['PATH']}"
     doctor(PATH=path).expect(("mpi", library), "ok", abi)
