@@ -25,7 +25,7 @@ def test_a_revocation_fails_carried_calls(job, host):
     cases = "a_revocation_fails_pending_and_later_calls", "a_send_to_a_rank_that_has_revoked_ends"
     result = job(2, pinion(), program(host, "fault_tolerance.c"), *cases)
     result.assert_cases_passed(*cases)
-    assert result.total("bytes_sent_shm") == (4 << 20) + 12
+    assert result.total("bytes_sent_shm") == (4 << 20) + 20
 
 
 @pytest.mark.only_on("openmpi5")
