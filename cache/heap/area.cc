@@ -15,7 +15,6 @@ namespace {
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 constexpr long kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-constexpr auto kRelaxed = std::memory_order_relaxed;
 
 // Without MAP_FIXED, it fails if the place is taken.
 bool map_at(Range pages, long flags, long file, off_t offset) {

@@ -11,6 +11,8 @@
 
 namespace pinion::cache::heap {
 
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
 // Whether the process has a limit on its address space, which the heap's gaps and the peers' heaps
 // would take from the program.
 bool has_address_space_limit();

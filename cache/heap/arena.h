@@ -25,7 +25,7 @@ class Arena {
   struct Extent {
     Range range;
     State state = kEmpty;
-    size_t usable = 0;  // Of a block, or 0 of a chunk. The rest is padding, or room to grow.
+    size_t usable = 0;  // 0 unless the program may free it. The rest is padding, or room to grow.
     Link<Extent> by_age{};
   };
 

@@ -1,6 +1,7 @@
 #include "cache/heap/heap.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -9,12 +10,11 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/loader/next.h"
 #include "base/log.h"
 
 namespace pinion::cache::heap {
 namespace {
-
-constexpr auto kRelaxed = std::memory_order_relaxed;
 
 // Arrays whose sizes are powers of two would compete for the same sets of the caches if they lay
 // back to back. So blocks are spaced as glibc's are: large ones by a page, others by less.
@@ -145,8 +145,20 @@ void* Heap::make_block(size_t size, size_t footprint, size_t alignment, bool zer
 
 void* Heap::make_block_in(Part& part, size_t size, size_t footprint, size_t alignment,
                           bool zeroed) {
+  // As with glibc, so large a block from calloc gets new pages: the program may use few of them.
+  constexpr size_t kMostToClear = 32 * kMiB;
   Lock lock(*this, part);
-  Arena::Extent* block = part.arena.allocate(footprint, alignment, Arena::kIdle);
+  for (Arena::Extent*& parked : part.parked) {
+    if (!parked || parked->range.size() != footprint || parked->range.begin % alignment != 0)
+      continue;
+    parked->usable = size;
+    std::byte* const start = pointer_to(std::exchange(parked, nullptr)->range.begin);
+    lock.unlock();
+    return zeroed ? std::memset(start, 0, size) : start;
+  }
+  Arena::Extent* block = zeroed && size > kMostToClear
+                             ? nullptr
+                             : part.arena.allocate(footprint, alignment, Arena::kIdle);
   const bool is_reused = block != nullptr;
   if (!block) block = part.arena.allocate(footprint, alignment, Arena::kEmpty);
   if (!block) {
@@ -171,12 +183,28 @@ void Heap::note_growth(size_t size) {
   const size_t peak = std::max(live, peak_live_bytes_.load(kRelaxed));
   if (peak == live) peak_live_bytes_.store(peak, kRelaxed);
   if (const size_t trimmed = trim(peak - live + slack_.load(kRelaxed))) slack_ += trimmed / 4;
+  // Nor can the heap use the memory that glibc has kept from small blocks.
+  static constinit Next<int(size_t)> trim_glibc("malloc_trim");
+  if (live > next_trim_of_glibc_.load(kRelaxed)) {
+    next_trim_of_glibc_.store(live + std::max(live / 4, 16 * kMiB), kRelaxed);
+    const int saved_errno = errno;
+    trim_glibc.get()(0);
+    errno = saved_errno;
+  }
 }
 
 void Heap::deallocate(void* block) {
+  constexpr size_t kMostParked = 256 * kKiB;
   Part& part = *part_at(address_of(block));
   Lock lock(*this, part);
-  retire(part, lock, part.arena.remove(live_block(part.arena, block)));
+  Arena::Extent* leaving = &live_block(part.arena, block);
+  if (leaving->range.size() <= kMostParked && is_open() && part.area.is_reusable(leaving->range)) {
+    leaving->usable = 0;
+    for (Arena::Extent*& parked : part.parked) {
+      if (leaving) std::swap(parked, leaving);
+    }
+  }
+  if (leaving) retire(part, lock, part.arena.remove(*leaving));
 }
 
 void Heap::deallocate_chunk(void* chunk) {
@@ -209,7 +237,6 @@ void Heap::give_back(Part& part, Range range) {
   errno = saved_errno;
 }
 
-// Returns how much has gone back.
 size_t Heap::trim(size_t most_idle) {
   constexpr size_t kLeastAtOnce = 256 * kKiB;
   size_t trimmed = 0;
@@ -262,6 +289,11 @@ bool Heap::resize(void* block, size_t size) {
 // at once, so that the process never holds it twice.
 void* Heap::reallocate(void* block, size_t size, void* (*elsewhere)(size_t)) {
   constexpr size_t kPiece = 8 * kMiB;
+  if (void* small = size < kSmallest / 2 ? elsewhere(size) : nullptr) {
+    std::memcpy(small, block, std::min(size, usable_size(block)));
+    deallocate(block);
+    return small;
+  }
   const int saved_errno = errno;
   const bool stays = size < largest_ && resize(block, size);
   errno = saved_errno;
@@ -296,6 +328,7 @@ Area* Heap::sharing(Range range) {
 
 void Heap::before_fork() {
   for (Part* part : parts_) part->lock.lock();
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &forkers_cancel_state_);
   if (is_in_child_) return;
   const int saved_errno = errno;
   const uintptr_t frame = address_of(__builtin_frame_address(0));
@@ -324,15 +357,16 @@ void Heap::after_fork(bool in_child) {
   }
   if (const auto [out, in] = std::exchange(fork_pipe_, {-1, -1}); out >= 0) {
     char byte = 0;
-    syscall(SYS_close, in);
-    while (!in_child && syscall(SYS_read, out, &byte, 1L) < 0 && errno == EINTR) continue;
-    syscall(SYS_close, out);
+    ::close(in);
+    while (!in_child && read(out, &byte, 1) < 0 && errno == EINTR) continue;
+    ::close(out);
   }
   if (in_child) {
     is_in_child_ = true;
     close();
     file_.close_in_child();
   }
+  pthread_setcancelstate(forkers_cancel_state_, nullptr);
   for (Part* part : parts_) part->lock.unlock();
   errno = saved_errno;
 }

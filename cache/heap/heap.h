@@ -42,13 +42,16 @@ class Heap {
   // These abort, as glibc does, unless `block` is a live one.
   void deallocate(void* block);
   size_t usable_size(const void* block);
-  // As realloc, for a size above 0. If the block must move and the heap has no room, it goes to
-  // `elsewhere(size)`.
+  // As realloc, for a size above 0. A block that becomes small, or for which the heap has no room,
+  // goes to `elsewhere(size)`.
   void* reallocate(void* block, size_t size, void* (*elsewhere)(size_t));
 
   // Whole pages for the pool. `deallocate` refuses them.
   void* allocate_chunk(size_t size, size_t alignment);
   void deallocate_chunk(void* chunk);
+
+  // Gives idle memory back down to that amount, and returns how much has gone.
+  size_t trim(size_t most_idle);
 
   // No more blocks are made. The present ones stay.
   void close() { is_open_ = false; }
@@ -86,6 +89,9 @@ class Heap {
     Arena arena;
     Area area;
     std::atomic<size_t> idle_bytes{0};  // A copy of the arena's, for other threads.
+    // Small blocks that were freed last, the latest first. The arena still takes them for live,
+    // which makes a malloc after a free of the same size several times faster.
+    std::array<Arena::Extent*, 4> parked{};
     std::byte* childs_copy = nullptr;
   };
   class Lock;
@@ -101,7 +107,6 @@ class Heap {
   bool resize(void* block, size_t size);
   void retire(Part& part, Lock& lock, Range range);
   void give_back(Part& part, Range range);
-  size_t trim(size_t most_idle);
   void note_growth(size_t size);
 
   HeapFile file_;
@@ -112,10 +117,12 @@ class Heap {
   std::array<Part*, kArenas> parts_{};
   std::atomic<bool> is_open_{true};
   bool is_in_child_ = false;
+  int forkers_cancel_state_ = 0;  // `fork` is no cancellation point.
   std::array<int, 2> fork_pipe_{-1, -1};
   alignas(kCacheLine) std::atomic<size_t> idle_bytes_{0};
   std::atomic<size_t> live_bytes_{0};
   std::atomic<size_t> peak_live_bytes_{0};
+  std::atomic<size_t> next_trim_of_glibc_{16 * kMiB};
   std::atomic<size_t> slack_{2 * kMiB};  // How far idle memory may raise the peak. It only grows.
 };
 

@@ -134,7 +134,7 @@ TEST(Heap, AnotherThreadMayFreeABlock) {
   void* block = nullptr;
   std::thread([&] { block = the_heap().allocate(kMiB); }).join();
   the_heap().deallocate(block);
-  EXPECT_DEATH(the_heap().deallocate(block), "not allocated");
+  EXPECT_DEATH(the_heap().deallocate(block), "malloc has not given it");
 }
 
 TEST(Heap, AFreedBlockComesBackWithItsPages) {
@@ -147,11 +147,13 @@ TEST(Heap, AFreedBlockComesBackWithItsPages) {
 }
 
 TEST(Heap, IdleMemoryGoesBackAboveTheCap) {
+  the_heap().trim(0);
+  const size_t before = resident_bytes();
   std::vector<void*> blocks(50);
   for (void*& block : blocks) block = std::memset(the_heap().allocate(4 * kMiB), 1, 4 * kMiB);
   EXPECT_GE(resident_bytes(), 200 * kMiB);
   for (void* block : blocks) the_heap().deallocate(block);
-  EXPECT_LE(resident_bytes(), Heap::kMostIdleBytes + 4 * kMiB);
+  EXPECT_LE(resident_bytes(), before + Heap::kMostIdleBytes + 4 * kMiB);
 }
 
 TEST(Heap, AProtectedPageIsNotSharedUntilItsBlockIsFreed) {

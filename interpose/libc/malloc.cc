@@ -70,7 +70,7 @@ constinit std::atomic<bool> can_measure_blocks{false};
 size_t note_free(void* block, const char* function) {
   const size_t size = large_blocks.may_hold(block) ? large_blocks.remove(block) : 0;
   if (Heap* heap = cache::heap::holding(block)) {
-    const size_t whole = size == 0 ? heap->usable_size(block) : size;
+    const size_t whole = size == 0 && check::is_running() ? heap->usable_size(block) : size;
     before_release<Released::kSharedBlock>(Range::of(block, whole), function);
     return size;
   }
@@ -135,6 +135,13 @@ PINION_EXPORT void free_aligned_sized(void* block, size_t, size_t) noexcept { fr
 PINION_EXPORT size_t malloc_usable_size(void* block) noexcept {
   Heap* heap = cache::heap::holding(block);
   return heap ? heap->usable_size(block) : next_usable_size.get()(block);
+}
+
+PINION_EXPORT int malloc_trim(size_t padding) noexcept {
+  static constinit Next<int(size_t)> next("malloc_trim");
+  Heap* heap = cache::heap::current();
+  const bool has_trimmed = heap && heap->trim(padding) > 0;
+  return next.get()(padding) != 0 || has_trimmed ? 1 : 0;
 }
 
 // A product that overflows gives no block, so nothing is noted.

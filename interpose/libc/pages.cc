@@ -11,6 +11,7 @@
 #include <cstdarg>
 
 #include "base/loader/next.h"
+#include "base/newer_linux.h"
 #include "cache/heap/heap.h"
 #include "hooks/fork_advice.h"
 #include "hooks/kernel_witness.h"
@@ -86,10 +87,9 @@ bool keeps_pinned_pages(int advice) {
 int advise_release(void* start, size_t size, int advice) {
   constexpr int kKeepOnFork = 19;
   constexpr int kDontNeedLocked = 24;
-  constexpr int kCollapse = 25;
   if (advice == MADV_FREE) in_heap(start, size, [&](Area&, Range) { advice = MADV_DONTNEED; });
   const bool zeroes = advice == MADV_DONTNEED || advice == kDontNeedLocked;
-  if (!zeroes && advice != kKeepOnFork && advice != kCollapse) make_private(start, size);
+  if (!zeroes && advice != kKeepOnFork && advice != MADV_COLLAPSE) make_private(start, size);
   const int result = next_madvise.get()(start, size, advice);
   if (zeroes && result == 0) in_heap(start, size, std::mem_fn(&Area::zero));
   return result;

@@ -17,7 +17,7 @@ HOOKS = {"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc
          "ibv_reg_mr_iova2", "ibv_reg_dmabuf_mr", "ibv_rereg_mr", "ibv_dereg_mr",
          "pinion_prove_witnesses", "dlsym", "dlvsym", "__gmon_start__", "__cxa_finalize",
          "reallocarray", "free_sized", "free_aligned_sized", "malloc_usable_size", "mprotect",
-         "__register_atfork", "pthread_attr_setstack"}
+         "malloc_trim", "__register_atfork", "pthread_attr_setstack"}
 
 BUSY_PYTHON = """
 import mmap, os, subprocess, threading

@@ -36,6 +36,7 @@ class FlagsOnly : public NodeLane {
   void wake_peers(Clock::time_point) override {}
   void attend(Peer, uint64_t, Range) override {}
   bool prefers_packets(Peer, uint64_t, size_t) override { return false; }
+  bool is_attended(Peer, uint64_t) override { return false; }
   uint64_t offer(Peer) override { return 0; }
   bool retract(Peer, uint64_t) override { return false; }
   bool claim(Peer, uint64_t) override { return false; }

@@ -342,7 +342,7 @@ static void* free_and_fork(void* survived) {
   char* block = filled(70UL * kSize, 1);
   pthread_cancel(pthread_self());
   free(block);
-  if (fork() == 0) _exit(0);
+  if (fork() == 0) _exit(7);
   *(int*)survived = 1;
   return NULL;
 }
@@ -351,13 +351,53 @@ static void free_and_fork_are_no_cancellation_points(void) {
   int survived = 0;
   pthread_t thread;
   CHECK(pthread_create(&thread, NULL, free_and_fork, &survived) == 0);
-  CHECK(pthread_join(thread, NULL) == 0 && survived && wait(NULL) > 0);
+  CHECK(pthread_join(thread, NULL) == 0 && survived);
+  CHECK(wait(&survived) > 0 && WEXITSTATUS(survived) == 7);
+}
+
+static long resident_mib(void) {
+  long pages = 0;
+  FILE* sizes = fopen("/proc/self/statm", "r");
+  CHECK(fscanf(sizes, "%*d %ld", &pages) == 1);  // NOLINT(cert-err34-c)
+  fclose(sizes);
+  return pages * (long)page / kSize;
+}
+
+// The other allocators keep freed memory for a while.
+static void memory_follows_what_is_used(void) {
+  enum { kMany = 100000 };
+  static char* blocks[kMany];
+  const char* preloads = getenv("LD_PRELOAD");
+  if (preloads && strstr(preloads, "malloc"))
+    return print_skip("all", "another allocator's memory");
+  free(filled(20UL * kSize, 1));
+  malloc_trim(0);
+  const long before = resident_mib();
+  for (int i = 0; i < 5000; ++i) blocks[i] = realloc(filled(20000, 1), 64);
+  CHECK(resident_mib() - before < 10);
+  for (int i = 0; i < 5000; ++i) free(blocks[i]);
+
+  for (int i = 0; i < 3; ++i) {
+    char* volatile sparse = calloc(48, kSize);
+    sparse[0] = 1;
+    CHECK(resident_mib() - before < 10);
+    free(sparse);
+  }
+
+  for (int i = 0; i < kMany; ++i) blocks[i] = filled(1000, 1);
+  for (int i = 0; i < kMany - 1; ++i) free(blocks[i]);
+  for (int i = 0; i < 100; ++i) blocks[i] = filled(kSize, 1);
+  CHECK(resident_mib() - before < 130);
+  for (int i = 0; i < 100; ++i) free(blocks[i]);
+  malloc_trim(0);
+  CHECK(resident_mib() - before < 10);
 }
 
 static void blocks_outlive_mpi(void) { late = pages(kSize, 8); }
 
 int main(int argc, char** argv) {
-  const struct Case cases[] = {CASE(the_whole_family),
+  const struct Case cases[] = {CASE(memory_follows_what_is_used),
+                               CASE(the_whole_family),
                                CASE(small_and_early_blocks_stay),
                                CASE(calloc_gives_zeros),
                                CASE(realloc_keeps_contents),
