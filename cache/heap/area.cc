@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "base/loader/next.h"
+#include "base/newer_linux.h"
 #include "hooks/releases.h"
 
 namespace pinion::cache::heap {
@@ -84,12 +85,19 @@ bool Area::has_none_of(uint8_t bits, Range range) const {
   return true;
 }
 
-// Even a read gives shared memory a page.
+// Even a read gives shared memory a page. From Linux 5.14 on, one call does that for many, and in
+// less time than their faults would take.
 void Area::populate(Range range) {
+  constexpr size_t kLeastForCall = 64 * kKiB;
+  bool has_called = false;
   for (uintptr_t at = range.begin; at < range.end; at = round_down(at, page_) + page_) {
     std::atomic<uint8_t>& state = state_of(at);
     if ((state.load(kRelaxed) & kPopulated) != 0) [[likely]]
       continue;
+    if (range.end - at >= kLeastForCall && !std::exchange(has_called, true)) {
+      const Range rest = Range{at, range.end}.rounded_out(page_);
+      syscall(SYS_madvise, rest.begin, rest.size(), MADV_POPULATE_WRITE);
+    }
     (void)*reinterpret_cast<const volatile char*>(at);
     state.fetch_or(kPopulated, kRelaxed);
   }
