@@ -1,6 +1,7 @@
 #include "transport/shm/shm_lane.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -48,6 +49,18 @@ bool has_ended(pid_t pid) {
   const Descriptor process(under_valgrind() ? -1 : syscall(SYS_pidfd_open, pid, 0));
   pollfd exit{process.get(), POLLIN, 0};
   return process ? ::poll(&exit, 1, 0) > 0 : kill(pid, 0) != 0 && errno == ESRCH;
+}
+
+// One call makes the pages of a long receive's buffer in less time than their faults would take,
+// and keeps that time out of the copies that a ReadPolicy compares. It needs Linux 5.14.
+void populate_if_new(Range buffer) {
+  if (buffer.size() < 2 * kMiB || under_valgrind()) return;
+  const size_t page = page_size();
+  unsigned char resident = 1;
+  mincore(pointer_to(round_down(buffer.begin + buffer.size() / 2, page)), page, &resident);
+  if ((resident & 1) != 0) return;
+  const Range pages = buffer.rounded_out(page);
+  syscall(SYS_madvise, pages.begin, pages.size(), MADV_POPULATE_WRITE);
 }
 
 std::optional<Attended> await_attendance(const RingReader& ring, uint64_t send_id) {
@@ -229,7 +242,8 @@ void ShmLane::report_ended(Sink& sink) {
   });
 }
 
-Exposure ShmLane::expose(Range memory, cache::Access) {
+Exposure ShmLane::expose(Range memory, cache::Access access) {
+  if (access == cache::kLocalWrite) populate_if_new(memory);
   return cross_memory_allowed_ ? Exposure{{memory.begin}} : Exposure{};
 }
 
