@@ -118,6 +118,7 @@ class FuzzedLane final : public NodeLane {
   }
   void wake_peers(Clock::time_point) override {}
   void attend(Peer, uint64_t, Range) override {}
+  bool is_attended(Peer, uint64_t) override { return false; }
   bool prefers_packets(Peer, uint64_t, size_t) override { return false; }
   uint64_t offer(Peer) override { return 0; }
   bool retract(Peer, uint64_t) override { return false; }

@@ -1,7 +1,7 @@
 """Stock applications give their known answers, with Pinion carrying and stderr as without it.
 
-Each runs with the shared heap too, and those that are quick under PINION_CHECK. CHECK_APPLICATIONS=1
-asks that of all.
+Each runs with the shared heap too, and those that are quick under PINION_CHECK.
+CHECK_APPLICATIONS=1 asks that of all.
 """
 
 import os

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from hosts import LIBRARY, installed, ranks
+from hosts import LIBRARY, installed
 from jobs import PROGRAMS, pinion, plain_program, program, run
 
 SHARED = "-shared", "-fPIC"

@@ -15,8 +15,8 @@ def with_heap(stack: Stack) -> Stack:
 
 def intels_heaps(peers: list[Stack]) -> list[Stack]:
     """Intel MPI has a shared heap for MPI_Alloc_mem, and a library that gives malloc to it."""
-    return [Stack(f"{peer.name}+heap", peer.host, (("I_MPI_SHM_HEAP", "1"),
-                                                  ("LD_PRELOAD", str(proxy))))
+    return [Stack(f"{peer.name}+heap", peer.host,
+                  (("I_MPI_SHM_HEAP", "1"), ("LD_PRELOAD", str(proxy))))
             for peer in peers if (proxy := peer.host.tool("lib/libmpi_shm_heap_proxy.so"))]
 
 

@@ -55,7 +55,7 @@ struct HeapReport {
   std::atomic<bool> refused;  // It cannot map it.
   // The cost of its latest timed copy from there, for each case of a HeapPolicy; 0 once that is
   // taken.
-  alignas(2 * kCacheLine) std::array<std::atomic<uint32_t>, 6> read_costs;
+  std::array<std::atomic<uint32_t>, 6> read_costs;
 };
 
 // Two lines each, because processors fetch lines in pairs.

@@ -186,7 +186,7 @@ class Verification {
   Transcript launch_checks(bool shares_heap) {
     const std::string temporary = variable("TMPDIR").starts_with('/') ? variable("TMPDIR") : "/tmp";
     const std::string folder = temporary + "/pinion-verify." + hexadecimal(random_number());
-    const Transcript job = launch({kCheck, &preload_, folder, shares_heap});
+    Transcript job = launch({kCheck, &preload_, folder, shares_heap});
     std::error_code ignored;
     std::filesystem::remove_all(folder, ignored);
     for (const Words& line : job.all(kCarried, 3)) results.bytes_mapped += std::stoull(line[2]);
