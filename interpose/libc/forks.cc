@@ -10,20 +10,23 @@
 namespace pinion::interpose {
 namespace {
 
-using Handler = void (*)();
-
-constinit Next<int(Handler, Handler, Handler, void*)> next_register_atfork("__register_atfork");
 constinit Next<int(pthread_attr_t*, void*, size_t)> next_setstack("pthread_attr_setstack");
 
 }  // namespace
+
+// ThreadSanitizer calls this while it starts, before instrumented code can run.
+#ifndef __SANITIZE_THREAD__
+using Handler = void (*)();
 
 // What pthread_atfork calls. The heap's handlers come before the first of anyone else's.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 PINION_EXPORT int __register_atfork(Handler before, Handler in_parent, Handler in_child,
                                     void* module) {
+  static constinit Next<int(Handler, Handler, Handler, void*)> next("__register_atfork");
   cache::heap::prepare_for_forks();
-  return next_register_atfork.get()(before, in_parent, in_child, module);
+  return next.get()(before, in_parent, in_child, module);
 }
+#endif
 
 // glibc keeps its record of a thread on that thread's stack, and a child changes those records
 // before any handler runs.
