@@ -1,6 +1,7 @@
 #include "cache/heap/start.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "base/loader/next.h"
 #include "base/tools_present.h"
@@ -13,12 +14,28 @@ constinit Next<int(void (*)(), void (*)(), void (*)(), void*)> register_atfork("
 
 constinit thread_local Heap* forking = nullptr;
 
-bool has_malloc_hooks() {
-  const std::string pinion = object_of(reinterpret_cast<void*>(&has_malloc_hooks));
+// A program that is not position-independent stands in for a function whose address it takes.
+bool is_only_a_stub(void* function) {
+  Dl_info place;
+  void* symbol = nullptr;
+  return dladdr1(function, &place, &symbol, RTLD_DL_SYMENT) != 0 && symbol &&
+         static_cast<ElfW(Sym)*>(symbol)->st_shndx == SHN_UNDEF;
+}
+
+// Whether the program's calls reach Pinion's hooks. A trial shows where its stubs lead.
+bool try_serving_malloc(Heap* heap) {
+  const std::string pinion = object_of(reinterpret_cast<void*>(&try_serving_malloc));
   for (const char* name : {"malloc", "free", "realloc", "malloc_usable_size"}) {
-    if (object_of(real_dlsym(RTLD_DEFAULT, name)) != pinion) return false;
+    void* function = real_dlsym(RTLD_DEFAULT, name);
+    if (object_of(function) != pinion && !is_only_a_stub(function)) return false;
   }
-  return true;
+  for_malloc = heap;
+  void* block =
+      reinterpret_cast<void* (*)(size_t)>(real_dlsym(RTLD_DEFAULT, "malloc"))(Heap::kSmallest);
+  const bool is_served = holding(block) != nullptr;
+  if (!is_served) for_malloc = nullptr;
+  reinterpret_cast<void (*)(void*)>(real_dlsym(RTLD_DEFAULT, "free"))(block);
+  return is_served;
 }
 
 // Such a tool tracks the program's blocks, and must see them all.
@@ -53,8 +70,8 @@ std::string start() {
   if (!heap) return "off (" + heap.failure().reason + ")";
   prepare_for_forks();
   started = *heap;
-  if (!has_malloc_hooks()) return "on, for MPI_Alloc_mem only (another allocator comes first)";
-  for_malloc = *heap;
+  if (!try_serving_malloc(*heap))
+    return "on, for MPI_Alloc_mem only (another allocator comes first)";
   return (*heap)->lacks_huge_pages() ? "on, without huge pages (user namespaces are refused)"
                                      : "on";
 }
