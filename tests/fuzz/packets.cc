@@ -34,6 +34,11 @@
 // NOLINTEND(bugprone-suspicious-include)
 
 namespace pinion {
+
+// The pool calls these only once a shared heap has started.
+void* cache::heap::Heap::allocate_chunk(size_t, size_t) { std::abort(); }
+void cache::heap::Heap::deallocate_chunk(void*) { std::abort(); }
+
 namespace {
 
 using namespace transport;
