@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hosts import installed, ranks
 from jobs import run
@@ -16,6 +18,11 @@ def pytest_generate_tests(metafunc):
     skip = pytest.mark.skip(reason="it needs an MPI that tools/matrix installs")
     absent = pytest.param(None, id="none", marks=skip)
     metafunc.parametrize("host", [pytest.param(host, id=host.name) for host in hosts] or [absent])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("SLOW_TESTS"):
+        pytest.skip("it is slow; tools/matrix runs it")
 
 
 @pytest.hookimpl(hookwrapper=True)

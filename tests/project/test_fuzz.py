@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
 import trace_file
 from hosts import ROOT
 from jobs import run
 from reports import BIAS, made_up_trace
+
+pytestmark = pytest.mark.slow
 
 
 def fuzz(source, folder, *arguments):

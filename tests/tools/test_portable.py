@@ -18,6 +18,8 @@ from loaders import PORTABLE, old_loaders
 from panels import STEPS, UNMAPPING, lines_of, marked
 from traces import of_rank
 
+pytestmark = pytest.mark.slow
+
 NO_SYSROOT = pytest.param(None, id="none", marks=pytest.mark.skip(
     reason="it needs the old glibcs that tools/matrix installs"))
 

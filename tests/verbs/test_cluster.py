@@ -9,6 +9,8 @@ from guest import Guest, across, as_user, on_both, open_to_users
 from hosts import GUEST, LIBRARY, ROOT, installed, ranks
 from jobs import pinion, plain_program, program, run
 
+pytestmark = pytest.mark.slow
+
 LANES = {"shm": "bytes_sent_shm", "verbs": "bytes_sent_verbs", "host": "bytes_forwarded"}
 EXCHANGED = 4 << 20  # A rank sends the next more than this in the case `exchanges`.
 SENT_ON_SECOND_LINK = "/sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts"
