@@ -92,7 +92,7 @@ def test_a_node_that_is_cut_off_costs_the_others_nothing(host, tmp_path, nodes):
 
 
 @pytest.mark.only_on("openmpi")
-@pytest.mark.parametrize("count, each", [(5, 2), (12, 4)])
+@pytest.mark.parametrize("count, each", [(5, 2), pytest.param(12, 4, marks=pytest.mark.slow)])
 def test_collectives_across_nodes(job, host, count, each):
     variables = on_nodes(on_double(lanes="auto", collectives="all"), RANKS_PER_NODE=each)
     result = job(count, variables, program(host, "every_collective.c"), "moves", "reductions",

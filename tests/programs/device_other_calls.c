@@ -21,6 +21,7 @@ static int take_int(int* device) {
   return value;
 }
 
+int MPIX_Query_cuda_support(void);    // NOLINT(readability-redundant-declaration)
 #pragma weak MPIX_Query_cuda_support  // The standard ABI has none, but Pinion does.
 
 static void the_query_says_yes(void) { CHECK(MPIX_Query_cuda_support() == 1); }

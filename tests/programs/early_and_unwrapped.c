@@ -7,6 +7,7 @@
 #include <mpi-ext.h>
 #endif
 
+int MPIX_Query_cuda_support(void);    // NOLINT(readability-redundant-declaration)
 #pragma weak MPIX_Query_cuda_support  // The standard ABI has none.
 
 static int initialized_early = -1;

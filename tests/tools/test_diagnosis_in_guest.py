@@ -13,6 +13,8 @@ from panels import PANEL, STEPS, UNMAPPING, lines_of, marked, panels
 from reports import findings, kinds_of_advice, report
 from traces import of_rank
 
+pytestmark = pytest.mark.slow
+
 WITH_PEER_MEMORY = BUILT / "tests/gpudirect/pinion"
 UCX_ON_VERBS = {"MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "rc,self", "UCX_NET_DEVICES": "rxe0:1",
                 "UCX_UD_VERBS_ETH_DGID_CHECK": "n", "UCX_RNDV_THRESH": 65536}

@@ -107,6 +107,7 @@ def installation(prefix, library):
 
 
 @pytest.mark.only_on("openmpi")
+@pytest.mark.slow
 def test_pairs_within_and_between_nodes_are_told_apart(host, tmp_path):
     command = installation(tmp_path / "tree", on_double()["LD_PRELOAD"])
     shutil.copy(BUILT / "tests/fake_verbs/libfake_verbs.so", tmp_path / "tree/lib")

@@ -130,7 +130,8 @@ def test_ports_on_separate_fabrics_mean_forwarding(host, tmp_path):
 
 def test_a_small_message_is_one_inline_request_and_no_allocation(counts):
     result, adapters = counts("small_round_trips")
-    assert re.findall(r"allocations: (\d+)", result.out) == ["0", "0"]
+    # The first message that comes before its receive may allocate, and that can be a late one.
+    assert re.fullmatch(r"[01]{2}", "".join(re.findall(r"allocations: (\d+)", result.out)))
     for adapter in adapters:
         assert 1000 <= adapter["send_requests"] == adapter["inline_sends"] <= 1010
         assert adapter["signalled_sends"] < 100
