@@ -183,14 +183,13 @@ void Heap::note_growth(size_t size) {
   const size_t peak = std::max(live, peak_live_bytes_.load(kRelaxed));
   if (peak == live) peak_live_bytes_.store(peak, kRelaxed);
   if (const size_t trimmed = trim(peak - live + slack_.load(kRelaxed))) slack_ += trimmed / 4;
-  // Nor can the heap use the memory that glibc has kept from small blocks.
+  // The heap cannot use the memory that glibc has kept from small blocks, so that goes back too.
+  if (live <= next_trim_of_glibc_.load(kRelaxed)) return;
+  next_trim_of_glibc_.store(live + std::max(live / 4, 16 * kMiB), kRelaxed);
   static constinit Next<int(size_t)> trim_glibc("malloc_trim");
-  if (live > next_trim_of_glibc_.load(kRelaxed)) {
-    next_trim_of_glibc_.store(live + std::max(live / 4, 16 * kMiB), kRelaxed);
-    const int saved_errno = errno;
-    trim_glibc.get()(0);
-    errno = saved_errno;
-  }
+  const int saved_errno = errno;
+  trim_glibc.get()(0);
+  errno = saved_errno;
 }
 
 void Heap::deallocate(void* block) {
@@ -200,6 +199,7 @@ void Heap::deallocate(void* block) {
   Arena::Extent* leaving = &live_block(part.arena, block);
   if (leaving->range.size() <= kMostParked && is_open() && part.area.is_reusable(leaving->range)) {
     leaving->usable = 0;
+    // It takes the first place, and the others move up to a free one. With none, the oldest leaves.
     for (Arena::Extent*& parked : part.parked) {
       if (leaving) std::swap(parked, leaving);
     }

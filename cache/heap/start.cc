@@ -14,7 +14,8 @@ constinit Next<int(void (*)(), void (*)(), void (*)(), void*)> register_atfork("
 
 constinit thread_local Heap* forking = nullptr;
 
-// A program that is not position-independent stands in for a function whose address it takes.
+// If a program that is not position-independent takes a function's address, dlsym finds the
+// program's PLT stub in place of that function.
 bool is_only_a_stub(void* function) {
   Dl_info place;
   void* symbol = nullptr;

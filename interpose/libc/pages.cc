@@ -75,11 +75,10 @@ void* noted_mapping(void* mapping, size_t size, const char* function) {
 
 // Advice that is not known to be harmless counts as a release: kernels keep adding kinds.
 bool keeps_pinned_pages(int advice) {
-  constexpr int kCold = 20;
-  constexpr int kPopulateWrite = 23;  // MADV_PAGEOUT and MADV_POPULATE_READ lie between these two.
+  constexpr int kCold = 20;  // MADV_PAGEOUT and the two that populate follow it.
   return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) ||
          (advice >= MADV_DONTFORK && advice <= MADV_DODUMP) ||
-         (advice >= kCold && advice <= kPopulateWrite);
+         (advice >= kCold && advice <= MADV_POPULATE_WRITE);
 }
 
 // For advice that may release pages. Shared memory keeps its contents through MADV_DONTNEED, and
